@@ -1,0 +1,175 @@
+"""Writes the losses, gradients and trained weights that the tests hold eagerpipe to.
+
+Each case is a small Llama, trained in FP32 by Hugging Face transformers and torch.optim.AdamW.
+Run it with torch, transformers and safetensors installed; it rewrites the folders beside it.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+from torch import Tensor
+from transformers import LlamaConfig, LlamaForCausalLM
+
+STEPS = 3
+LEARNING_RATE = 1e-2
+MASKED = -1
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    seed: int
+    config: dict[str, Any]
+    seq_length: int
+    micro_batch_size: int
+    micro_batches: int
+    unmasked_per_sample: tuple[int, ...] = ()  # empty: no target is masked
+
+
+CASES = (
+    Case(
+        name="untied",
+        seed=1,
+        config={
+            "num_hidden_layers": 3,
+            "hidden_size": 32,
+            "num_attention_heads": 4,
+            "num_key_value_heads": 2,
+            "intermediate_size": 56,
+            "vocab_size": 101,
+            # Wavelengths 6, 20, 63 and 199 against limits 8 and 32: kept, blended, scaled, scaled.
+            "rope_parameters": {
+                "rope_type": "llama3",
+                "rope_theta": 100.0,
+                "factor": 8.0,
+                "low_freq_factor": 1.0,
+                "high_freq_factor": 4.0,
+                "original_max_position_embeddings": 32,
+            },
+        },
+        seq_length=16,
+        micro_batch_size=2,
+        micro_batches=4,
+    ),
+    Case(
+        name="tied",
+        seed=2,
+        config={
+            "num_hidden_layers": 2,
+            "hidden_size": 24,
+            "num_attention_heads": 3,
+            "num_key_value_heads": 1,
+            "head_dim": 16,
+            "intermediate_size": 43,
+            "vocab_size": 67,
+            "tie_word_embeddings": True,
+            "rms_norm_eps": 1e-3,
+        },
+        seq_length=13,
+        micro_batch_size=1,
+        micro_batches=5,
+    ),
+    Case(
+        name="masked",
+        seed=3,
+        config={
+            "num_hidden_layers": 2,
+            "hidden_size": 16,
+            "num_attention_heads": 2,
+            "intermediate_size": 32,
+            "vocab_size": 50,
+        },
+        seq_length=32,
+        micro_batch_size=1,
+        micro_batches=4,
+        unmasked_per_sample=(1, 31, 0, 8),
+    ),
+)
+
+
+def make_model(case: Case) -> LlamaForCausalLM:
+    """Large weights, and norm weights other than 1, so that a wrong formula shows."""
+    config = LlamaConfig(
+        **case.config,
+        max_position_embeddings=256,
+        initializer_range=0.2,
+        attn_implementation="eager",
+    )
+    model = LlamaForCausalLM(config)
+    for weight in model.parameters():
+        if weight.dim() == 1:
+            torch.nn.init.uniform_(weight, 0.5, 1.5)
+    return model
+
+
+def make_samples(case: Case) -> tuple[Tensor, Tensor]:
+    """Inputs and targets, [step][sample][position]: consecutive windows of one token stream."""
+    shape = (STEPS, case.micro_batches * case.micro_batch_size, case.seq_length)
+    stream = torch.randint(case.config["vocab_size"], (torch.Size(shape).numel() + 1,))
+    inputs, targets = stream[:-1].view(shape), stream[1:].clone().view(shape)
+    for step_targets in targets:
+        for sample, unmasked in enumerate(case.unmasked_per_sample):
+            step_targets[sample, torch.randperm(case.seq_length)[unmasked:]] = MASKED
+    return inputs, targets
+
+
+def make_optimizer(model: LlamaForCausalLM) -> torch.optim.AdamW:
+    groups = [
+        {"params": [p for p in model.parameters() if p.dim() == 2], "weight_decay": 0.1},
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, lr=LEARNING_RATE, betas=(0.9, 0.95), eps=1e-8)
+
+
+def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    save_file({name: t.detach() for name, t in tensors.items()}, path, metadata={"format": "pt"})
+
+
+def write_case(case: Case, folder: Path) -> None:
+    torch.manual_seed(case.seed)
+    model = make_model(case)
+    model.save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    inputs, targets = make_samples(case)
+    optimizer = make_optimizer(model)
+    losses, grad_norms = [], []
+    for step in range(STEPS):
+        optimizer.zero_grad()
+        logits = model(inputs[step], use_cache=False).logits
+        loss = torch.nn.functional.cross_entropy(
+            logits.flatten(0, 1), targets[step].flatten(), ignore_index=MASKED
+        )
+        loss.backward()
+        if step == 0:
+            gradients = {name: p.grad for name, p in model.named_parameters()}
+            save_tensors(gradients, folder / "gradients.safetensors")
+        losses.append(loss.item())
+        grad_norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
+        optimizer.step()
+
+    save_tensors(dict(model.named_parameters()), folder / "trained.safetensors")
+    expected = {
+        "seq_length": case.seq_length,
+        "micro_batch_size": case.micro_batch_size,
+        "micro_batches": case.micro_batches,
+        "lr": LEARNING_RATE,
+        "inputs": inputs.tolist(),
+        "targets": targets.tolist(),
+        "loss": losses,
+        "grad_norm": grad_norms,
+    }
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def main() -> None:
+    torch.set_num_threads(1)  # sums in one order on every run
+    for case in CASES:
+        write_case(case, Path(__file__).parent / case.name)
+
+
+if __name__ == "__main__":
+    main()
