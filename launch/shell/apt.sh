@@ -63,7 +63,7 @@ relocate_unpacked() {
     file=$unpacked$(readlink "$link")
     [[ ! -e $file ]] || ln -sfn "$file" "$link"
   done < <(find "$unpacked" -type l -lname '/*')
-  for file in "$unpacked_libraries"/openblas-pthread/{libopenblas.*,pkgconfig/openblas.pc,cmake/*}; do
+  for file in "$unpacked_libraries"/openblas-pthread/{libopenblas.*,*/openblas.pc,cmake/*/*}; do
     link=${file/openblas-pthread\//}
     [[ ! -e $file ]] || { mkdir -p "${link%/*}" && ln -sfn "$file" "$link"; }
   done

@@ -27,7 +27,7 @@ exec_mpirun() {
   export_defaults OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader \
     OMPI_MCA_btl_vader_single_copy_mechanism=none OMPI_MCA_smsc=^cma
   # All other traffic on loopback.
-  export_defaults OMPI_MCA_oob_tcp_if_include=lo PRTE_MCA_prte_if_include=lo HYDRA_IFACE=lo \
+  export_defaults OMPI_MCA_oob_tcp_if_include=lo HYDRA_IFACE=lo \
     FI_TCP_IFACE=lo FI_SOCKETS_IFACE=lo UCX_NET_DEVICES=lo \
     NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 GLOO_SOCKET_IFNAME=lo
   exec "$launcher" -n "$@"
