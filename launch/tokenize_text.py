@@ -255,8 +255,9 @@ def write_dataset(args: argparse.Namespace, tokens_file: BinaryIO, index_file: B
     if not writer.lengths:
         raise InputError(f"there is no text in {', '.join(map(str, args.files))}")
     writer.write_index(index_file)
+    documents = f"{len(writer.lengths):,} document{'s' * (len(writer.lengths) > 1)}"
     blank = f" ({reader.blank_documents:,} blank left out)" if reader.blank_documents else ""
-    return f"{sum(writer.lengths):,} tokens in {len(writer.lengths):,} documents{blank}"
+    return f"{sum(writer.lengths):,} tokens in {documents}{blank}"
 
 
 def refuse_to_overwrite(outputs: list[Path], args: argparse.Namespace) -> None:
