@@ -1,0 +1,138 @@
+#include "scheduler/lowering.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "scheduler/slots.h"
+
+namespace eagerpipe {
+namespace {
+
+// Where each micro-batch's jobs stand in their rank's list, by stage.
+std::vector<std::vector<JobPositions>> FindPositions(const Schedule& schedule) {
+  std::vector positions(schedule.stages(), std::vector<JobPositions>(schedule.micro_batches));
+  for (const std::vector<Job>& jobs : schedule.jobs) {
+    for (int position = 0; position < std::ssize(jobs); ++position) {
+      const Job& job = jobs[position];
+      JobPositions& found = positions[job.stage][job.micro_batch];
+      if (job.IsForward()) found.forward = position;
+      if (job.ComputesInputGrad()) found.input_grad = position;
+      if (job.ComputesWeightGrad()) found.weight_grad = position;
+    }
+  }
+  return positions;
+}
+
+int AddTransfer(Plan& plan, Transfer transfer) {
+  const int id = static_cast<int>(plan.transfers.size());
+  std::vector<PlannedJob>& jobs = plan.ranks[transfer.to].jobs;
+  if (transfer.consumer != kNone) jobs[transfer.consumer].inputs.push_back(id);
+  if (!plan.overlap) {
+    transfer.receive_after =
+        (transfer.consumer == kNone ? static_cast<int>(jobs.size()) : transfer.consumer) - 1;
+  }
+  plan.transfers.push_back(transfer);
+  return id;
+}
+
+// Lists what crosses each cut between stages, and adds a transfer where the cut is between ranks.
+absl::StatusOr<std::vector<Handover>> AddHandovers(Plan& plan,
+                                                   const std::vector<std::vector<JobPositions>>& positions) {
+  std::vector<Handover> handovers;
+  for (int stage = 0; stage + 1 < plan.stages(); ++stage) {
+    const int early_rank = plan.stage_rank[stage], late_rank = plan.stage_rank[stage + 1];
+    for (int micro_batch = 0; micro_batch < plan.micro_batches; ++micro_batch) {
+      const JobPositions &early = positions[stage][micro_batch], &late = positions[stage + 1][micro_batch];
+      Handover& handover = handovers.emplace_back(Handover{.stage = stage, .micro_batch = micro_batch});
+      if (early_rank != late_rank) {
+        handover.activation = AddTransfer(plan, {.payload = Payload::kActivation,
+                                                 .from = early_rank,
+                                                 .to = late_rank,
+                                                 .send_after = early.forward,
+                                                 .consumer = late.forward});
+        handover.gradient = AddTransfer(plan, {.payload = Payload::kGradient,
+                                               .from = late_rank,
+                                               .to = early_rank,
+                                               .send_after = late.input_grad,
+                                               .consumer = early.input_grad});
+      } else if (late.forward < early.forward || early.input_grad < late.input_grad) {
+        const std::vector<PlannedJob>& jobs = plan.ranks[early_rank].jobs;
+        const bool forward = late.forward < early.forward;
+        return absl::FailedPreconditionError(
+            "the schedule would hang: job " + ToString(jobs[forward ? late.forward : early.input_grad].job) +
+            " comes before " + ToString(jobs[forward ? early.forward : late.input_grad].job) +
+            ", which makes its input");
+      }
+    }
+  }
+  return handovers;
+}
+
+// The first stage's rank owns a tied weight. The head's rank gets a copy while the pipeline fills, and
+// returns its gradient while the pipeline drains.
+void AddTiedTransfers(Plan& plan, const std::vector<JobPositions>& last_stage) {
+  const int owner = plan.stage_rank.front(), head = plan.stage_rank.back();
+  if (owner == head) return;
+  const int first_job = std::ranges::min(last_stage, {}, &JobPositions::forward).forward;
+  const int last_input_grad = std::ranges::max(last_stage, {}, &JobPositions::input_grad).input_grad;
+  AddTransfer(plan, {.payload = Payload::kTiedWeight, .from = owner, .to = head, .consumer = first_job});
+  AddTransfer(plan,
+              {.payload = Payload::kTiedGradient, .from = head, .to = owner, .send_after = last_input_grad});
+}
+
+// Times must be positive, so that simulated order is causal order. A transfer that turns out slower than
+// planned costs far more than one that turns out faster, so its time is at least a tenth of a mean job.
+Costs Pessimistic(Costs costs) {
+  double total = 0;
+  for (const StageCost& stage : costs.stages) total += stage.total();
+  const double mean_job = total > 0 ? total / (3.0 * static_cast<double>(costs.stages.size())) : 1;
+  for (StageCost& stage : costs.stages) {
+    for (double* time : {&stage.forward, &stage.input_grad, &stage.weight_grad}) {
+      *time = std::max(*time, mean_job / 1000);
+    }
+  }
+  costs.latency = std::max(costs.latency, mean_job / 10);
+  return costs;
+}
+
+// Every rank issues its transfers in one global order: by the time at which they can start.
+void OrderTransfers(Plan& plan, const Timeline& timeline) {
+  std::vector<int> order(plan.transfers.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](int id) { return timeline.transfers[id].start; });
+  for (const int id : order) {
+    plan.ranks[plan.transfers[id].from].transfers.push_back(id);
+    plan.ranks[plan.transfers[id].to].transfers.push_back(id);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const LoweringOptions& options) {
+  if (absl::Status coverage = CheckCoverage(schedule); !coverage.ok()) return coverage;
+  Plan plan{
+      .micro_batches = schedule.micro_batches, .overlap = options.overlap, .stage_rank = schedule.stage_rank};
+  for (const std::vector<Job>& jobs : schedule.jobs) {
+    RankPlan& rank = plan.ranks.emplace_back();
+    for (const Job& job : jobs) rank.jobs.push_back({.job = job});
+  }
+  const auto positions = FindPositions(schedule);
+  const absl::StatusOr<std::vector<Handover>> handovers = AddHandovers(plan, positions);
+  if (!handovers.ok()) return handovers.status();
+  if (options.tied_embeddings) AddTiedTransfers(plan, positions.back());
+
+  // Slots come from equal costs, so a plan's memory depends on its schedule alone.
+  const Costs equal_costs = {.stages = std::vector<StageCost>(plan.stages()), .latency = 1.0 / 1024};
+  absl::StatusOr<Timeline> timeline = Simulate(plan, equal_costs, Rules::kDataFlow);
+  if (!timeline.ok()) return timeline.status();
+  AssignSlots(plan, positions, *handovers, *timeline);
+
+  timeline = Simulate(plan, Pessimistic(costs), Rules::kSlots);
+  if (!timeline.ok()) return timeline.status();
+  OrderTransfers(plan, *timeline);
+  if (absl::Status proof = CheckFinishes(plan); !proof.ok()) return proof;
+  return plan;
+}
+
+}  // namespace eagerpipe

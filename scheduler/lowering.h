@@ -1,0 +1,19 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "scheduler/plan.h"
+#include "scheduler/schedule.h"
+#include "scheduler/simulator.h"
+
+namespace eagerpipe {
+
+struct LoweringOptions {
+  bool overlap = true;  // false: a receive is issued only once the job before its consumer has ended
+  bool tied_embeddings = false;
+};
+
+// Adds transfers, slots and one global order of transfers to a schedule, and proves that the result
+// finishes. `costs` decide only that order: wrong ones lose a little time, never correctness or memory.
+absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const LoweringOptions& options);
+
+}  // namespace eagerpipe

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "scheduler/schedule.h"
+
+namespace eagerpipe {
+
+// The kinds of buffer that a stage keeps, each as a pool of equal slots.
+enum class Pool : uint8_t {
+  kSaved,       // what F keeps for the backward pass
+  kInput,       // the activation that F reads; kept until I
+  kOutput,      // the activation that F writes; kept until it is sent
+  kOutputGrad,  // the gradient that I reads; kept until W
+  kInputGrad,   // the gradient that I writes; kept until it is sent
+};
+inline constexpr int kPools = 5;
+
+inline constexpr int kNone = -1;
+
+struct Slot {
+  int stage = kNone;
+  Pool pool = Pool::kSaved;
+  int index = kNone;
+
+  bool exists() const { return stage != kNone; }
+  bool operator==(const Slot&) const = default;
+};
+
+// The buffers of one micro-batch on one stage. The first stage has no input and the last no output. Where
+// the next stage is on the same rank, `output` is that stage's `input`; likewise for gradients.
+struct JobSlots {
+  Slot saved, input, output, output_grad, input_grad;
+};
+
+struct PlannedJob {
+  Job job;
+  JobSlots slots;
+  std::vector<int> inputs;   // transfers that bring what it reads
+  std::vector<int> drained;  // transfers that must have left a slot that it overwrites
+};
+
+enum class Payload : uint8_t {
+  kActivation,
+  kGradient,
+  kTiedWeight,    // the embedding, from the first stage's rank to the head
+  kTiedGradient,  // the head's gradient of that weight, on its way back
+};
+
+// A send and its receive. Jobs are positions in their rank's list; kNone is the start of the step.
+struct Transfer {
+  Payload payload = Payload::kActivation;
+  int from = 0, to = 0;       // ranks
+  int send_after = kNone;     // the job on `from` that produces the data
+  int receive_after = kNone;  // the job on `to` after which the destination may be written
+  int consumer = kNone;       // the job on `to` that reads it; kNone for the optimizer
+  Slot source, destination;   // absent for tied payloads
+};
+
+struct RankPlan {
+  std::vector<PlannedJob> jobs;
+  std::vector<int> transfers;  // sends and receives, in issue order
+};
+
+// One step of a schedule, lowered. The executor, the simulator and the memory report all read this.
+struct Plan {
+  int micro_batches = 0;
+  bool overlap = true;
+  std::vector<int> stage_rank;
+  std::vector<RankPlan> ranks;
+  std::vector<Transfer> transfers;
+  std::vector<std::array<int, kPools>> pool_sizes;  // by stage
+
+  int stages() const { return static_cast<int>(stage_rank.size()); }
+  int PoolSize(int stage, Pool pool) const { return pool_sizes[stage][static_cast<int>(pool)]; }
+};
+
+// The most micro-batches between their F and their W on a rank, summed over its stages.
+int PeakLiveMicroBatches(const Plan& plan, int rank);
+
+// For example "the activation of 0F2 from rank 0 to rank 1".
+std::string Describe(const Plan& plan, const Transfer& transfer);
+
+// Every job and transfer in order, so that ranks can compare their plans.
+std::string Serialize(const Plan& plan);
+
+}  // namespace eagerpipe

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+
+namespace eagerpipe {
+
+inline constexpr int kMaxRanks = 1024;
+inline constexpr int kMaxStageMicroBatches = 1 << 20;  // stages x micro-batches
+
+// The values are the letters of the text form.
+enum class JobKind : char { kForward = 'F', kBackward = 'B', kInputGrad = 'I', kWeightGrad = 'W' };
+
+// One micro-batch's pass through one stage. B is I followed by W.
+struct Job {
+  int stage = 0;
+  JobKind kind = JobKind::kForward;
+  int micro_batch = 0;
+
+  bool IsForward() const { return kind == JobKind::kForward; }
+  bool ComputesInputGrad() const { return kind == JobKind::kBackward || kind == JobKind::kInputGrad; }
+  bool ComputesWeightGrad() const { return kind == JobKind::kBackward || kind == JobKind::kWeightGrad; }
+  bool operator==(const Job&) const = default;
+};
+
+// PyTorch's text form: "2F0" is stage 2's forward of micro-batch 0.
+std::string ToString(const Job& job);
+
+// Which rank holds each stage, and the order in which each rank runs its jobs.
+struct Schedule {
+  int micro_batches = 0;
+  std::vector<int> stage_rank;
+  std::vector<std::vector<Job>> jobs;  // by rank
+
+  int stages() const { return static_cast<int>(stage_rank.size()); }
+  int ranks() const { return static_cast<int>(jobs.size()); }
+};
+
+// Refuses sizes that are not positive or pass the limits above.
+absl::Status CheckScheduleSize(int stages, int micro_batches);
+
+// Checks that every stage runs, for every micro-batch, one F and then one B (or one I and then one W), all on
+// the stage's rank. Whether the ranks' orders fit together is for `Lower` to prove.
+absl::Status CheckCoverage(const Schedule& schedule);
+
+}  // namespace eagerpipe

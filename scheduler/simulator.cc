@@ -1,0 +1,139 @@
+#include "scheduler/simulator.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace eagerpipe {
+namespace {
+
+// A step's transfers, then each rank's jobs, as nodes that wait for one another.
+class StepGraph {
+ public:
+  StepGraph(const Plan& plan, const Costs& costs, Rules rules) : plan_(plan) {
+    nodes_.resize(plan.transfers.size(), {.duration = costs.latency});
+    for (const RankPlan& rank : plan.ranks) {
+      first_job_.push_back(static_cast<int>(nodes_.size()));
+      for (const PlannedJob& planned : rank.jobs) {
+        nodes_.push_back({.duration = costs.stages[planned.job.stage].Of(planned.job)});
+      }
+    }
+    for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) AddRankEdges(rank, rules);
+    for (int id = 0; id < std::ssize(plan.transfers); ++id) {
+      const Transfer& transfer = plan.transfers[id];
+      if (transfer.send_after != kNone) AddEdge(JobNode(transfer.from, transfer.send_after), id);
+      if (transfer.receive_after != kNone && (rules >= Rules::kSlots || !plan.overlap)) {
+        AddEdge(JobNode(transfer.to, transfer.receive_after), id);
+      }
+    }
+  }
+
+  // Gives every node its earliest start. False if some wait for each other.
+  bool Solve() {
+    std::vector<int> ready;
+    for (int id = 0; id < std::ssize(nodes_); ++id) {
+      if (nodes_[id].waiting_for == 0) ready.push_back(id);
+    }
+    for (size_t done = 0; done < ready.size(); ++done) {
+      const double end = SpanOf(ready[done]).end;
+      for (const int next : nodes_[ready[done]].successors) {
+        nodes_[next].start = std::max(nodes_[next].start, end);
+        if (--nodes_[next].waiting_for == 0) ready.push_back(next);
+      }
+    }
+    return ready.size() == nodes_.size();
+  }
+
+  // After a failed Solve: every stuck node waits for a stuck node, so following the waits closes a loop.
+  std::string DescribeCycle() const {
+    std::vector<int> awaited(nodes_.size(), kNone);
+    int start = kNone;
+    for (int id = 0; id < std::ssize(nodes_); ++id) {
+      if (nodes_[id].waiting_for == 0) continue;
+      start = id;
+      for (const int next : nodes_[id].successors) awaited[next] = id;
+    }
+    for (std::vector<bool> seen(nodes_.size()); !seen[start]; start = awaited[start]) seen[start] = true;
+    std::string text = "  " + Name(start);
+    int id = start;
+    do {
+      id = awaited[id];
+      absl::StrAppend(&text, "\n  waits for ", Name(id));
+    } while (id != start);
+    return text;
+  }
+
+  int JobNode(int rank, int position) const { return first_job_[rank] + position; }
+  Span SpanOf(int id) const { return {nodes_[id].start, nodes_[id].start + nodes_[id].duration}; }
+
+ private:
+  struct Node {
+    double duration = 0;
+    double start = 0;
+    int waiting_for = 0;
+    std::vector<int> successors;
+  };
+
+  void AddEdge(int before, int after) {
+    nodes_[before].successors.push_back(after);
+    ++nodes_[after].waiting_for;
+  }
+
+  void AddRankEdges(int rank, Rules rules) {
+    const RankPlan& mine = plan_.ranks[rank];
+    for (int position = 0; position < std::ssize(mine.jobs); ++position) {
+      const int node = JobNode(rank, position);
+      if (position > 0) AddEdge(node - 1, node);
+      for (const int transfer : mine.jobs[position].inputs) AddEdge(transfer, node);
+      if (rules < Rules::kSlots) continue;
+      for (const int transfer : mine.jobs[position].drained) AddEdge(transfer, node);
+    }
+    if (rules < Rules::kOneAtATime) return;
+    for (size_t i = 1; i < mine.transfers.size(); ++i) AddEdge(mine.transfers[i - 1], mine.transfers[i]);
+  }
+
+  std::string Name(int id) const {
+    if (id < std::ssize(plan_.transfers)) return Describe(plan_, plan_.transfers[id]);
+    const auto rank = std::ranges::upper_bound(first_job_, id) - first_job_.begin() - 1;
+    return absl::StrFormat("job %s on rank %d", ToString(plan_.ranks[rank].jobs[id - first_job_[rank]].job),
+                           rank);
+  }
+
+  const Plan& plan_;
+  std::vector<Node> nodes_;
+  std::vector<int> first_job_;  // node of each rank's first job
+};
+
+}  // namespace
+
+absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules rules) {
+  StepGraph graph(plan, costs, rules);
+  if (!graph.Solve()) {
+    return absl::FailedPreconditionError("the schedule would hang:\n" + graph.DescribeCycle());
+  }
+  Timeline timeline;
+  double busy = 0, first_start = std::numeric_limits<double>::infinity(), last_end = 0;
+  for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) {
+    std::vector<Span>& spans = timeline.jobs.emplace_back();
+    for (int position = 0; position < std::ssize(plan.ranks[rank].jobs); ++position) {
+      const Span span = spans.emplace_back(graph.SpanOf(graph.JobNode(rank, position)));
+      busy += span.end - span.start;
+      first_start = std::min(first_start, span.start);
+      last_end = std::max(last_end, span.end);
+    }
+  }
+  for (int id = 0; id < std::ssize(plan.transfers); ++id) timeline.transfers.push_back(graph.SpanOf(id));
+  timeline.makespan = last_end - first_start;
+  const double available = static_cast<double>(plan.ranks.size()) * timeline.makespan;
+  timeline.bubble = available > 0 ? std::max(0.0, 1 - busy / available) : 0;
+  return timeline;
+}
+
+absl::Status CheckFinishes(const Plan& plan) {
+  return Simulate(plan, {.stages = std::vector<StageCost>(plan.stages())}, Rules::kOneAtATime).status();
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "scheduler/plan.h"
+
+namespace eagerpipe {
+
+// Times for one micro-batch, in any one unit.
+struct StageCost {
+  double forward = 1, input_grad = 1, weight_grad = 1;
+
+  double total() const { return forward + input_grad + weight_grad; }
+
+  void operator+=(const StageCost& other) {
+    forward += other.forward;
+    input_grad += other.input_grad;
+    weight_grad += other.weight_grad;
+  }
+
+  double Of(const Job& job) const {
+    return (job.IsForward() ? forward : 0) + (job.ComputesInputGrad() ? input_grad : 0) +
+           (job.ComputesWeightGrad() ? weight_grad : 0);
+  }
+};
+
+struct Costs {
+  std::vector<StageCost> stages;
+  double latency = 0;  // from a transfer's start to its arrival
+};
+
+// Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
+enum class Rules {
+  kDataFlow,    // a job needs its input; with overlap off, a receive needs the job before its consumer
+  kSlots,       // a slot is written only after its last reader
+  kOneAtATime,  // a rank's transfers run singly, in issue order, and a send ends only with its receive
+};
+
+struct Span {
+  double start = 0, end = 0;
+};
+
+struct Timeline {
+  std::vector<std::vector<Span>> jobs;  // by rank, then position
+  std::vector<Span> transfers;
+  double makespan = 0;  // from the first job's start to the last job's end
+  double bubble = 0;    // 1 - busy time / (ranks x makespan)
+};
+
+// Starts everything as early as the rules allow. If the step cannot finish, the error prints the cycle.
+absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules rules);
+
+// Proves that the plan finishes under the harshest rules, whatever its jobs cost.
+absl::Status CheckFinishes(const Plan& plan);
+
+}  // namespace eagerpipe
