@@ -1,0 +1,26 @@
+# Most of a file's compile time goes on library headers, so a folder's files compile together by default.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)  # g++ 12 misreads std::string's operator+
+if(EAGERPIPE_SANITIZER)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${EAGERPIPE_SANITIZER};-fno-sanitize-recover=all>")
+  add_link_options(-fsanitize=${EAGERPIPE_SANITIZER})
+endif()
+
+# eagerpipe_library(NAME FOLDER SOURCES ... [PUBLIC ...] [PRIVATE ...])
+# Only FOLDER is put on the include path, through a link in the build tree, so a file cannot include a folder
+# that its target does not depend on.
+function(eagerpipe_library name folder)
+  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  set(include_root ${PROJECT_BINARY_DIR}/include/${name})
+  cmake_path(GET folder PARENT_PATH parent)
+  file(MAKE_DIRECTORY ${include_root}/${parent})
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_root}/${folder} SYMBOLIC)
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_include_directories(${name} PUBLIC ${include_root})
+  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

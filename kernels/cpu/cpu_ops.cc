@@ -1,0 +1,76 @@
+#include "kernels/cpu/cpu_ops.h"
+
+#include <cblas.h>
+#include <omp.h>
+
+#include <functional>
+#include <mutex>
+
+#include "kernels/cpu/cpu_kernels.h"
+
+namespace eagerpipe {
+namespace {
+
+class CpuOps final : public Ops {
+ public:
+  CpuOps(CpuStream& stream, int threads) : stream_(stream) {
+    // Work is cut into fixed tiles here, because OpenBLAS's own cuts depend on its thread count.
+    static std::once_flag once;
+    std::call_once(once, openblas_set_num_threads, 1);
+    Run(omp_set_num_threads, threads);
+  }
+
+  void Matmul(Tensor out, Tensor a, Tensor b, const MatmulOptions& options) override {
+    Run(cpu::Matmul, out, a, b, options);
+  }
+  void RmsNorm(Tensor y, const NormTensors& norm, float epsilon) override {
+    Run(cpu::RmsNorm, y, norm, epsilon);
+  }
+  void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients) override {
+    Run(cpu::RmsNormBackward, norm, gradients);
+  }
+  void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) override {
+    Run(cpu::Rope, out, qkv, table, shape, inverse);
+  }
+  void Attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
+    Run(cpu::Attention, tensors, shape);
+  }
+  void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
+                         const AttentionShape& shape) override {
+    Run(cpu::AttentionBackward, dqkv, dout, tensors, shape);
+  }
+  void SwiGlu(Tensor out, Tensor gate_up) override { Run(cpu::SwiGlu, out, gate_up); }
+  void SwiGluBackward(Tensor gate_up, Tensor dout) override { Run(cpu::SwiGluBackward, gate_up, dout); }
+  void Embed(Tensor out, Tensor table, Tensor tokens) override { Run(cpu::Embed, out, table, tokens); }
+  void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) override {
+    Run(cpu::EmbedBackward, dtable, dout, tokens);
+  }
+  void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
+                    float scale) override {
+    Run(cpu::CrossEntropy, loss_sum, logits, targets, vocabulary, scale);
+  }
+  void SumSquares(Tensor sum, Tensor x) override { Run(cpu::SumSquares, sum, x); }
+  void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
+  void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
+  void Convert(Tensor to, Tensor from) override { Run(cpu::Convert, to, from); }
+  void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) override {
+    Run(cpu::FillNormal, out, seed, mean, stddev);
+  }
+
+ private:
+  // Copies the arguments: the caller's are gone by the time the stream gets here.
+  template <typename Kernel, typename... Args>
+  void Run(Kernel kernel, const Args&... args) {
+    stream_.Enqueue(std::bind_front(kernel, args...));
+  }
+
+  CpuStream& stream_;
+};
+
+}  // namespace
+
+std::unique_ptr<Ops> CreateCpuOps(CpuStream& stream, int threads) {
+  return std::make_unique<CpuOps>(stream, threads);
+}
+
+}  // namespace eagerpipe

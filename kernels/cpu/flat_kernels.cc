@@ -1,0 +1,58 @@
+#include <numeric>
+#include <vector>
+
+#include "kernels/cpu/cpu_kernels.h"
+#include "kernels/cpu/loops.h"
+
+namespace eagerpipe::cpu {
+namespace {
+
+// Calls `body(i)` for each element; the calls are independent.
+template <typename Body>
+void ParallelElements(const Tensor& tensor, Body body) {
+  ParallelPieces(tensor.size(), kGrainElements, [&](int64_t begin, int64_t end) {
+    const Body local = body;  // lets the compiler keep what it captures in registers
+#pragma omp simd
+    for (int64_t i = begin; i < end; ++i) local(i);
+  });
+}
+
+}  // namespace
+
+void SumSquares(Tensor sum, Tensor x) {
+  std::vector<double> partial(CeilDiv(x.size(), kGrainElements));
+  ParallelPieces(x.size(), kGrainElements, [&](int64_t begin, int64_t end) {
+    const auto* values = x.As<float>();
+    double squares = 0;
+#pragma omp simd reduction(+ : squares)
+    for (int64_t i = begin; i < end; ++i) squares += double{values[i]} * values[i];
+    partial[begin / kGrainElements] = squares;
+  });
+  *sum.As<double>() = std::accumulate(partial.begin(), partial.end(), 0.0);
+}
+
+void AdamW(const AdamTensors& tensors, const AdamStep& step) {
+  ParallelElements(tensors.master, [tensors, step](int64_t i) {
+    AdamUpdate(step, tensors.grad.As<float>()[i], tensors.master.As<float>()[i],
+               tensors.momentum.As<float>()[i], tensors.variance.As<float>()[i]);
+  });
+  if (tensors.weight.data != tensors.master.data) Convert(tensors.weight, tensors.master);
+}
+
+void Add(Tensor to, Tensor from) {
+  ParallelElements(to, [=](int64_t i) { to.As<float>()[i] += from.As<float>()[i]; });
+}
+
+void Convert(Tensor to, Tensor from) {
+  WithElementType(to, [&]<typename T>() {
+    ParallelElements(to, [=](int64_t i) { to.As<T>()[i] = T(from.As<float>()[i]); });
+  });
+}
+
+void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) {
+  WithElementType(out, [&]<typename T>() {
+    ParallelElements(out, [=](int64_t i) { out.As<T>()[i] = T(mean + stddev * StandardNormal(seed, i)); });
+  });
+}
+
+}  // namespace eagerpipe::cpu

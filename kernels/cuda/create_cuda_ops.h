@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "kernels/ops.h"
+
+namespace eagerpipe {
+
+absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Stream& stream, const OpsOptions& options);
+
+}  // namespace eagerpipe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/device/tensor.h"
+
+namespace eagerpipe {
+
+// Hands out consecutive pieces of one block, which it does not own. With no block it only counts, so the
+// code that lays a rank out also gives its size without a device. A copy hands out the same memory again:
+// that is how buffers that are never live together share it.
+class Arena {
+ public:
+  Arena() = default;
+  explicit Arena(std::byte* block) : block_(block) {}
+
+  Tensor Allocate(DType dtype, int64_t rows, int64_t cols) {
+    const Tensor tensor{block_ == nullptr ? nullptr : block_ + used_, dtype, rows, cols};
+    used_ += RoundUp(tensor.bytes(), kAlignment);
+    return tensor;
+  }
+
+  // Moves past everything that `copy` has handed out.
+  void Cover(const Arena& copy) { used_ = copy.used_ > used_ ? copy.used_ : used_; }
+
+  int64_t used() const { return used_; }
+
+ private:
+  static constexpr int64_t kAlignment = 256;  // what cuBLASLt asks of a workspace
+
+  std::byte* block_ = nullptr;
+  int64_t used_ = 0;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/device/device.h"
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+
+absl::Status ToStatus(cudaError_t error, const char* call);
+
+// `stream` comes from a GPU.
+cudaStream_t NativeStream(Stream& stream);
+
+}  // namespace eagerpipe

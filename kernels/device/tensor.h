@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "kernels/device/dtype.h"
+
+namespace eagerpipe {
+
+// A view of a dense row-major matrix in a device's memory; a vector is one row. It owns nothing. `data` is
+// null for a tensor that is absent, or that a counting arena laid out.
+struct Tensor {
+  std::byte* data = nullptr;
+  DType dtype = DType::kF32;
+  int64_t rows = 0, cols = 0;
+
+  int64_t size() const { return rows * cols; }
+  int64_t bytes() const { return size() * SizeOf(dtype); }
+  bool empty() const { return size() == 0; }
+
+  template <typename T>
+  T* As() const {
+    return reinterpret_cast<T*>(data);
+  }
+
+  Tensor Rows(int64_t first, int64_t count) const {
+    return {data == nullptr ? nullptr : data + first * cols * SizeOf(dtype), dtype, count, cols};
+  }
+
+  // The same memory as a column of bytes, so that `Rows` cuts anywhere.
+  Tensor AsBytes() const { return {data, DType::kU8, bytes(), 1}; }
+};
+
+constexpr int64_t CeilDiv(int64_t value, int64_t divisor) { return (value + divisor - 1) / divisor; }
+constexpr int64_t RoundUp(int64_t value, int64_t multiple) { return CeilDiv(value, multiple) * multiple; }
+
+}  // namespace eagerpipe

@@ -1,0 +1,86 @@
+#pragma once
+
+// The arithmetic of single elements, shared by the CPU and CUDA back ends.
+
+#include <cmath>
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define EP_HOST_DEVICE __host__ __device__
+#else
+#define EP_HOST_DEVICE
+#endif
+
+namespace eagerpipe {
+
+// A GPU's plain exp and division would make memory-bound kernels compute-bound. These are within 2 ulp for
+// the arguments that matter.
+EP_HOST_DEVICE inline float FastExp(float x) {
+#ifdef __CUDA_ARCH__
+  return __expf(x);
+#else
+  return std::exp(x);
+#endif
+}
+
+EP_HOST_DEVICE inline float Sigmoid(float x) {
+#ifdef __CUDA_ARCH__
+  return __fdividef(1, 1 + FastExp(-x));
+#else
+  return 1 / (1 + FastExp(-x));
+#endif
+}
+
+EP_HOST_DEVICE inline float SwiGluValue(float gate, float up) { return gate * Sigmoid(gate) * up; }
+
+// Replaces `gate` and `up` with their gradients.
+EP_HOST_DEVICE inline void SwiGluGradient(float dout, float& gate, float& up) {
+  const float sigmoid = Sigmoid(gate), silu = gate * sigmoid;
+  gate = dout * up * (sigmoid + silu * (1 - sigmoid));
+  up = dout * silu;
+}
+
+EP_HOST_DEVICE inline void Rotate(float cosine, float sine, float& first, float& second) {
+  const float rotated = first * cosine - second * sine;
+  second = second * cosine + first * sine;
+  first = rotated;
+}
+
+// One update's constants, worked out in double precision on the host.
+struct AdamStep {
+  float grad_scale = 1;    // from clipping
+  float decay_factor = 1;  // 1 - lr * weight decay
+  float one_minus_beta1 = 0;
+  float beta2 = 0, one_minus_beta2 = 0;
+  float step_size = 0;             // lr / (1 - beta1^t)
+  float inv_sqrt_correction2 = 1;  // 1 / sqrt(1 - beta2^t)
+  float epsilon = 1;
+};
+
+// The arithmetic of torch.optim.AdamW.
+EP_HOST_DEVICE inline void AdamUpdate(const AdamStep& step, float grad, float& weight, float& momentum,
+                                      float& variance) {
+  grad *= step.grad_scale;
+  momentum += step.one_minus_beta1 * (grad - momentum);
+  variance = step.beta2 * variance + step.one_minus_beta2 * grad * grad;
+  const float denominator = sqrtf(variance) * step.inv_sqrt_correction2 + step.epsilon;
+  weight = weight * step.decay_factor - step.step_size * (momentum / denominator);
+}
+
+// Output `index` of the SplitMix64 generator started at `seed`.
+EP_HOST_DEVICE inline uint64_t RandomBits(uint64_t seed, uint64_t index) {
+  uint64_t bits = seed + (index + 1) * 0x9E3779B97F4A7C15ULL;
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9ULL;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
+  return bits ^ (bits >> 31);
+}
+
+// Box-Muller. It depends on its arguments alone, so any rank can make any part of any tensor.
+EP_HOST_DEVICE inline float StandardNormal(uint64_t seed, uint64_t index) {
+  constexpr float kUnit = 1.0F / (1 << 24), kTwoPi = 6.2831853F;
+  const uint64_t bits = RandomBits(seed, index);
+  const float radius = sqrtf(-2 * logf(static_cast<float>((bits >> 40) + 1) * kUnit));
+  return radius * cosf(kTwoPi * kUnit * static_cast<float>(bits & 0xFFFFFF));
+}
+
+}  // namespace eagerpipe
