@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "comm/link.h"
+
+namespace eagerpipe {
+
+// A link whose transfers are kernels that spin until the other end's kernel runs, as NCCL's do. A spinning
+// kernel slows the matrix products beside it, so neither end launches before both can: the sender says
+// "ready" once its data exists, and the receiver answers "go" once its buffer is free.
+class HandshakeLink : public Link {
+ public:
+  explicit HandshakeLink(const LinkEnd& end);
+
+  bool TryEnqueue(const Message& message) final;
+  bool Flush() override;
+
+ protected:
+  // Enqueues this end's half of a transfer.
+  virtual void Launch(Stream& stream, Tensor data) = 0;
+
+  bool sends() const { return sends_; }
+
+ private:
+  void Tell();
+
+  Group& group_;
+  int peer_;
+  bool sends_;
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Request> told_, heard_;  // the two signals carry no data
+};
+
+}  // namespace eagerpipe

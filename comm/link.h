@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "comm/peers.h"
+#include "kernels/device/device.h"
+
+namespace eagerpipe {
+
+// What one end of a link needs to know of a transfer.
+struct Message {
+  Tensor data;
+  const Event* after = nullptr;  // recorded; from then on `data` may be read (send) or overwritten (receive)
+  Event* started = nullptr;      // the link records these two on its stream
+  Event* finished = nullptr;     // from then on `data` may be overwritten (send) or read (receive)
+};
+
+// One end of a one-way connection between two ranks, with a high-priority stream of its own. Messages match
+// by order alone. Nothing blocks, and a failure ends the process.
+class Link {
+ public:
+  virtual ~Link() = default;
+
+  // Call it with the same message until it returns true: `finished` is then recorded.
+  virtual bool TryEnqueue(const Message& message) = 0;
+
+  // Advances earlier messages. True when they need nothing more from this thread.
+  virtual bool Flush() = 0;
+};
+
+struct LinkEnd {
+  Peers& peers;
+  Device& device;
+  int peer;
+  bool sends;
+  int64_t usual_message_bytes;
+};
+
+// A way to connect ranks.
+struct Transport {
+  // Both ends call this together, and all ranks connect their links in one order.
+  std::function<absl::StatusOr<std::unique_ptr<Link>>(const LinkEnd&)> connect;
+
+  // Transfers occupy the device while they wait, so a rank must issue all of them in the plan's order.
+  bool needs_global_order = false;
+};
+
+// Through pinned host memory and the Group: MPI, in a real run.
+Transport StagedTransport();
+
+// `shares_gpu` if two ranks of the run use one GPU. Call it before any other use of NCCL in the process.
+absl::StatusOr<Transport> NcclTransport(int rank, bool shares_gpu);
+
+}  // namespace eagerpipe

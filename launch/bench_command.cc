@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "kernels/device/status.h"
+#include "launch/commands.h"
+#include "launch/console.h"
+#include "launch/run.h"
+
+namespace eagerpipe {
+namespace {
+
+// This rank's timings, by variant. Variants take turns, so that a drifting clock or a warming card treats
+// them alike. Steps are the ones that `train` runs, optimizer included; the first round is not timed.
+absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, const Settings& settings) {
+  const int64_t rounds = 1 + settings.train_iters.value_or(5), variants = std::ssize(run.spec().variants);
+  std::vector<std::vector<StepTiming>> timings(variants);
+  ProgressLine progress;
+  EP_RETURN_IF_ERROR(run.LoadBatch(1));
+  for (int64_t step = 1; step <= rounds * variants; ++step) {
+    const int64_t round = (step - 1) / variants;
+    const auto variant = static_cast<int>((step - 1 + round) % variants);  // each round starts one further on
+    if (run.trainer().Step(step, settings.lr, variant).skipped) {
+      return Invalid("step %d overflowed and skipped its update, which would flatter its time; lower --lr",
+                     step);
+    }
+    EP_RETURN_IF_ERROR(run.LoadBatch(step + 1));
+    const StepTiming timing = run.trainer().FinishStep();
+    if (round > 0) timings[variant].push_back(timing);
+    if (run.is_first_rank() && !settings.json && step % variants == 0) {
+      progress.Show(absl::StrFormat("round %d/%d", round + 1, rounds), round + 1 == rounds);
+    }
+  }
+  return timings;
+}
+
+std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
+  const auto number = [&](const char* key) { return result[key].get<double>(); };
+  return {result["schedule"].get<std::string>(),
+          result["overlap"].get<bool>() ? "on" : "off",
+          absl::StrFormat("%.1f", number("step_ms")),
+          absl::StrFormat("%.1f - %.1f", number("step_ms_min"), number("step_ms_max")),
+          WithCommas(number("tokens_per_s")),
+          absl::StrFormat("%.1f", number("exposed_comm_ms")),
+          absl::StrFormat("%.1f", number("hidden_comm_ms")),
+          FormatBytes(result["peak_memory_bytes"].get<int64_t>())};
+}
+
+nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepTiming>& timings) {
+  const std::vector<RankReport> reports = run.GatherReports(timings, variant);
+  const auto [fastest, slowest] = std::ranges::minmax(timings, {}, &StepTiming::step_ms);
+  double exposed = 0, hidden = 0;
+  for (const RankReport& report : reports) {
+    exposed += report.timing.exposed_comm_ms / static_cast<double>(reports.size());
+    hidden += report.timing.hidden_comm_ms / static_cast<double>(reports.size());
+  }
+  return {
+      {"schedule", run.spec().variants[variant].schedule},
+      {"overlap", run.spec().variants[variant].overlap},
+      {"step_ms", reports[0].timing.step_ms},
+      {"step_ms_min", fastest.step_ms},
+      {"step_ms_max", slowest.step_ms},
+      {"tokens_per_s", run.TokensPerSecond(reports[0].timing.step_ms)},
+      {"exposed_comm_ms", exposed},
+      {"hidden_comm_ms", hidden},
+      {"peak_memory_bytes", std::ranges::max(reports, {}, &RankReport::peak_memory_bytes).peak_memory_bytes},
+      {"ranks", run.RanksJson(reports)}};
+}
+
+}  // namespace
+
+absl::Status BenchCommand(const Settings& settings, Peers& peers) {
+  Run run(kBench, settings, peers);
+  EP_RETURN_IF_ERROR(run.Prepare());
+  EP_RETURN_IF_ERROR(run.Start());
+  EP_ASSIGN_OR_RETURN(const auto timings, TimeVariants(run, settings));
+
+  nlohmann::ordered_json report = {{"settings", run.SettingsJson()}};
+  std::vector<std::vector<std::string>> rows = {{"schedule", "overlap", "step ms", "fastest - slowest",
+                                                 "tokens/s", "exposed comm", "hidden comm", "peak memory"}};
+  for (int variant = 0; variant < std::ssize(timings); ++variant) {
+    rows.push_back(TableRow(report["results"].emplace_back(ResultJson(run, variant, timings[variant]))));
+  }
+  if (run.is_first_rank()) {
+    Print(settings.json ? JsonText(report, 2)
+                        : absl::StrFormat(
+                              "\n%s\nMedians of %d steps. Communication is a mean over ranks; memory is the "
+                              "fullest rank's.\n",
+                              FormatTable(rows), timings[0].size()));
+  }
+  return run.WriteJson("bench.json", report);
+}
+
+}  // namespace eagerpipe

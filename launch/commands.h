@@ -1,0 +1,14 @@
+#pragma once
+
+#include "absl/status/status.h"
+#include "comm/peers.h"
+#include "launch/settings.h"
+
+// Each returns the same status on every rank.
+namespace eagerpipe {
+
+absl::Status TrainCommand(const Settings& settings, Peers& peers);
+absl::Status BenchCommand(const Settings& settings, Peers& peers);
+absl::Status PlanCommand(const Settings& settings, Peers& peers);
+
+}  // namespace eagerpipe

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "launch/settings.h"
+
+namespace eagerpipe {
+
+// Names ignore case, and - and _ are alike. "--flag value" equals "--flag=value"; a switch alone is true.
+// "--flagfile FILE" stands for the file's flags, quoted as in a shell. The last value of a flag wins.
+absl::StatusOr<Settings> ParseFlags(Command command, std::span<const std::string> arguments);
+
+// A flag file that gives the same run, leaving out where its output goes.
+std::string FlagFileText(Command command, const Settings& settings);
+
+// `word` as one argument, for a shell or a flag file.
+std::string ShellQuoted(const std::string& word);
+
+// The one of `known` that takes the fewest edits to reach.
+std::string Nearest(const std::string& word, const std::vector<std::string>& known);
+
+}  // namespace eagerpipe

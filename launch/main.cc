@@ -1,0 +1,110 @@
+#include <glog/logging.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "kernels/device/status.h"
+#include "launch/commands.h"
+#include "launch/console.h"
+#include "launch/flag_parser.h"
+#include "launch/help.h"
+#include "launch/world.h"
+
+namespace eagerpipe {
+namespace {
+
+struct CommandEntry {
+  Command command;
+  const char *name, *usage, *summary;
+  absl::Status (*run)(const Settings&, Peers&);
+};
+
+constexpr std::array kCommands = {
+    CommandEntry{kTrain, "train", "mpirun -np N eagerpipe train --model MODEL --data-path DATA [flags]",
+                 "Train a model through a pipeline of N ranks", TrainCommand},
+    CommandEntry{kPlan, "plan", "eagerpipe plan --ranks N --model MODEL [flags]",
+                 "Show a run's split, schedule, memory and predicted time, with no GPU or data", PlanCommand},
+    CommandEntry{kBench, "bench", "mpirun -np N eagerpipe bench --model MODEL [flags]",
+                 "Time the schedules against each other, with overlap on and off", BenchCommand},
+};
+
+bool AsksForHelp(const std::string& word) { return word == "--help" || word == "-help" || word == "-h"; }
+
+std::string Overview() {
+  std::string text = "eagerpipe trains transformers across GPUs by pipeline parallelism.\n\n";
+  for (const CommandEntry& entry : kCommands)
+    absl::StrAppendFormat(&text, "  %s\n      %s\n", entry.usage, entry.summary);
+  return text + "\neagerpipe COMMAND --help lists a command's flags.\n";
+}
+
+absl::StatusOr<const CommandEntry*> FindCommand(const std::string& name) {
+  std::vector<std::string> names;
+  for (const CommandEntry& entry : kCommands) {
+    if (absl::EqualsIgnoreCase(entry.name, name)) return &entry;
+    names.emplace_back(entry.name);
+  }
+  return Invalid("unknown command '%s'; the nearest is '%s', and --help lists all", name,
+                 Nearest(name, names));
+}
+
+absl::Status StartLogging(const Settings& settings, int rank) {
+  FLAGS_v = settings.verbosity;
+  FLAGS_logtostderr = !settings.log_dir;
+  for (const absl::string_view entry :
+       absl::StrSplit(settings.vmodule.value_or(""), ',', absl::SkipEmpty())) {
+    const std::pair<std::string, std::string> file_and_level = absl::StrSplit(entry, '=');
+    int level = 0;
+    if (!absl::SimpleAtoi(file_and_level.second, &level))
+      return Invalid("--vmodule '%s': expected FILE=LEVEL", entry);
+    google::SetVLOGLevel(file_and_level.first.c_str(), level);
+  }
+  if (settings.log_dir) {
+    std::error_code error;
+    std::filesystem::create_directories(*settings.log_dir, error);
+    if (error) return Invalid("cannot make --log-dir %s: %s", *settings.log_dir, error.message());
+    FLAGS_log_dir = *settings.log_dir;
+    FLAGS_stderrthreshold = google::GLOG_WARNING;
+  }
+  static const std::string name = absl::StrCat("eagerpipe-rank", rank);  // glog keeps the pointer
+  google::InitGoogleLogging(name.c_str());
+  return absl::OkStatus();
+}
+
+absl::Status Dispatch(std::span<const std::string> words, World& world) {
+  const auto show = [&](const std::string& text) {
+    if (world.IsFirstProcess()) Print(text);
+    return absl::OkStatus();
+  };
+  if (words.empty()) return Invalid("no command was given\n\n%s", Overview());
+  if (AsksForHelp(words[0]) || words[0] == "help") return show(Overview());
+  if (words[0] == "--version") return show("eagerpipe " EAGERPIPE_VERSION "\n");
+  EP_ASSIGN_OR_RETURN(const CommandEntry* entry, FindCommand(words[0]));
+  if (std::ranges::any_of(words, AsksForHelp)) {
+    return show(absl::StrCat(entry->usage, "\n", entry->summary, ".\n", FlagHelp(entry->command)));
+  }
+  EP_RETURN_IF_ERROR(world.CheckLauncherMatches());
+
+  const absl::StatusOr<Settings> settings = ParseFlags(entry->command, words.subspan(1));
+  Peers peers(world.group(), Seconds(settings.value_or(Settings()).timeout_s));
+  EP_RETURN_IF_ERROR(peers.Agree(settings.ok() ? StartLogging(*settings, peers.rank()) : settings.status()));
+  return entry->run(*settings, peers);
+}
+
+}  // namespace
+}  // namespace eagerpipe
+
+int main(int argc, char** argv) {
+  eagerpipe::World world;
+  const absl::Status status = eagerpipe::Dispatch(std::vector<std::string>(argv + 1, argv + argc), world);
+  if (status.ok()) return EXIT_SUCCESS;
+  if (world.IsFirstProcess()) absl::FPrintF(stderr, "eagerpipe: %s\n", status.message());
+  return EXIT_FAILURE;
+}

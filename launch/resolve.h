@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "launch/settings.h"
+#include "models/hf_config.h"
+#include "runtime/data/dataset.h"
+#include "runtime/layout.h"
+#include "runtime/learning_rate.h"
+#include "runtime/run_spec.h"
+
+// From flags to what the runtime takes: fills in defaults, and refuses flags that contradict each other.
+namespace eagerpipe {
+
+absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
+
+absl::StatusOr<int> ResolveMicroBatches(const Settings& settings);
+
+absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings);
+
+absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
+                                       int ranks, DeviceKind device);
+
+absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
+                                    const RunSpec& spec);
+
+absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset);
+
+absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, int64_t steps);
+
+// Adds a room for each rank if there is a --memory-limit-gib.
+std::vector<MemoryRoom> WithMemoryLimit(const Settings& settings, int ranks, std::vector<MemoryRoom> rooms);
+
+}  // namespace eagerpipe

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace eagerpipe {
+
+// The values are bits, so that a flag can belong to several.
+enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4 };
+
+// The command line, as typed. flag_table.cc documents each member; an optional has a default that depends on
+// the others.
+struct Settings {
+  std::optional<std::string> model;
+
+  std::optional<std::string> data_path;
+  std::string data_format = "auto";
+  bool mock_data = false;
+  bool shuffle = true;
+
+  std::optional<int> seq_length;
+  int micro_batch_size = 1;
+  std::optional<int> micro_batches, global_batch_size;
+  std::optional<int64_t> train_iters;
+  std::optional<double> epochs;
+
+  std::optional<std::string> schedule;
+  std::optional<bool> send_recv_overlap;
+  std::optional<std::string> layer_split;
+  std::optional<double> memory_limit_gib;
+
+  std::string device = "auto";
+  std::optional<std::string> precision, link;
+  bool share_gpu = false, recompute = false, deterministic = false;
+  int64_t seed = 1234;
+  double timeout_s = 600;
+
+  double lr = 3e-4;
+  std::optional<double> min_lr;
+  std::string lr_decay_style = "cosine";
+  std::optional<int64_t> lr_warmup_iters, lr_decay_iters;
+  std::optional<double> lr_warmup_fraction;
+  double weight_decay = 0.1, adam_beta1 = 0.9, adam_beta2 = 0.95, adam_eps = 1e-8, clip_grad = 1;
+
+  std::optional<std::string> output_dir;
+  bool json = false;
+  int verbosity = 0;
+  std::optional<std::string> vmodule, log_dir;
+
+  std::optional<int> ranks;
+  std::string gpu = "h100";
+  int gpus_per_host = 8;
+  std::optional<std::string> costs;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,69 @@
+#include <algorithm>
+
+#include "models/layer.h"
+#include "models/linear.h"
+
+namespace eagerpipe {
+namespace {
+
+// The final norm, the output projection and the loss. Logits are too large to keep, so `BackwardInput` does
+// all the work, a chunk of tokens at a time, and the other two passes are empty.
+class HeadLayer final : public Layer {
+ public:
+  HeadLayer(const ModelContext& context, int layer)
+      : context_(context),
+        norm_(context.parameters.Get(layer, Role::kNorm)),
+        out_(context.parameters.Get(layer, Role::kOut)) {}
+
+  void AllocateScratch(Arena& arena) override {
+    const int64_t tokens = context_.shape.tokens();
+    targets_ = arena.Allocate(DType::kI32, tokens, 1);
+    inv_rms_ = arena.Allocate(DType::kF32, tokens, 1);
+    normed_ = arena.Allocate(context_.dtype, tokens, out_.inputs());
+    logits_ = arena.Allocate(context_.dtype, ChunkTokens(), out_.outputs());
+  }
+
+  void Forward(const Pass& /*pass*/, Tensor /*x*/, Tensor /*y*/) override {}
+
+  void BackwardInput(const Pass& pass, Tensor x, Tensor /*dy*/, Tensor dx) override {
+    const NormTensors norm{x, norm_.weight, inv_rms_};
+    pass.stream.Copy(targets_, pass.data.targets);
+    pass.ops.RmsNorm(normed_, norm, static_cast<float>(context_.config.norm_epsilon));
+    for (int64_t first = 0; first < x.rows; first += logits_.rows) {
+      const int64_t count = std::min(logits_.rows, x.rows - first);
+      const Tensor normed = normed_.Rows(first, count), logits = logits_.Rows(0, count);
+      out_.Forward(pass.ops, logits, normed);
+      pass.ops.CrossEntropy(pass.data.loss_sum, logits, targets_.Rows(first, count),
+                            context_.config.vocabulary, pass.data.loss_scale);
+      out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
+      out_.BackwardInput(pass.ops, normed, logits);  // the chunk's gradient replaces it
+    }
+    pass.ops.RmsNormBackward(norm,
+                             {.dy = normed_, .dx = dx, .dweight = norm_.grad, .accumulate = pass.accumulate});
+  }
+
+  void BackwardWeight(const Pass& /*pass*/, Tensor /*dy*/) override {}
+
+ private:
+  // Each chunk reads and writes the whole FP32 weight gradient, so chunks are as large as is reasonable.
+  int64_t ChunkTokens() const {
+    constexpr int64_t kFewestTokens = 2048, kMostTokens = 1 << 16, kLogitsBytes = int64_t{2} << 30;
+    const int64_t tokens = context_.shape.tokens();
+    const int64_t most =
+        std::clamp(kLogitsBytes / (out_.outputs() * SizeOf(context_.dtype)), kFewestTokens, kMostTokens);
+    return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
+  }
+
+  ModelContext context_;
+  const Parameter& norm_;
+  Linear out_;
+  Tensor targets_, inv_rms_, normed_, logits_;  // scratch
+};
+
+}  // namespace
+
+std::unique_ptr<Layer> CreateHead(const ModelContext& context, int layer) {
+  return std::make_unique<HeadLayer>(context, layer);
+}
+
+}  // namespace eagerpipe

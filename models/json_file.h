@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace eagerpipe {
+
+inline constexpr int64_t kMaxTextFileBytes = 100'000'000;
+
+// The whole file. Errors name it.
+absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
+
+// The text must hold one JSON object, in which no object repeats a key.
+absl::StatusOr<nlohmann::json> ParseJsonObject(absl::string_view text);
+absl::StatusOr<nlohmann::json> ReadJsonObject(const std::filesystem::path& path);
+
+}  // namespace eagerpipe

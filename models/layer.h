@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "kernels/device/arena.h"
+#include "kernels/ops.h"
+#include "models/config.h"
+#include "models/parameters.h"
+
+namespace eagerpipe {
+
+// What layers are built from. All of it outlives them.
+struct ModelContext {
+  const ModelConfig& config;
+  const Parameters& parameters;
+  AttentionShape shape;  // of a micro-batch
+  DType dtype;           // of activations
+  Tensor rope_table;
+};
+
+AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq);
+
+// One micro-batch's data.
+struct MicroBatch {
+  Tensor tokens, targets;  // I32 [tokens, 1], in pinned host memory; a negative target is masked
+  float loss_scale = 1;    // 1 / the step's unmasked tokens
+  Tensor loss_sum;         // one F64 on the device, which the head adds to
+};
+
+// One call of a layer.
+struct Pass {
+  Ops& ops;
+  Stream& stream;  // the one that `ops` is bound to
+  const MicroBatch& data;
+  int slot;         // where this micro-batch's saved activations live
+  bool accumulate;  // add to the gradients; the first backward pass of a step overwrites them
+
+  // This micro-batch's rows of a tensor that has `tokens` rows for each slot.
+  Tensor Saved(const Tensor& all_slots) const {
+    return all_slots.Rows(slot * data.tokens.rows, data.tokens.rows);
+  }
+};
+
+// A link in the model's chain. It takes the residual stream `x` and passes `y` on, both [tokens, hidden]. The
+// embedding has no `x` and the head no `y`. Calls enqueue work and return.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  // Memory that a single call uses. All layers of a rank share it.
+  virtual void AllocateScratch(Arena& arena) = 0;
+
+  // Memory that lasts from `Forward` to `BackwardWeight`, for `slots` micro-batches at once.
+  virtual void AllocateSaved(Arena& /*arena*/, int /*slots*/) {}
+
+  // Without `y` it only rebuilds what the backward pass needs.
+  virtual void Forward(const Pass& pass, Tensor x, Tensor y) = 0;
+
+  // `dx` may be `x`. Gradients that `BackwardWeight` needs are written over saved activations that are dead.
+  virtual void BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) = 0;
+
+  virtual void BackwardWeight(const Pass& pass, Tensor dy) = 0;
+};
+
+std::unique_ptr<Layer> CreateEmbedding(const ModelContext& context);
+std::unique_ptr<Layer> CreateAttention(const ModelContext& context, int layer);
+std::unique_ptr<Layer> CreateMlp(const ModelContext& context, int layer);
+std::unique_ptr<Layer> CreateHead(const ModelContext& context, int layer);
+
+}  // namespace eagerpipe

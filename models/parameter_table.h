@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "models/config.h"
+
+namespace eagerpipe {
+
+// What a parameter does in its layer.
+enum class Role : uint8_t { kNorm, kIn, kOut };
+
+// A Hugging Face tensor. A fused parameter stacks the rows of several.
+struct HfPart {
+  std::string name;
+  int64_t rows = 0;
+};
+
+struct ParameterSpec {
+  std::string name;  // the same under every layout
+  int layer = 0;
+  Role role = Role::kNorm;
+  int64_t rows = 0, cols = 0;
+  int64_t stored_rows = 0;  // with padding, which stays zero
+  bool is_vector = false;   // one row, stored by Hugging Face with one dimension; gets no weight decay
+  float init_mean = 0, init_stddev = 0;
+  bool is_tied_copy = false;  // the head's use of the embedding: it has its own gradient and nothing else
+  std::vector<HfPart> parts;
+};
+
+// Every parameter, in layer order. It drives allocation, initialisation, the optimizer and import.
+std::vector<ParameterSpec> ParameterTable(const ModelConfig& config);
+
+// A tied weight counts once.
+int64_t CountParameters(const ModelConfig& config);
+
+}  // namespace eagerpipe

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "kernels/device/arena.h"
+#include "kernels/ops.h"
+#include "models/parameter_table.h"
+
+namespace eagerpipe {
+
+// A tied copy has only `weight` and `grad`.
+struct Parameter : AdamTensors {
+  const ParameterSpec* spec = nullptr;
+  int index = 0;  // in the table
+};
+
+// The parameters of one rank's layers. A rank with a tied embedding also has the head's copy of it, whose
+// weight is the embedding itself and whose gradient is where the head's gradient lands.
+class Parameters {
+ public:
+  // `table` outlives this. Tensors are absent until they are allocated.
+  Parameters(const std::vector<ParameterSpec>& table, const std::function<bool(int layer)>& holds_layer);
+
+  void AllocateWeights(Arena& arena, DType dtype);  // working weights and gradients
+  void AllocateOptimizerState(Arena& arena);        // master weights and Adam's moments
+
+  // Random master weights, which depend on the seed, a parameter's name and an element's index alone.
+  void Randomize(Ops& ops, uint64_t seed);
+
+  // Rounds the master weights into the working ones.
+  void PublishMasters(Ops& ops);
+
+  const Parameter& Get(int layer, Role role) const;
+
+  // What this rank updates, in table order.
+  const std::vector<Parameter>& owned() const { return owned_; }
+
+  // `spec` is null unless the embeddings are tied and this rank holds the embedding or the head.
+  const Parameter& tied_copy() const { return tied_copy_; }
+  bool owns_tied_weight() const {
+    return tied_copy_.spec != nullptr && !owned_.empty() && owned_[0].index == 0;
+  }
+
+ private:
+  std::vector<Parameter> owned_;
+  Parameter tied_copy_;
+};
+
+}  // namespace eagerpipe

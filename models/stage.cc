@@ -1,0 +1,79 @@
+#include "models/stage.h"
+
+namespace eagerpipe {
+namespace {
+
+std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer) {
+  switch (KindOfLayer(context.config, layer)) {
+    case LayerKind::kEmbedding:
+      return CreateEmbedding(context);
+    case LayerKind::kAttention:
+      return CreateAttention(context, layer);
+    case LayerKind::kMlp:
+      return CreateMlp(context, layer);
+    case LayerKind::kHead:
+      break;
+  }
+  return CreateHead(context, layer);
+}
+
+}  // namespace
+
+Stage::Stage(const ModelContext& context, int begin, int end, bool recompute)
+    : context_(context), recompute_(recompute) {
+  for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context, layer));
+}
+
+void Stage::AllocateScratch(Arena& arena) {
+  const Arena start = arena;
+  for (const auto& layer : layers_) {
+    Arena shared = start;
+    layer->AllocateScratch(shared);
+    if (recompute_) layer->AllocateSaved(shared, 1);
+    arena.Cover(shared);
+  }
+}
+
+void Stage::AllocateSaved(Arena& arena, int slots) {
+  for (const auto& layer : layers_) {
+    if (!recompute_) layer->AllocateSaved(arena, slots);
+    if (layer == layers_.back()) break;
+    residuals_.push_back(
+        arena.Allocate(context_.dtype, slots * context_.shape.tokens(), context_.config.hidden));
+  }
+}
+
+Tensor Stage::Residual(const Pass& pass, int index, Tensor first, Tensor last) const {
+  if (index == 0) return first;
+  return index == std::ssize(layers_) ? last : pass.Saved(residuals_[index - 1]);
+}
+
+Pass Stage::LayerPass(Pass pass) const {
+  if (recompute_) pass.slot = 0;
+  return pass;
+}
+
+void Stage::Forward(const Pass& pass, const StageEdges& edges, int piece) {
+  if (layers_.empty()) return pass.stream.Copy(edges.output, edges.input);
+  layers_[piece]->Forward(LayerPass(pass), Residual(pass, piece, edges.input, edges.output),
+                          Residual(pass, piece + 1, edges.input, edges.output));
+}
+
+void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) {
+  if (layers_.empty()) return pass.stream.Copy(edges.input_grad, edges.output_grad);
+  const int index = pieces() - 1 - piece;
+  Layer& layer = *layers_[index];
+  const Tensor x = Residual(pass, index, edges.input, edges.output);
+  const Tensor dy = Residual(pass, index + 1, edges.input_grad, edges.output_grad);
+  if (recompute_) layer.Forward(LayerPass(pass), x, {});
+  layer.BackwardInput(LayerPass(pass), x, dy, Residual(pass, index, edges.input_grad, edges.output_grad));
+  if (recompute_) layer.BackwardWeight(LayerPass(pass), dy);
+}
+
+void Stage::BackwardWeight(const Pass& pass, const StageEdges& edges, int piece) {
+  if (layers_.empty() || recompute_) return;
+  const int index = pieces() - 1 - piece;
+  layers_[index]->BackwardWeight(pass, Residual(pass, index + 1, edges.input_grad, edges.output_grad));
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "models/parameters.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "runtime/host_copy.h"
+
+namespace eagerpipe {
+
+// The weights of a Hugging Face folder, in one safetensors file or several. Only headers are read until a
+// parameter is loaded, so a rank reads only its own tensors.
+class HfWeights {
+ public:
+  // Refuses a folder unless its tensors are exactly those of `table`, in name, shape and a float type.
+  static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder,
+                                        const std::vector<ParameterSpec>& table);
+
+  // Fills the master weights.
+  void Load(const Parameter& parameter, HostCopier& copier) const;
+
+ private:
+  absl::Status AddFile(const std::filesystem::path& path);
+  absl::Status CheckAgainst(const std::vector<ParameterSpec>& table) const;
+
+  std::vector<MappedFile> files_;
+  std::map<std::string, StoredTensor> tensors_;
+};
+
+}  // namespace eagerpipe

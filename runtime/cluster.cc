@@ -1,0 +1,103 @@
+#include "runtime/cluster.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include "absl/strings/str_split.h"
+#include "kernels/device/cpu_device.h"
+#include "kernels/device/gpu.h"
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+namespace {
+
+std::string HostName() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+// An even share of the host's cores, within what the launcher has bound this rank to.
+int CpuThreads(int ranks_on_host) {
+  cpu_set_t bound;
+  const int cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int usable = sched_getaffinity(0, sizeof(bound), &bound) == 0 ? CPU_COUNT(&bound) : cores;
+  return std::max(1, std::min(usable, cores / ranks_on_host));
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::optional<DeviceKind> kind, int local_rank,
+                                                   int ranks_on_host) {
+  if (kind != DeviceKind::kCpu) {
+    const absl::StatusOr<int> gpus = CountGpus();
+    if (!gpus.ok()) {
+      return WithContext("an NVIDIA GPU is present but unusable (--device cpu trains without it)",
+                         gpus.status());
+    }
+    if (*gpus > 0) return OpenGpu(local_rank % *gpus);
+    if (kind) return Invalid("--device cuda: no NVIDIA GPU is visible here; --device cpu trains without one");
+  }
+  return std::make_unique<CpuDevice>(CpuThreads(ranks_on_host));
+}
+
+}  // namespace
+
+absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu) {
+  const std::string when = "while opening its device";
+  const std::vector<std::string> hosts = peers.Gather(HostName(), when);
+  const std::string& host = hosts[peers.rank()];
+  auto device =
+      OpenDevice(kind, static_cast<int>(std::count(hosts.begin(), hosts.begin() + peers.rank(), host)),
+                 static_cast<int>(std::ranges::count(hosts, host)));
+  EP_RETURN_IF_ERROR(peers.Agree(device.status(), when));
+
+  Cluster cluster{.device = *std::move(device)};
+  const DeviceInfo& info = cluster.device->info();
+  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", cluster.device->FreeBytes());
+  for (const std::string& text : peers.Gather(mine, when)) {
+    const std::vector<std::string> fields = absl::StrSplit(text, '\n');
+    const DeviceKind its_kind = fields[1].empty() ? DeviceKind::kCpu : DeviceKind::kCuda;
+    cluster.ranks.push_back(
+        {hosts[cluster.ranks.size()], {its_kind, fields[0], fields[1]}, std::stoll(fields[2])});
+  }
+  EP_RETURN_IF_ERROR(CheckPlacements(cluster.ranks, share_gpu));
+  peers.SetSpinning(info.kind == DeviceKind::kCuda);
+  return cluster;
+}
+
+absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu) {
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    if (ranks[rank].device.kind == ranks[0].device.kind) continue;
+    return Invalid(
+        "rank 0 on %s would use %s, but rank %d on %s would use %s; give every rank a GPU, or pass --device "
+        "cpu",
+        ranks[0].host, ranks[0].device.name, rank, ranks[rank].host, ranks[rank].device.name);
+  }
+  if (ranks[0].device.kind == DeviceKind::kCpu || share_gpu) return absl::OkStatus();
+  for (const MemoryRoom& room : RoomsOf(ranks)) {
+    if (room.ranks.size() == 1) continue;
+    return Invalid("ranks %d and %d are both on %s; start one rank per GPU, or pass --share-gpu",
+                   room.ranks[0], room.ranks[1], room.name);
+  }
+  return absl::OkStatus();
+}
+
+std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks) {
+  constexpr int64_t kGpuLibraryBytes = 512 << 20;  // what cuBLASLt, cuDNN and NCCL take outside the arena
+  std::vector<MemoryRoom> rooms;
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    const Placement& placement = ranks[rank];
+    const bool is_gpu = placement.device.kind == DeviceKind::kCuda;
+    const std::string name = is_gpu ? placement.device.uuid : "host " + placement.host;
+    auto room = std::ranges::find(rooms, name, &MemoryRoom::name);
+    if (room == rooms.end()) room = rooms.insert(room, {.name = name, .bytes = placement.free_bytes});
+    room->ranks.push_back(rank);
+    if (is_gpu) room->bytes = std::max<int64_t>(0, room->bytes - kGpuLibraryBytes);
+  }
+  return rooms;
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "comm/peers.h"
+#include "kernels/device/device.h"
+#include "runtime/layout.h"
+
+namespace eagerpipe {
+
+// Where one rank runs.
+struct Placement {
+  std::string host;
+  DeviceInfo device;
+  int64_t free_bytes = 0;  // on its GPU or host, before any rank allocates
+};
+
+struct Cluster {
+  std::unique_ptr<Device> device;  // this rank's
+  std::vector<Placement> ranks;
+};
+
+// Collective. A rank takes GPU (its index on its host) mod (the GPUs that it sees). Without a `kind`, the CPU
+// is taken only where there is no NVIDIA GPU.
+absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu);
+
+// Refuses ranks on different kinds of device, and two ranks on one GPU unless `share_gpu`.
+absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu);
+
+// One room for each GPU, or for each host of a CPU run.
+std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks);
+
+}  // namespace eagerpipe

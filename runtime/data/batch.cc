@@ -1,0 +1,35 @@
+#include "runtime/data/batch.h"
+
+#include <algorithm>
+
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+
+absl::StatusOr<Batch> Batch::Create(Device& device, int micro_batches, int micro_batch_size, int seq) {
+  Batch batch;
+  batch.seq_ = seq;
+  batch.micro_batch_tokens_ = int64_t{micro_batch_size} * seq;
+  const int64_t tokens = micro_batches * batch.micro_batch_tokens_;
+  EP_ASSIGN_OR_RETURN(batch.memory_,
+                      device.Allocate(2 * tokens * SizeOf(DType::kI32), MemoryKind::kPinnedHost));
+  const Tensor both{batch.memory_.get(), DType::kI32, 2 * tokens, 1};
+  batch.tokens_ = both.Rows(0, tokens);
+  batch.targets_ = both.Rows(tokens, tokens);
+  return batch;
+}
+
+int64_t Batch::CountTargets() {
+  const std::span<const int32_t> targets(targets_.As<int32_t>(), targets_.rows);
+  const int64_t count = std::ssize(targets) - std::ranges::count(targets, kMaskedTarget);
+  loss_scale_ = 1 / static_cast<float>(std::max<int64_t>(count, 1));
+  return count;
+}
+
+MicroBatch Batch::MicroBatchAt(int index, Tensor loss_sum) const {
+  const int64_t first = index * micro_batch_tokens_;
+  return {tokens_.Rows(first, micro_batch_tokens_), targets_.Rows(first, micro_batch_tokens_), loss_scale_,
+          loss_sum};
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "kernels/device/device.h"
+#include "models/layer.h"
+
+namespace eagerpipe {
+
+inline constexpr int32_t kMaskedTarget = -1;
+
+// One step's tokens and targets, in pinned host memory. Jobs copy their own micro-batch to the device.
+class Batch {
+ public:
+  static absl::StatusOr<Batch> Create(Device& device, int micro_batches, int micro_batch_size, int seq);
+
+  int64_t samples() const { return tokens_.rows / seq_; }
+  std::span<int32_t> Tokens(int64_t sample) { return Sample(tokens_, sample); }
+  std::span<int32_t> Targets(int64_t sample) { return Sample(targets_, sample); }
+
+  // Counts the unmasked targets, by which the loss is scaled. Call it after filling.
+  int64_t CountTargets();
+
+  MicroBatch MicroBatchAt(int index, Tensor loss_sum) const;
+
+ private:
+  Batch() = default;
+
+  std::span<int32_t> Sample(const Tensor& tensor, int64_t sample) const {
+    return {tensor.As<int32_t>() + sample * seq_, static_cast<size_t>(seq_)};
+  }
+
+  Memory memory_;
+  Tensor tokens_, targets_;  // I32 [samples x seq, 1]
+  int64_t seq_ = 0, micro_batch_tokens_ = 0;
+  float loss_scale_ = 1;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,88 @@
+#include "runtime/device_model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "absl/strings/match.h"
+#include "models/work.h"
+
+namespace eagerpipe {
+namespace {
+
+// A more specific driver name comes before one that it contains.
+constexpr std::array kGpus = {
+    DeviceModel{"h100-pcie", "H100 PCIe", 756, 51, 2000, 50, 79},
+    DeviceModel{"h100-nvl", "H100 NVL", 835, 60, 3900, 300, 93},
+    DeviceModel{"h100", "H100", 989, 67, 3350, 450, 79},
+    DeviceModel{"h200", "H200", 989, 67, 4800, 450, 140},
+    DeviceModel{"a100-40", "A100-SXM4-40GB", 312, 19.5, 1555, 300, 39},
+    DeviceModel{"a100-80", "A100", 312, 19.5, 2039, 300, 79},
+    DeviceModel{"l40s", "L40S", 362, 91.6, 864, 25, 44},
+    DeviceModel{"rtx4090", "RTX 4090", 165, 82.6, 1008, 25, 23.5},
+    DeviceModel{"rtx3090", "RTX 3090", 71, 35.6, 936, 25, 23.5},
+};
+
+constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
+
+// Shares of the data sheet that sustained work reaches on an H100.
+constexpr double kMatmulEfficiency = 0.67, kAttentionEfficiency = 0.28, kBandwidthEfficiency = 0.8;
+
+double MemoryMilliseconds(double bytes, const DeviceModel& device) {
+  return bytes / (device.memory_gb_per_s * 1e6 * kBandwidthEfficiency);
+}
+
+template <typename Predicate>
+const DeviceModel* FindGpuIf(Predicate predicate) {
+  const auto* found = std::ranges::find_if(kGpus, predicate);
+  return found == kGpus.end() ? nullptr : found;
+}
+
+}  // namespace
+
+std::vector<std::string> GpuNames() {
+  std::vector<std::string> names(kGpus.size());
+  std::ranges::transform(kGpus, names.begin(), &DeviceModel::name);
+  return names;
+}
+
+const DeviceModel* FindGpuModel(const std::string& name) {
+  return FindGpuIf([&](const DeviceModel& gpu) { return name == gpu.name; });
+}
+
+const DeviceModel* RecogniseGpu(const DeviceInfo& info) {
+  return FindGpuIf([&](const DeviceModel& gpu) { return absl::StrContains(info.name, gpu.driver_name); });
+}
+
+const DeviceModel& ClosestModel(const DeviceInfo& info) {
+  if (info.kind == DeviceKind::kCpu) return kCpuCore;
+  const DeviceModel* known = RecogniseGpu(info);
+  return known != nullptr ? *known : *FindGpuModel("h100");
+}
+
+std::vector<StageCost> LayerCosts(const RunSpec& spec, const DeviceModel& device) {
+  const auto milliseconds = [&](const Work& work) {
+    const double flops = work.matmul_flops / kMatmulEfficiency + work.attention_flops / kAttentionEfficiency;
+    return 1e3 * flops / device.PeakFlops(spec.dtype) +
+           MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device);
+  };
+  std::vector<StageCost> costs;
+  for (int layer = 0; layer < spec.model.layers(); ++layer) {
+    const LayerWork work = WorkOfLayer(spec.model, spec.shape(), layer);
+    StageCost cost{milliseconds(work.forward), milliseconds(work.input_grad), milliseconds(work.weight_grad)};
+    if (spec.recompute) cost = {cost.forward, cost.forward + cost.input_grad + cost.weight_grad, 0};
+    costs.push_back(cost);
+  }
+  return costs;
+}
+
+double OptimizerMilliseconds(int64_t parameters, const DeviceModel& device) {
+  constexpr double kBytesEach = 4 + 16 + 14;  // the norm reads; AdamW reads and writes
+  return MemoryMilliseconds(kBytesEach * static_cast<double>(parameters), device);
+}
+
+double TransferMilliseconds(const RunSpec& spec, double gb_per_s) {
+  constexpr double kLaunchMilliseconds = 0.05;
+  return kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (gb_per_s * 1e6);
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "comm/links.h"
+#include "comm/peers.h"
+#include "kernels/device/device.h"
+#include "scheduler/plan.h"
+#include "scheduler/simulator.h"
+
+namespace eagerpipe {
+
+// What a rank's jobs and transfers stand for. A position is an index into the rank's jobs.
+class StepWork {
+ public:
+  virtual ~StepWork() = default;
+
+  // A job goes onto the compute stream in this many short calls.
+  virtual int Pieces(int position) const = 0;
+  virtual void Enqueue(int position, int piece) = 0;
+
+  // This rank's end of a transfer.
+  virtual Tensor Buffer(const Transfer& transfer) const = 0;
+};
+
+// When a rank's streams were busy, in milliseconds.
+struct Activity {
+  std::vector<Span> compute, transfers;
+};
+
+// The routes that `plan` sends along.
+std::set<Route> RoutesOf(const Plan& plan);
+
+// Runs one rank's part of a plan. One host thread advances a cursor over the jobs and cursors over the
+// transfers, and neither kind blocks the other. Streams are ordered by events alone: the host only picks the
+// moment of a launch, and never waits on an event before it has been recorded in this step.
+class Executor {
+ public:
+  // All arguments outlive this.
+  Executor(const Plan& plan, StepWork& work, Peers& peers, Device& device, Stream& compute, Links& links);
+
+  // Returns when the whole step is enqueued. Later work on the compute stream follows all of it, transfers
+  // included. `when` is for the watchdog.
+  void Run(const std::string& when);
+
+  // The last step's jobs and transfers, in plan order and measured from `origin`. The step has finished.
+  Activity Measure(const Event& origin) const;
+
+ private:
+  struct Timed {
+    std::unique_ptr<Event> started, finished;
+    bool enqueued = false;  // in this step
+  };
+
+  // Transfers that are issued in order.
+  struct Queue {
+    std::vector<int> transfers;
+    size_t next = 0;
+  };
+
+  bool AdvanceTransfers();
+  bool TryEnqueueTransfer(int id);
+  bool AdvanceJob();
+  bool MayStartJob();
+  int MissingTransfer(const PlannedJob& planned) const;
+  int NextTransfer() const;
+  std::string DescribeWait() const;
+  void JoinTransfers(const std::string& when);
+
+  const Plan& plan_;
+  const RankPlan& mine_;
+  StepWork& work_;
+  Peers& peers_;
+  Stream& compute_;
+  Links& links_;
+
+  std::unique_ptr<Event> step_started_;
+  std::vector<Timed> jobs_;       // by position
+  std::vector<Timed> transfers_;  // by id; only this rank's have events
+  std::vector<bool> sends_;       // by position: whether a transfer carries the job's result
+  std::vector<Queue> queues_;
+  int next_job_ = 0, next_piece_ = 0;
+};
+
+}  // namespace eagerpipe

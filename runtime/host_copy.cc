@@ -1,0 +1,46 @@
+#include "runtime/host_copy.h"
+
+#include <algorithm>
+
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+namespace {
+
+constexpr int64_t kPieceElements = 1 << 20;
+
+}  // namespace
+
+absl::StatusOr<HostCopier> HostCopier::Create(Device& device, Stream& stream) {
+  EP_ASSIGN_OR_RETURN(Memory buffer,
+                      device.Allocate(kPieceElements * SizeOf(DType::kF32), MemoryKind::kPinnedHost));
+  return HostCopier(stream, std::move(buffer));
+}
+
+void HostCopier::ForEachPiece(Tensor tensor, const std::function<void(int64_t, Tensor, Tensor)>& body) {
+  const Tensor column{tensor.data, DType::kF32, tensor.size(), 1};
+  for (int64_t first = 0; first < column.rows; first += kPieceElements) {
+    const int64_t count = std::min(kPieceElements, column.rows - first);
+    body(first, column.Rows(first, count), {buffer_.get(), DType::kF32, count, 1});
+  }
+}
+
+void HostCopier::Upload(Tensor to, const std::function<void(int64_t, std::span<float>)>& fill) {
+  ForEachPiece(to, [&](int64_t first, Tensor device, Tensor host) {
+    fill(first, {host.As<float>(), static_cast<size_t>(host.rows)});
+    stream_->Copy(device, host);
+    stream_->Synchronize();
+  });
+}
+
+std::vector<float> HostCopier::Download(Tensor from) {
+  std::vector<float> values(from.size());
+  ForEachPiece(from, [&](int64_t first, Tensor device, Tensor host) {
+    stream_->Copy(host, device);
+    stream_->Synchronize();
+    std::copy_n(host.As<float>(), host.rows, values.begin() + first);
+  });
+  return values;
+}
+
+}  // namespace eagerpipe

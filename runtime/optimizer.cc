@@ -1,0 +1,51 @@
+#include "runtime/optimizer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+namespace eagerpipe {
+
+double GradientNorm(std::span<const double> squares) {
+  return std::sqrt(std::accumulate(squares.begin(), squares.end(), 0.0));
+}
+
+double ClipFactor(double norm, double clip_norm) {
+  return clip_norm > 0 ? std::min(1.0, clip_norm / (norm + 1e-6)) : 1;
+}
+
+void Optimizer::MeasureGradients(Tensor squares) {
+  if (parameters_.owns_tied_weight()) ops_.Add(parameters_.owned()[0].grad, parameters_.tied_copy().grad);
+  for (const Parameter& parameter : parameters_.owned())
+    ops_.SumSquares(squares.Rows(parameter.index, 1), parameter.grad);
+}
+
+void Optimizer::Update(double learning_rate, double norm) {
+  const auto updates = static_cast<double>(++updates_);
+  AdamStep step{
+      .grad_scale = static_cast<float>(ClipFactor(norm, options_.clip_norm)),
+      .one_minus_beta1 = static_cast<float>(1 - options_.beta1),
+      .beta2 = static_cast<float>(options_.beta2),
+      .one_minus_beta2 = static_cast<float>(1 - options_.beta2),
+      .step_size = static_cast<float>(learning_rate / (1 - std::pow(options_.beta1, updates))),
+      .inv_sqrt_correction2 = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, updates))),
+      .epsilon = static_cast<float>(options_.epsilon)};
+  for (const Parameter& parameter : parameters_.owned()) {
+    step.decay_factor =
+        parameter.spec->is_vector ? 1 : static_cast<float>(1 - learning_rate * options_.weight_decay);
+    ops_.AdamW(parameter, step);
+  }
+}
+
+void Optimizer::WarmUp(Tensor scratch, DType dtype) {
+  const auto piece = [&](int index, DType type) {
+    return Tensor{scratch.data + int64_t{32} * index, type, 1, 1};
+  };
+  const AdamTensors tensors{piece(dtype == DType::kF32 ? 1 : 0, dtype), piece(1, DType::kF32),
+                            piece(2, DType::kF32), piece(3, DType::kF32), piece(4, DType::kF32)};
+  ops_.Add(tensors.grad, tensors.master);
+  ops_.SumSquares(piece(5, DType::kF64), tensors.grad);
+  ops_.AdamW(tensors, AdamStep());
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "kernels/ops.h"
+#include "models/parameters.h"
+
+namespace eagerpipe {
+
+struct AdamOptions {
+  double beta1 = 0.9, beta2 = 0.95, epsilon = 1e-8;
+  double weight_decay = 0.1;  // of matrices and embeddings
+  double clip_norm = 1;       // 0 is off
+};
+
+// The global gradient norm, from every parameter's sum of squares in table order.
+double GradientNorm(std::span<const double> squares);
+
+// What gradients are multiplied by, as in torch.nn.utils.clip_grad_norm_.
+double ClipFactor(double norm, double clip_norm);
+
+// AdamW over one rank's parameters.
+class Optimizer {
+ public:
+  // `parameters` and `ops` outlive this.
+  Optimizer(const AdamOptions& options, const Parameters& parameters, Ops& ops)
+      : options_(options), parameters_(parameters), ops_(ops) {}
+
+  // Completes a tied weight's gradient, and writes each owned gradient's sum of squares to its row of
+  // `squares`.
+  void MeasureGradients(Tensor squares);
+
+  // `norm` is global and finite.
+  void Update(double learning_rate, double norm);
+
+  // Launches each kernel once. `scratch` is at least 256 bytes of device memory.
+  void WarmUp(Tensor scratch, DType dtype);
+
+ private:
+  AdamOptions options_;
+  const Parameters& parameters_;
+  Ops& ops_;
+  int64_t updates_ = 0;
+};
+
+}  // namespace eagerpipe

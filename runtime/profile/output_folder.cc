@@ -1,0 +1,80 @@
+#include "runtime/profile/output_folder.h"
+
+#include <array>
+#include <cerrno>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+namespace {
+
+constexpr const char* kMetricsFile = "metrics.jsonl";
+constexpr std::array kRecordFiles = {kMetricsFile, "summary.json", "bench.json", "run.flags"};
+
+absl::Status CannotWrite(const std::filesystem::path& path, const std::string& cause) {
+  return Invalid("cannot write %s: %s; choose another --output-dir", path.string(), cause);
+}
+
+// Makes the first of stem, stem-2, stem-3 and so on that does not exist.
+absl::StatusOr<std::filesystem::path> CreateNewFolder(const std::filesystem::path& stem) {
+  for (int attempt = 1;; ++attempt) {
+    const std::filesystem::path path =
+        attempt == 1 ? stem.string() : absl::StrCat(stem.string(), "-", attempt);
+    std::error_code error;
+    if (std::filesystem::create_directories(path, error)) return path;
+    if (error) return CannotWrite(path, error.message());
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<OutputFolder> OutputFolder::Create(const std::optional<std::string>& path) {
+  OutputFolder folder;
+  if (!path) {
+    const std::string now = absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
+    EP_ASSIGN_OR_RETURN(folder.path_, CreateNewFolder("runs/" + now));
+    return folder;
+  }
+  folder.path_ = *path;
+  std::error_code error;
+  std::filesystem::create_directories(folder.path_, error);
+  if (error) return CannotWrite(folder.path_, error.message());
+  EP_RETURN_IF_ERROR(folder.MoveEarlierRunAside());
+  return folder;
+}
+
+absl::Status OutputFolder::MoveEarlierRunAside() {
+  for (const char* name : kRecordFiles) {
+    std::error_code error;
+    if (!std::filesystem::exists(path_ / name, error)) continue;
+    if (!earlier_run_) {
+      EP_ASSIGN_OR_RETURN(earlier_run_, CreateNewFolder(path_ / "earlier"));
+    }
+    std::filesystem::rename(path_ / name, *earlier_run_ / name, error);
+    if (error) return CannotWrite(*earlier_run_ / name, error.message());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::Write(const std::string& name, const std::string& text) const {
+  std::ofstream file(path_ / name, std::ios::binary);
+  if (!(file << text).flush()) return CannotWrite(path_ / name, std::strerror(errno));
+  return absl::OkStatus();
+}
+
+absl::Status OutputFolder::AppendMetrics(const nlohmann::ordered_json& line) {
+  if (!metrics_.is_open()) metrics_.open(path_ / kMetricsFile, std::ios::app);
+  if (!(metrics_ << JsonText(line, -1)).flush())
+    return CannotWrite(path_ / kMetricsFile, std::strerror(errno));
+  return absl::OkStatus();
+}
+
+std::string JsonText(const nlohmann::ordered_json& json, int indent) {
+  return json.dump(indent, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,44 @@
+#include "runtime/rank_state.h"
+
+#include <algorithm>
+
+namespace eagerpipe {
+namespace {
+
+template <typename Allocate>
+int64_t BytesTaken(Arena& arena, Allocate allocate) {
+  const int64_t before = arena.used();
+  allocate();
+  return arena.used() - before;
+}
+
+}  // namespace
+
+RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSpec>& table, Arena& arena) {
+  const int64_t workspace = WorkspaceBytes(spec.device, spec.shape(), spec.model.hidden, spec.deterministic);
+  return {.workspace = arena.Allocate(DType::kU8, workspace, 1),
+          .rope = arena.Allocate(DType::kF32, spec.seq, spec.model.head_dim),
+          .statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1)};
+}
+
+RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Cuts& cuts,
+                     const std::vector<Plan>& plans, int rank, Arena arena)
+    : parameters_(table, [&](int layer) { return plans[0].stage_rank[StageOfLayer(cuts, layer)] == rank; }) {
+  MemoryUse shared;
+  shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype); });
+  shared.optimizer = BytesTaken(arena, [&] { parameters_.AllocateOptimizerState(arena); });
+  shared.scratch = BytesTaken(arena, [&] { tables_ = AllocateRankTables(spec, table, arena); });
+
+  const ModelContext context{spec.model, parameters_, spec.shape(), spec.dtype, tables_.rope};
+  for (const Plan& plan : plans) {
+    Pipeline& pipeline =
+        *pipelines_.emplace_back(std::make_unique<Pipeline>(context, cuts, plan, rank, spec.recompute));
+    MemoryUse& use = memory_.emplace_back(shared);
+    Arena rest = arena;
+    use.scratch += BytesTaken(rest, [&] { pipeline.AllocateScratch(rest); });
+    use.activations = BytesTaken(rest, [&] { pipeline.AllocateSaved(rest); });
+    use.messages = BytesTaken(rest, [&] { pipeline.AllocateMessages(rest); });
+  }
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/ops.h"
+#include "models/config.h"
+#include "models/layer.h"
+
+namespace eagerpipe {
+
+// One way to run a step. Training has one; a benchmark switches between several on the same weights.
+struct Variant {
+  std::string schedule = "eager1f1b";
+  bool overlap = true;
+};
+
+// All that decides a run's plans and memory.
+struct RunSpec {
+  ModelConfig model;
+  int seq = 0, micro_batch_size = 1, micro_batches = 1;
+  int ranks = 1;
+  DeviceKind device = DeviceKind::kCpu;
+  DType dtype = DType::kF32;
+  bool recompute = false;
+  bool deterministic = false;
+  std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
+  std::vector<Variant> variants = {Variant()};
+
+  AttentionShape shape() const { return ShapeOf(model, micro_batch_size, seq); }
+  int64_t samples_per_step() const { return int64_t{micro_batch_size} * micro_batches; }
+  int64_t tokens_per_step() const { return samples_per_step() * seq; }
+  int64_t message_bytes() const { return shape().tokens() * model.hidden * SizeOf(dtype); }
+};
+
+// Refuses a batch past the limits, naming the flags.
+absl::Status CheckBatchSize(const RunSpec& spec);
+
+}  // namespace eagerpipe

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "comm/links.h"
+#include "runtime/data/batch.h"
+#include "runtime/executor.h"
+#include "runtime/host_copy.h"
+#include "runtime/layout.h"
+#include "runtime/optimizer.h"
+#include "runtime/profile/breakdown.h"
+
+namespace eagerpipe {
+
+struct TrainerOptions {
+  uint64_t seed = 0;
+  std::optional<std::filesystem::path> weights;  // a Hugging Face folder; random weights without it
+  AdamOptions adam;
+  Transport transport = StagedTransport();
+  bool poison_free_slots = false;  // makes a missing wait show up as NaN, for tests
+};
+
+// The same on every rank.
+struct StepResult {
+  double loss = 0;       // before the update
+  double grad_norm = 0;  // before clipping
+  bool skipped = false;  // one of the two was not finite, so weights and optimizer state are unchanged
+};
+
+// One rank's share of a training run. All ranks make the same calls in the same order.
+class Trainer {
+ public:
+  // Allocates, loads weights, runs every kernel once and connects the links; nothing is allocated later. All
+  // ranks return the same error. `spec`, `layout`, `peers` and `device` outlive the result.
+  static absl::StatusOr<std::unique_ptr<Trainer>> Create(const RunSpec& spec, const Layout& layout,
+                                                         const TrainerOptions& options, Peers& peers,
+                                                         Device& device);
+  ~Trainer();
+
+  // The next step's data. It may be refilled as soon as `Step` returns.
+  Batch& batch() { return *batch_; }
+
+  // Runs the plan of `variant`, meets the other ranks, and enqueues the update without waiting for it.
+  StepResult Step(int64_t step, double learning_rate, int variant = 0);
+
+  // Waits for that update. A step is timed from the end of the one before, or from `RestartClock`.
+  StepTiming FinishStep();
+  void RestartClock();
+
+  const Parameters& parameters() const { return state_->parameters(); }
+  HostCopier& host_copier() { return *host_copier_; }
+
+ private:
+  Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device& device);
+
+  absl::Status CheckSameRunOnAllRanks();
+  absl::Status Allocate(const TrainerOptions& options);
+  absl::Status LoadWeights(const TrainerOptions& options);
+  void WarmUp();
+  void Connect(const Transport& transport);
+
+  const RunSpec& spec_;
+  const Layout& layout_;
+  Peers& peers_;
+  Device& device_;
+
+  Memory arena_, host_statistics_;
+  std::optional<Batch> batch_;
+  std::unique_ptr<Stream> stream_;
+  std::optional<HostCopier> host_copier_;
+  std::unique_ptr<RankState> state_;
+  std::unique_ptr<Ops> ops_;
+  std::optional<Optimizer> optimizer_;
+  std::optional<Links> links_;
+  std::vector<std::unique_ptr<Executor>> executors_;  // by variant
+
+  std::unique_ptr<Event> clock_started_, norm_started_, norm_finished_, update_started_, update_finished_;
+  int last_variant_ = 0;
+  std::string when_;  // for the watchdog
+};
+
+}  // namespace eagerpipe
