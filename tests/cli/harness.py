@@ -1,0 +1,125 @@
+"""Runs build/eagerpipe as its users do."""
+
+import json
+import os
+import struct
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = ROOT / "build" / "eagerpipe"
+REFERENCES = ROOT / "tests" / "reference"
+SCHEDULES = ("fthenb", "1f1b", "eager1f1b")
+SMALL = ("--model", "tiny", "--mock-data", "--seq-length", 16, "--micro-batches", 4)
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+    folder: Path
+
+    def metrics(self):
+        lines = (self.folder / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    def column(self, key):
+        return [line[key] for line in self.metrics()]
+
+    def curve(self):
+        return self.column("loss"), self.column("grad_norm")
+
+    def record(self, name):
+        return json.loads((self.folder / name).read_text())
+
+    def ok(self):
+        assert self.code == 0, self.out + self.err
+        return self
+
+    def refused(self, *fragments):
+        """One message, a failure, and no step."""
+        assert self.code != 0
+        assert self.err.count("eagerpipe: ") == 1, self.err
+        for fragment in fragments:
+            assert str(fragment) in self.err
+        assert not (self.folder / "metrics.jsonl").exists()
+
+
+def command_line(words, ranks=None, wrapper=()):
+    """Without `ranks`, there is no mpirun."""
+    launcher = [ROOT / "launch" / "ranks", ranks] if ranks else []
+    return [str(word) for word in (*launcher, *wrapper, PROGRAM, *words)]
+
+
+class Runner:
+    """Gives each run a folder of its own, and the CPU unless it asks for another device."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.runs = 0
+
+    def words(self, command, flags, device):
+        self.runs += 1
+        output = self.folder / f"run{self.runs}"
+        return output, [command, "--output-dir", output, "--device", device, *flags]
+
+    def __call__(self, command, *flags, ranks=None, device="cpu", wrapper=(), env=None):
+        output, words = self.words(command, flags, device)
+        done = subprocess.run(
+            command_line(words, ranks, wrapper),
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=300,
+            cwd=self.folder,
+            env=os.environ | (env or {}),
+            check=False,
+        )
+        return Result(done.returncode, done.stdout, done.stderr, output)
+
+
+def write_megatron(prefix, tokens, dtype=np.uint16):
+    """One document."""
+    tokens = np.asarray(tokens, dtype)
+    Path(f"{prefix}.bin").write_bytes(tokens.tobytes())
+    code = {np.uint16: 8, np.int32: 4}[dtype]
+    index = struct.pack("<9sQBQQiqqq", b"MMIDIDX", 1, code, 1, 2, len(tokens), 0, 0, 1)
+    Path(f"{prefix}.idx").write_bytes(index)
+    return prefix
+
+
+def read_safetensors(path):
+    """By name: (dtype, shape, bytes)."""
+    data = Path(path).read_bytes()
+    (length,) = struct.unpack_from("<Q", data)
+    header, body = json.loads(data[8 : 8 + length]), data[8 + length :]
+    header.pop("__metadata__", None)
+    return {k: (v["dtype"], v["shape"], body[slice(*v["data_offsets"])]) for k, v in header.items()}
+
+
+def write_safetensors(path, tensors):
+    header, body = {}, b""
+    for name, (dtype, shape, data) in tensors.items():
+        offsets = [len(body), len(body) + len(data)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        body += data
+    text = json.dumps(header).encode()
+    Path(path).write_bytes(struct.pack("<Q", len(text)) + text + body)
+
+
+def reference_run(name, folder):
+    """What transformers got, and the flags that repeat its run."""
+    expected = json.loads((REFERENCES / name / "expected.json").read_text())
+    stream = [*np.ravel(expected["inputs"]), expected["targets"][-1][-1][-1]]
+    flags = [
+        *("--model", REFERENCES / name, "--data-path", write_megatron(folder / name, stream)),
+        *("--shuffle=false", "--lr-decay-style=constant", "--precision=fp32"),
+        *("--train-iters", len(expected["loss"])),
+    ]
+    for key in ("seq_length", "micro_batch_size", "micro_batches", "lr"):
+        flags += [f"--{key}", expected[key]]
+    return expected, flags

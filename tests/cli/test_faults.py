@@ -1,0 +1,107 @@
+"""Ranks that are late, stuck, dead, or started wrongly."""
+
+import os
+import re
+import signal
+import subprocess
+import time
+
+import pytest
+from harness import PROGRAM, ROOT, SMALL, command_line
+
+RANK = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
+
+
+def on_rank(rank, script):
+    """A wrapper under which one rank runs `script` before the program."""
+    return ["bash", "-c", f'if [ {RANK} = {rank} ]; then {script}; fi; exec "$@"', "wrapper"]
+
+
+def signal_rank_two(run, tmp_path, number):
+    """Sends the signal once training is under way. Returns mpirun's exit code and errors."""
+    folder, words = run.words("train", [*SMALL, "--train-iters", 10**6, "--timeout-s", 3], "cpu")
+    line = command_line(words, 4, on_rank(2, f"echo $$ > {tmp_path}/pid"))
+    with subprocess.Popen(
+        line, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    ) as job:
+        try:
+            while not (folder / "metrics.jsonl").exists():
+                assert job.poll() is None
+                time.sleep(0.05)
+            os.kill(int((tmp_path / "pid").read_text()), number)
+            _, errors = job.communicate(timeout=120)
+        finally:
+            job.terminate()
+    return job.returncode, errors
+
+
+def test_a_stalled_rank_is_named_and_all_exit(run, tmp_path):
+    code, errors = signal_rank_two(run, tmp_path, signal.SIGSTOP)
+    assert code != 0
+    assert re.search(
+        r"rank [013] made no progress for 3 s \w+ step \d+, .*waiting for .*rank 2", errors
+    )
+    for rank in (0, 1, 3):
+        assert f"rank {rank} made no progress" in errors
+
+
+def test_a_dead_rank_ends_the_job(run, tmp_path):
+    assert signal_rank_two(run, tmp_path, signal.SIGKILL)[0] != 0
+
+
+def test_a_rank_may_start_later_than_the_timeout(run):
+    flags = [*SMALL, "--train-iters", 2, "--timeout-s", 4]
+    assert len(run("train", *flags, ranks=3, wrapper=on_rank(1, "sleep 5")).ok().metrics()) == 2
+
+
+def test_ranks_with_different_flags_are_refused(run):
+    result = run("train", *SMALL, ranks=2, wrapper=on_rank(1, 'set -- "$@" --lr 0.5'))
+    result.refused("rank 1 has '--lr=0.5'")
+
+
+def test_an_error_on_one_rank_ends_all(run, tmp_path):
+    (tmp_path / "text").write_text("x" * 100)
+    flags = ["--model", "tiny", "--data-path", "text", "--seq-length", 8]
+    run("train", *flags, ranks=3, wrapper=on_rank(2, "cd /")).refused("rank 2: cannot read text")
+
+
+def test_a_launcher_from_another_mpi_is_refused(run):
+    result = run("train", *SMALL, ranks=1, wrapper=["env", "PMI_SIZE=4", "OMPI_COMM_WORLD_SIZE=4"])
+    result.refused("started 4 ranks, but MPI sees 1", "different MPIs")
+
+
+def test_a_run_of_overflows_ends_the_job(run):
+    result = run("train", *SMALL, "--lr", 1e30, "--train-iters", 50, ranks=2)
+    assert result.code != 0
+    assert result.err.count("not finite in 5 steps in a row") == 1
+    assert result.out.count("all stages skipped the update") == 5
+    assert [line.get("skipped") for line in result.metrics()[-6:]] == [None] + [True] * 5
+
+
+def test_too_little_memory_is_refused_before_step_one(run):
+    flags = [*SMALL, "--seq-length", 512, "--micro-batches", 64, "--schedule", "fthenb"]
+    result = run("train", *flags, "--memory-limit-gib", 0.1, ranks=2)
+    result.refused("stage", "needs", "room for", "--schedule 1f1b", "--recompute")
+    run("train", "--model", "llama-3-70b", "--mock-data").refused("not enough memory")
+
+
+@pytest.mark.no_gpu
+def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(run):
+    assert "cpu (" in run("train", *SMALL, "--train-iters", 1, device="auto").ok().out
+    run("train", *SMALL, device="cuda", ranks=2).refused("no NVIDIA GPU")
+
+
+@pytest.mark.gpu
+def test_two_ranks_on_one_gpu_need_share_gpu(tmp_path):
+    line = [ROOT / "launch" / "share-gpu", 2, PROGRAM, "train", *SMALL]
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0"}
+    done = subprocess.run(
+        [str(word) for word in line],
+        capture_output=True,
+        text=True,
+        env=env,
+        cwd=tmp_path,
+        check=False,
+    )
+    assert done.returncode != 0
+    assert re.search("ranks 0 and 1 are both on GPU-.*--share-gpu", done.stderr)

@@ -1,0 +1,56 @@
+#include <array>
+
+#include "absl/strings/str_format.h"
+#include "tests/support/checks.h"
+#include "tests/support/op_cases.h"
+
+namespace eagerpipe {
+namespace {
+
+// Aligned; odd everywhere; one token; rows wider than a block's pass, on each norm kernel; long rows of
+// logits.
+constexpr std::array kSizes = {
+    OpSizes{{2, 128, 4, 2, 64}, 256, 512, 1024}, OpSizes{{3, 37, 3, 1, 6}, 43, 75, 101},
+    OpSizes{{1, 1, 1, 1, 2}, 1, 1, 3},           OpSizes{{1, 200, 6, 2, 40}, 2056, 36, 50},
+    OpSizes{{1, 13, 1, 1, 16}, 4100, 8, 5},      OpSizes{{1, 13, 2, 2, 256}, 8, 8, 5},
+    OpSizes{{1, 300, 8, 1, 128}, 8, 8, 5},       OpSizes{{1, 9, 2, 1, 8}, kMaxHiddenSize, 12, 7},
+    OpSizes{{1, 19, 1, 1, 16}, 16, 1030, 50257}, OpSizes{{9, 600, 1, 1, 8}, 24, 8, 300},
+};
+
+std::vector<std::vector<float>> RunCase(const OpCase& op, Backend& backend, DType dtype) {
+  const PreparedOp prepared = op.prepare(backend, dtype);
+  prepared.run();
+  std::vector<std::vector<float>> outputs;
+  for (const Tensor& tensor : prepared.outputs) outputs.push_back(backend.Download(tensor));
+  return outputs;
+}
+
+// Each case against the CPU in FP32, which the reference tests tie to transformers.
+void ExpectParity(DeviceKind kind, DType dtype, bool deterministic, double tolerance) {
+  for (size_t index = 0; index < kSizes.size(); ++index) {
+    Backend reference(DeviceKind::kCpu), backend(kind, deterministic, /*cpu_threads=*/3);
+    for (const OpCase& op : OpCases(kSizes[index])) {
+      const auto expected = RunCase(op, reference, DType::kF32), actual = RunCase(op, backend, dtype);
+      for (size_t output = 0; output < expected.size(); ++output) {
+        EXPECT_LE(RelativeError(actual[output], expected[output]), tolerance)
+            << absl::StrFormat("%s, output %d, sizes %d", op.name, output, index);
+      }
+    }
+  }
+}
+
+class OpParity : public OnEachDevice {};
+
+// On the CPU, this shows that the number of threads changes no bit.
+TEST_P(OpParity, Fp32MatchesTheCpuTwin) {
+  ExpectParity(GetParam(), DType::kF32, false, GetParam() == DeviceKind::kCpu ? 0 : 2e-5);
+}
+
+TEST_P(OpParity, Bf16MatchesFp32WithinRounding) { ExpectParity(GetParam(), DType::kBF16, false, 1e-2); }
+
+TEST_P(OpParity, DeterministicAlgorithmsMatchToo) { ExpectParity(GetParam(), DType::kBF16, true, 1e-2); }
+
+EP_INSTANTIATE_ON_EACH_DEVICE(OpParity);
+
+}  // namespace
+}  // namespace eagerpipe

@@ -1,0 +1,133 @@
+#include <rapidcheck.h>
+
+#include <numeric>
+
+#include "scheduler/registry.h"
+#include "tests/support/checks.h"
+#include "tests/support/training.h"
+
+namespace eagerpipe {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+
+class EqualsOneRank : public OnEachDevice {
+ protected:
+  static Training Base(DType dtype, bool tied) {
+    Training training(GetParam());
+    training.spec.dtype = dtype;
+    training.spec.model.tied_embeddings = tied;
+    return training;
+  }
+};
+
+TEST_P(EqualsOneRank, UnderEveryScheduleOverlapAndRankCount) {
+  for (const auto& [dtype, tied] : {std::pair(DType::kF32, false), {DType::kBF16, true}}) {
+    Training training = Base(dtype, tied);
+    training.spec.variants.clear();
+    for (const char* schedule : {"fthenb", "1f1b", "eager1f1b"}) {
+      for (const bool overlap : {false, true}) training.spec.variants.push_back({schedule, overlap});
+    }
+    training.steps = 12;  // a variant a step, as in a benchmark
+    Training base = training;
+    base.spec.variants = {Variant()};
+    const TrainingRecord expected = base.Run();
+    for (training.spec.ranks = 1; training.spec.ranks <= 4; ++training.spec.ranks) {
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << training.spec.ranks << " ranks";
+    }
+  }
+}
+
+TEST_P(EqualsOneRank, WithFewerMicroBatchesThanRanks) {
+  Training training = Base(DType::kF32, true);
+  for (training.spec.micro_batches = 1; training.spec.micro_batches <= 3; ++training.spec.micro_batches) {
+    training.spec.ranks = 1;
+    const TrainingRecord expected = training.Run();
+    training.spec.ranks = 4;
+    for (const char* schedule : {"fthenb", "1f1b", "eager1f1b"}) {
+      training.spec.variants = {{schedule}};
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "")
+          << schedule << " " << training.spec.micro_batches;
+    }
+  }
+}
+
+TEST_P(EqualsOneRank, WithHeadOnlyEmptyAndHalfBlockStagesAndRecompute) {
+  Training training = Base(DType::kBF16, false);
+  const TrainingRecord expected = training.Run();
+  training.spec.ranks = 4;
+  for (const std::vector<double>& split : {std::vector{1.0, 1.0, 1.0, 0.0}, {0, 0, 0, 3}, {0.5, 0, 2, 0.5}}) {
+    training.spec.layer_split = split;
+    for (const bool recompute : {false, true}) {
+      training.spec.recompute = recompute;
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << testing::PrintToString(split) << recompute;
+    }
+  }
+}
+
+EP_INSTANTIATE_ON_EACH_DEVICE(EqualsOneRank);
+
+TEST(AnySchedule, EqualsOneRankAtAnySize) {
+  EXPECT_TRUE(rc::check([](uint8_t seed, bool overlap, bool tied, bool recompute, bool bf16) {
+    Training training;
+    training.spec.dtype = bf16 ? DType::kBF16 : DType::kF32;
+    training.spec.model.tied_embeddings = tied;
+    training.spec.model.blocks = *rc::gen::inRange(1, 6);
+    training.spec.seq = *rc::gen::inRange(1, 20);
+    training.spec.micro_batch_size = *rc::gen::inRange(1, 3);
+    training.spec.micro_batches = *rc::gen::inRange(1, 12);
+    const TrainingRecord expected = training.Run();
+    training.spec.ranks = *rc::gen::inRange(1, 9);
+    training.spec.recompute = recompute;
+    training.spec.variants = {{RegisterRandomSchedule(*rc::gen::inRange(1, 4), seed), overlap}};
+    RC_ASSERT(FirstDifference(training.Run(), expected) == "");
+  }));
+}
+
+class Overflow : public OnEachDevice {};
+
+// Step 2 sees a NaN in one stage. Its other steps must equal a run that never had that step.
+TEST_P(Overflow, InOneStageMakesAllSkipAndLeavesStateUnchanged) {
+  Training training(GetParam());
+  training.spec.ranks = 3;
+  training.fill = [](int /*step*/, Batch& batch) {
+    for (int64_t sample = 0; sample < batch.samples(); ++sample) {
+      std::iota(batch.Tokens(sample).begin(), batch.Tokens(sample).end(), sample);
+      std::iota(batch.Targets(sample).begin(), batch.Targets(sample).end(), sample + 1);
+    }
+  };
+  const TrainingRecord expected = training.Run();
+
+  training.steps = 3;
+  float saved = 0;
+  training.before_step = [&](int step, Trainer& trainer) {
+    for (const Parameter& parameter : trainer.parameters().owned()) {
+      if (parameter.spec->name != "blocks.1.mlp.down" || step == 0) continue;
+      const Tensor element{parameter.master.data, DType::kF32, 1, 1};
+      if (step == 1) saved = trainer.host_copier().Download(element)[0];
+      trainer.host_copier().Upload(
+          element, [&](int64_t, std::span<float> values) { values[0] = step == 1 ? NAN : saved; });
+    }
+  };
+  const TrainingRecord record = training.Run();
+  EXPECT_THAT(record.skipped, ElementsAre(false, true, false));
+  EXPECT_EQ(record.losses[2], expected.losses[1]);
+  EXPECT_TRUE(record.final_weights == expected.final_weights);
+}
+
+EP_INSTANTIATE_ON_EACH_DEVICE(Overflow);
+
+TEST(Masking, AStepWithNoTargetsHasZeroLossAndGradient) {
+  Training training;
+  training.fill = [](int /*step*/, Batch& batch) {
+    for (int64_t sample = 0; sample < batch.samples(); ++sample)
+      std::ranges::fill(batch.Targets(sample), kMaskedTarget);
+  };
+  const TrainingRecord record = training.Run();
+  EXPECT_THAT(record.losses, Each(0));
+  EXPECT_THAT(record.norms, Each(0));
+}
+
+}  // namespace
+}  // namespace eagerpipe

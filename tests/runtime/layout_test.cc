@@ -1,0 +1,123 @@
+#include "runtime/layout.h"
+
+#include <rapidcheck.h>
+
+#include "models/work.h"
+#include "runtime/layer_split.h"
+#include "runtime/stage_memory.h"
+#include "tests/support/checks.h"
+
+namespace eagerpipe {
+namespace {
+
+using testing::AllOf;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+constexpr int64_t kGib = int64_t{1} << 30;
+
+RunSpec GpuRun(const std::string& preset, const std::string& schedule, int micro_batches = 16) {
+  return {.model = FindPreset(preset).value(),
+          .seq = 2048,
+          .micro_batches = micro_batches,
+          .ranks = 4,
+          .device = DeviceKind::kCuda,
+          .dtype = DType::kBF16,
+          .variants = {{schedule}}};
+}
+
+std::vector<MemoryRoom> RoomEach(int64_t bytes) {
+  return {{"a", {0}, bytes}, {"b", {1}, bytes}, {"c", {2}, bytes}, {"d", {3}, bytes}};
+}
+
+Layout OnH100(const RunSpec& spec, const std::vector<MemoryRoom>& rooms = {}) {
+  return MakeLayout(spec, *FindGpuModel("h100"), rooms).value();
+}
+
+std::string FitError(const RunSpec& spec, const std::vector<MemoryRoom>& rooms) {
+  return ErrorOf(CheckFits(spec, OnH100(spec, rooms), *FindGpuModel("h100"), rooms));
+}
+
+TEST(Presets, HaveThePublishedParameterCounts) {
+  EXPECT_EQ(CountParameters(FindPreset("Llama-2-7B").value()), 6'738'415'616);
+  EXPECT_EQ(CountParameters(FindPreset("llama-2-13b").value()), 13'015'864'320);
+  EXPECT_EQ(CountParameters(FindPreset("llama-3.1-8b").value()), 8'030'261'248);
+  EXPECT_EQ(CountParameters(FindPreset("llama-3-70b").value()), 70'553'706'496);
+  EXPECT_EQ(CountParameters(FindPreset("llama-3.2-1b").value()), 1'235'814'400);
+  EXPECT_EQ(CountParameters(FindPreset("llama-3.2-3b").value()), 3'212'749'824);
+  EXPECT_EQ(CountParameters(FindPreset("smollm2-135m").value()), 134'515'008);
+}
+
+TEST(Presets, FlopsAreSixPerMatrixParameterPlusCausalAttention) {
+  const double matrices = 16.0 * 2048 * (3072 + 2048 + 3 * 8192) + 2048.0 * 128256;
+  EXPECT_DOUBLE_EQ(TrainingFlopsPerToken(FindPreset("llama-1b").value(), 512),
+                   6 * matrices + 6.0 * 16 * 2048 * 512);
+}
+
+TEST(Layout, TheDefaultSplitCountsTheHead) {
+  EXPECT_LE(SplitOfCuts(OnH100(GpuRun("llama-1b", "1f1b")).cuts).back(), 2);
+  RunSpec spec = GpuRun("llama-1b", "1f1b");
+  spec.model.vocabulary = 256;
+  EXPECT_THAT(SplitOfCuts(OnH100(spec).cuts), ElementsAre(4, 4, 4, 4));
+}
+
+TEST(Layout, ASplitWithTheWrongSumIsRefusedWithBothNumbers) {
+  const ModelConfig model = FindPreset("llama-1b").value();
+  EXPECT_THAT(ErrorOf(CutsOfSplit({5, 5, 5, 2}, model, 4)),
+              HasSubstr("adds up to 17 blocks, but the model has 16"));
+  EXPECT_THAT(ErrorOf(CutsOfSplit({8, 8}, model, 4)),
+              HasSubstr("has 2 entries, but the pipeline has 4 stages"));
+  EXPECT_THAT(CutsOfSplit(ParseLayerSplit("5, 5,4.5,1.5").value(), model, 4).value(),
+              ElementsAre(0, 11, 21, 30, 34));
+  for (const char* text : {"5,x", "5.25", "-1", "nan", "inf", "5,,5"})
+    EXPECT_THAT(ErrorOf(ParseLayerSplit(text)), HasSubstr(text));
+}
+
+TEST(Layout, MemoryGrowsWithMicroBatchesOnlyUnderFThenB) {
+  for (int rank = 0; rank < 4; ++rank) {
+    const auto bytes = [&](const char* schedule, int count) {
+      return OnH100(GpuRun("llama-1b", schedule, count)).ArenaBytes(rank);
+    };
+    EXPECT_EQ(bytes("1f1b", 8), bytes("1f1b", 64));
+    EXPECT_EQ(bytes("eager1f1b", 8), bytes("eager1f1b", 64));
+    EXPECT_LT(bytes("fthenb", 8), bytes("fthenb", 64));
+  }
+}
+
+TEST(Layout, ATightLimitMovesLayersOffTheFirstStage) {
+  const RunSpec spec = GpuRun("llama-1b", "eager1f1b");
+  const int64_t limit = OnH100(spec).ArenaBytes(0) - kGib;
+  EXPECT_EQ(FitError(spec, RoomEach(limit)), "");
+  EXPECT_LE(OnH100(spec, RoomEach(limit)).ArenaBytes(0), limit);
+}
+
+TEST(Layout, AStageThatDoesNotFitIsRefusedWithFlagsThatWould) {
+  RunSpec spec = GpuRun("llama-1b", "fthenb");
+  EXPECT_THAT(FitError(spec, RoomEach(12 * kGib)),
+              AllOf(HasSubstr("stage 0 on rank 0 needs"), HasSubstr("a has room for 12.00 GiB"),
+                    HasSubstr("--recompute")));
+  EXPECT_THAT(FitError(spec, RoomEach(kGib)), HasSubstr("use more GPUs"));
+  EXPECT_THAT(FitError(spec, {{"one GPU", {0, 1, 2, 3}, 40 * kGib}}), HasSubstr("4 ranks together need"));
+  spec.recompute = true;
+  EXPECT_EQ(FitError(spec, RoomEach(12 * kGib)), "");
+}
+
+TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
+  EXPECT_TRUE(rc::check([](bool tied, bool recompute) {
+    RunSpec spec =
+        GpuRun("smollm2-135m", *rc::gen::element("fthenb", "1f1b", "eager1f1b"), *rc::gen::inRange(1, 20));
+    spec.model.tied_embeddings = tied;
+    spec.recompute = recompute;
+    spec.ranks = *rc::gen::inRange(2, 9);
+    spec.seq = *rc::gen::inRange(1, 300);
+    const Layout layout = OnH100(spec);
+    const StageMemory memory(spec, layout.table, layout.plans);
+    for (int stage = 0; stage < spec.ranks; ++stage) {
+      const int64_t estimate = memory.Bytes(stage, layout.cuts[stage], layout.cuts[stage + 1]);
+      RC_ASSERT(estimate >= layout.ArenaBytes(stage) && estimate <= layout.ArenaBytes(stage) * 101 / 100);
+    }
+  }));
+}
+
+}  // namespace
+}  // namespace eagerpipe

@@ -1,0 +1,109 @@
+#include <nlohmann/json.hpp>
+
+#include "models/hf_config.h"
+#include "models/json_file.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "tests/support/checks.h"
+#include "tests/support/training.h"
+
+namespace eagerpipe {
+namespace {
+
+constexpr const char* kReferences = "tests/reference";  // tests run in the checkout
+
+NamedTensors ReadTensors(const std::filesystem::path& path) {
+  const MappedFile file = MappedFile::Open(path).value();
+  const auto stored = ParseSafetensors(file.bytes()).value();
+  NamedTensors tensors;
+  for (const auto& [name, tensor] : stored) {
+    tensors[name].resize(tensor.data.size() / sizeof(float));
+    tensor.Read(0, tensors[name]);
+  }
+  return tensors;
+}
+
+void ExpectClose(const NamedTensors& actual, const NamedTensors& expected, double tolerance) {
+  ASSERT_EQ(actual.size(), expected.size());
+  for (const auto& [name, values] : expected)
+    EXPECT_LE(RelativeError(actual.at(name), values), tolerance) << name;
+}
+
+// What transformers and torch.optim.AdamW gave, from tests/reference/make_reference.py.
+class Reference {
+ public:
+  Reference(const std::string& name, DeviceKind device)
+      : folder(std::filesystem::path(kReferences) / name),
+        expected(ReadJsonObject(folder / "expected.json").value()),
+        training(device) {
+    training.spec.model = FindModel(folder).value().config;
+    training.spec.seq = expected["seq_length"];
+    training.spec.micro_batch_size = expected["micro_batch_size"];
+    training.spec.micro_batches = expected["micro_batches"];
+    training.spec.deterministic = false;
+    training.options.weights = folder;
+    training.learning_rate = expected["lr"];
+    training.steps = static_cast<int>(expected["loss"].size());
+    training.fill = [this](int step, Batch& batch) {
+      const nlohmann::json& data = expected;
+      for (int64_t sample = 0; sample < batch.samples(); ++sample) {
+        std::ranges::copy(data["inputs"][step][sample].get<std::vector<int32_t>>(),
+                          batch.Tokens(sample).begin());
+        std::ranges::copy(data["targets"][step][sample].get<std::vector<int32_t>>(),
+                          batch.Targets(sample).begin());
+      }
+    };
+  }
+
+  std::filesystem::path folder;
+  nlohmann::json expected;
+  Training training;
+};
+
+std::vector<std::string> ReferenceNames() {
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(kReferences)) {
+    if (std::filesystem::exists(entry.path() / "expected.json")) names.push_back(entry.path().filename());
+  }
+  return names;
+}
+
+class Transformers : public OnEachDevice {};
+
+// Covers tied weights across stages, clipping by the global norm, and micro-batches with 1, 31, 0 and 8
+// targets.
+TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
+  ASSERT_GE(ReferenceNames().size(), 3);
+  for (const std::string& name : ReferenceNames()) {
+    for (const int ranks : {1, 3}) {
+      SCOPED_TRACE(name + " on " + std::to_string(ranks) + " ranks");
+      Reference reference(name, GetParam());
+      reference.training.spec.ranks = ranks;
+      const TrainingRecord record = reference.training.Run();
+      for (size_t step = 0; step < record.losses.size(); ++step) {
+        EXPECT_NEAR(record.losses[step], reference.expected["loss"][step].get<double>(), 1e-5);
+        EXPECT_NEAR(record.norms[step] / reference.expected["grad_norm"][step].get<double>(), 1, 1e-4);
+      }
+      EXPECT_GT(record.norms[0], 1) << "the case must clip";
+      ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
+      ExpectClose(record.final_weights, ReadTensors(reference.folder / "trained.safetensors"), 1e-4);
+    }
+  }
+}
+
+TEST_P(Transformers, Bf16MatchesWithinRounding) {
+  for (const std::string& name : ReferenceNames()) {
+    SCOPED_TRACE(name);
+    Reference reference(name, GetParam());
+    reference.training.spec.ranks = 2;
+    reference.training.spec.dtype = DType::kBF16;
+    const TrainingRecord record = reference.training.Run();
+    EXPECT_NEAR(record.losses.front(), reference.expected["loss"].front().get<double>(), 0.02);
+    EXPECT_NEAR(record.losses.back(), reference.expected["loss"].back().get<double>(), 0.05);
+    ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 0.08);
+  }
+}
+
+EP_INSTANTIATE_ON_EACH_DEVICE(Transformers);
+
+}  // namespace
+}  // namespace eagerpipe

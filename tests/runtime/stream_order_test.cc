@@ -1,0 +1,187 @@
+#include <atomic>
+#include <chrono>
+#include <random>
+#include <thread>
+
+#include "comm/handshake_link.h"
+#include "comm/local_group.h"
+#include "kernels/device/cpu_device.h"
+#include "tests/support/checks.h"
+#include "tests/support/training.h"
+
+namespace eagerpipe {
+namespace {
+
+using std::chrono::microseconds;
+
+// How the streams of a `FaultyDevice` misbehave.
+struct StreamFaults {
+  bool jitter = false;        // tasks are delayed at random
+  bool one_queue = false;     // all streams share a queue, as with CUDA_DEVICE_MAX_CONNECTIONS=1
+  microseconds copy_delay{};  // on link streams
+  bool drop_one_compute_wait = false;
+};
+
+class FaultyStream final : public CpuStream {
+ public:
+  FaultyStream(const StreamFaults& faults, bool is_link, CpuStream& shared, unsigned seed)
+      : faults_(faults), is_link_(is_link), shared_(shared), random_(seed) {}
+  ~FaultyStream() override { FaultyStream::Synchronize(); }
+
+  void Enqueue(std::function<void()> task) override {
+    if (faults_.jitter && random_() % (is_link_ ? 3 : 30) == 0) Sleep(microseconds(random_() % 2000));
+    faults_.one_queue ? shared_.Enqueue(std::move(task)) : CpuStream::Enqueue(std::move(task));
+  }
+
+  void Copy(Tensor to, Tensor from) override {
+    if (is_link_ && faults_.copy_delay.count() > 0) Sleep(faults_.copy_delay);
+    CpuStream::Copy(to, from);
+  }
+
+  void Wait(const Event& event) override {
+    if (is_link_ || !std::exchange(faults_.drop_one_compute_wait, false)) CpuStream::Wait(event);
+  }
+
+  bool Idle() const override { return faults_.one_queue ? shared_.Idle() : CpuStream::Idle(); }
+  void Synchronize() override { faults_.one_queue ? shared_.Synchronize() : CpuStream::Synchronize(); }
+
+ private:
+  void Sleep(microseconds time) {
+    Enqueue([time] { std::this_thread::sleep_for(time); });
+  }
+
+  StreamFaults faults_;
+  bool is_link_;
+  CpuStream& shared_;
+  std::minstd_rand random_;
+};
+
+class FaultyDevice final : public CpuDevice {
+ public:
+  FaultyDevice(const StreamFaults& faults, int rank)
+      : CpuDevice(1), faults_(faults), next_seed_(100 * rank + 1) {}
+
+  std::unique_ptr<Stream> CreateStream(StreamPriority priority) override {
+    ++created;
+    return std::make_unique<FaultyStream>(faults_, priority == StreamPriority::kHigh, shared_, next_seed_++);
+  }
+
+  absl::StatusOr<Memory> Allocate(int64_t bytes, MemoryKind kind) override {
+    ++created;
+    return CpuDevice::Allocate(bytes, kind);
+  }
+
+  std::unique_ptr<Event> CreateEvent() override {
+    ++created;
+    return CpuDevice::CreateEvent();
+  }
+
+  static inline thread_local int created = 0;  // by this rank
+
+ private:
+  StreamFaults faults_;
+  CpuStream shared_;
+  unsigned next_seed_;
+};
+
+// Like NCCL: a transfer occupies its stream until the other end's is running too.
+class RendezvousLink final : public HandshakeLink {
+ public:
+  RendezvousLink(const LinkEnd& end, Group& wire) : HandshakeLink(end), wire_(wire), peer_(end.peer) {}
+
+ private:
+  void Launch(Stream& stream, Tensor data) override {
+    static_cast<CpuStream&>(stream).Enqueue([&wire = wire_, peer = peer_, is_sender = sends(), data] {
+      const std::span<std::byte> bytes(data.data, data.bytes());
+      const auto request = is_sender ? wire.Send(peer, kTagData, bytes) : wire.Receive(peer, kTagData, bytes);
+      while (!request->Done()) std::this_thread::sleep_for(microseconds(50));
+    });
+  }
+
+  Group& wire_;
+  int peer_;
+};
+
+Transport RendezvousTransport(int ranks) {
+  const auto wires = std::make_shared<std::vector<std::unique_ptr<Group>>>(CreateLocalGroups(ranks));
+  return {[wires](const LinkEnd& end) {
+            return std::make_unique<RendezvousLink>(end, *(*wires)[end.peers.rank()]);
+          },
+          /*needs_global_order=*/true};
+}
+
+class StreamOrder : public testing::Test {
+ protected:
+  StreamOrder() {
+    training_.spec.model.tied_embeddings = true;
+    training_.spec.micro_batches = 9;
+  }
+
+  // The first difference from one rank on well-behaved streams.
+  std::string DifferenceWith(int ranks, const Variant& variant, const StreamFaults& faults, bool rendezvous) {
+    if (expected_.losses.empty()) expected_ = training_.Run();
+    Training training = training_;
+    training.spec.ranks = ranks;
+    training.spec.variants = {variant};
+    training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
+    if (rendezvous) training.options.transport = RendezvousTransport(ranks);
+    return FirstDifference(training.Run(), expected_);
+  }
+
+  void ExpectAllEqualOneRank(const StreamFaults& faults, bool rendezvous) {
+    for (const std::string& schedule :
+         {std::string("fthenb"), {"1f1b"}, {"eager1f1b"}, RegisterRandomSchedule(2, 1)}) {
+      for (const bool overlap : {false, true}) {
+        for (const int ranks : {2, 4}) {  // with two, both neighbours are one rank
+          EXPECT_EQ(DifferenceWith(ranks, {schedule, overlap}, faults, rendezvous), "")
+              << schedule << overlap << ranks;
+        }
+      }
+    }
+  }
+
+  Training training_;
+  TrainingRecord expected_;
+};
+
+TEST_F(StreamOrder, RandomDelaysChangeNoBitOverTheStagedLink) {
+  ExpectAllEqualOneRank({.jitter = true}, false);
+}
+
+TEST_F(StreamOrder, RandomDelaysChangeNoBitOverABlockingLink) {
+  ExpectAllEqualOneRank({.jitter = true}, true);
+}
+
+TEST_F(StreamOrder, BlockingTransfersFinishWhenAllStreamsShareOneQueue) {
+  ExpectAllEqualOneRank({.jitter = true, .one_queue = true}, true);
+}
+
+TEST_F(StreamOrder, MessagesLargerThanTheStagingRingArriveWhole) {
+  training_.spec.model.vocabulary = 20000;  // the tied gradient is 30 chunks
+  training_.spec.micro_batches = 2;
+  EXPECT_EQ(DifferenceWith(3, {}, {.jitter = true}, false), "");
+}
+
+// It races on purpose, so the sanitizer runs leave it out.
+TEST_F(StreamOrder, DroppingOneEventWaitIsCaught) {
+  training_.spec.model.tied_embeddings = false;
+  training_.spec.micro_batches = training_.steps = 1;
+  const microseconds slow(300'000);
+  EXPECT_EQ(DifferenceWith(2, {}, {.copy_delay = slow}, false), "");
+  EXPECT_NE(DifferenceWith(2, {}, {.copy_delay = slow, .drop_one_compute_wait = true}, false), "");
+}
+
+TEST_F(StreamOrder, NothingIsAllocatedOrConnectedAfterWarmUp) {
+  std::atomic<int> checks = 0;
+  training_.steps = 3;
+  training_.before_step = [&](int step, Trainer& /*trainer*/) {
+    if (step == 0) FaultyDevice::created = 0;
+    EXPECT_EQ(FaultyDevice::created, 0);
+    ++checks;
+  };
+  EXPECT_EQ(DifferenceWith(4, {}, {}, false), "");
+  EXPECT_EQ(checks, 3 * (1 + 4));
+}
+
+}  // namespace
+}  // namespace eagerpipe

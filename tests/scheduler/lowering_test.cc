@@ -1,0 +1,172 @@
+#include "scheduler/lowering.h"
+
+#include <rapidcheck.h>
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "scheduler/builtin_schedules.h"
+#include "scheduler/registry.h"
+#include "tests/support/checks.h"
+#include "tests/support/random_schedule.h"
+
+namespace eagerpipe {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+Plan LowerEvenly(const Schedule& schedule, const LoweringOptions& options = {}) {
+  return Lower(schedule, {std::vector<StageCost>(schedule.stages()), 0.5}, options).value();
+}
+
+// Replays a timeline on labelled slots, knowing nothing of how they were assigned: every read must find what
+// it is meant to, and no write may overlap another use.
+class SlotAudit {
+ public:
+  SlotAudit(const Plan& plan, const Timeline& timeline) {
+    for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
+      for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
+        const auto& [job, slots, inputs, drained] = plan.ranks[rank].jobs[position];
+        const auto use = [&, &job = job](const Slot& slot, bool writes, int cut) {
+          Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, cut}});
+        };
+        use(slots.saved, job.IsForward(), job.stage);
+        if (job.IsForward() || job.ComputesInputGrad()) use(slots.input, false, job.stage);
+        if (job.IsForward()) use(slots.output, true, job.stage + 1);
+        if (!job.IsForward()) use(slots.output_grad, false, job.stage + 1);
+        if (job.ComputesInputGrad()) use(slots.input_grad, true, job.stage);
+      }
+    }
+    for (size_t id = 0; id < plan.transfers.size(); ++id) {
+      const Transfer& transfer = plan.transfers[id];
+      if (!transfer.source.exists()) continue;
+      const Job& producer = plan.ranks[transfer.from].jobs[transfer.send_after].job;
+      const Label label{producer.micro_batch, producer.stage + (producer.IsForward() ? 1 : 0)};
+      Add(transfer.source, {timeline.transfers[id], false, label});
+      Add(transfer.destination, {timeline.transfers[id], true, label});
+    }
+  }
+
+  bool Passes() {
+    for (auto& [slot, uses] : uses_) {
+      std::ranges::sort(uses, {}, [](const Use& use) { return use.span.start; });
+      Label content{kNone, kNone};
+      double written_at = 0, busy_until = 0;
+      for (const Use& use : uses) {
+        if (use.writes ? use.span.start < busy_until : use.label != content || use.span.start < written_at)
+          return false;
+        if (use.writes) std::tie(content, written_at) = std::pair(use.label, use.span.end);
+        busy_until = std::max(busy_until, use.span.end);
+      }
+    }
+    return true;
+  }
+
+ private:
+  using Label = std::pair<int, int>;  // a micro-batch, and the cut that it crosses
+  struct Use {
+    Span span;
+    bool writes;
+    Label label;
+  };
+
+  void Add(const Slot& slot, const Use& use) {
+    if (slot.exists()) uses_[{slot.stage, slot.pool, slot.index}].push_back(use);
+  }
+
+  std::map<std::tuple<int, Pool, int>, std::vector<Use>> uses_;
+};
+
+Costs RandomCosts(int stages) {
+  const auto time = [] { return *rc::gen::element(0.125, 1.0, 3.0, 50.0); };
+  Costs costs{.latency = time()};
+  for (int stage = 0; stage < stages; ++stage) costs.stages.push_back({time(), time(), time()});
+  return costs;
+}
+
+int Between(int lowest, int highest) {
+  return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(lowest, highest + 1));
+}
+
+TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
+  for (const std::string& name : ScheduleNames()) {
+    for (int ranks = 1; ranks <= 8; ++ranks) {
+      for (int micro_batches = 1; micro_batches <= 32; ++micro_batches) {
+        for (const bool overlap : {false, true}) {
+          const Plan plan = LowerEvenly(BuildSchedule(name, ranks, micro_batches).value(),
+                                        {overlap, micro_batches % 2 == 0});
+          ASSERT_EQ(ErrorOf(CheckFinishes(plan)), "") << name << " " << ranks << " " << micro_batches;
+        }
+      }
+    }
+  }
+}
+
+TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
+  EXPECT_TRUE(rc::check([](uint64_t seed, bool overlap, bool tied) {
+    for (int repeat = 0; repeat < 10; ++repeat) {
+      const int ranks = Between(1, 6), micro_batches = Between(1, 12);
+      const Schedule schedule =
+          repeat % 2 == 0 ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
+                          : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), ranks, micro_batches).value();
+      const absl::StatusOr<Plan> plan = Lower(schedule, RandomCosts(schedule.stages()), {overlap, tied});
+      RC_ASSERT(ErrorOf(plan) == "");
+      for (const Rules rules : {Rules::kSlots, Rules::kOneAtATime}) {
+        RC_ASSERT(SlotAudit(*plan, Simulate(*plan, RandomCosts(schedule.stages()), rules).value()).Passes());
+      }
+    }
+  }));
+}
+
+TEST(Lowering, TheAuditFailsWithoutTheReuseWaits) {
+  const Plan plan = LowerEvenly(Eager1F1B(4, 16));
+  EXPECT_FALSE(
+      SlotAudit(plan, Simulate(plan, {std::vector<StageCost>(4), 50}, Rules::kDataFlow).value()).Passes());
+}
+
+TEST(Lowering, SwappingTwoTransfersPrintsTheCycle) {
+  Plan plan = LowerEvenly(OneFOneB(2, 2));
+  std::swap(plan.ranks[0].transfers[0], plan.ranks[0].transfers[1]);
+  EXPECT_THAT(
+      ErrorOf(CheckFinishes(plan)),
+      AllOf(HasSubstr("would hang"), HasSubstr("waits for the activation of 0F0 from rank 0 to rank 1"),
+            HasSubstr("waits for the activation of 0F1 from rank 0 to rank 1")));
+}
+
+TEST(Lowering, RanksThatWaitForEachOtherAreRefusedWithTheCycle) {
+  Schedule schedule = FThenB(2, 2);
+  std::swap(schedule.jobs[0][1], schedule.jobs[0][2]);
+  EXPECT_THAT(ErrorOf(Lower(schedule, {std::vector<StageCost>(2)}, {})),
+              AllOf(HasSubstr("waits for job 0B0 on rank 0"), HasSubstr("waits for job 1F1 on rank 1")));
+}
+
+TEST(Lowering, StagesOnOneRankMustRunInOrder) {
+  Schedule schedule = RandomSchedule(1, 2, 1, 0);
+  std::swap(schedule.jobs[0][0], schedule.jobs[0][1]);
+  EXPECT_THAT(ErrorOf(Lower(schedule, {std::vector<StageCost>(2)}, {})),
+              HasSubstr("job 1F0 comes before 0F0"));
+}
+
+TEST(Lowering, SavedSlotsAreTheWarmUpCounts) {
+  for (int stage = 0; stage < 4; ++stage) {
+    EXPECT_EQ(LowerEvenly(FThenB(4, 16)).PoolSize(stage, Pool::kSaved), 16);
+    EXPECT_EQ(LowerEvenly(OneFOneB(4, 16)).PoolSize(stage, Pool::kSaved), 4 - stage);
+    EXPECT_EQ(PeakLiveMicroBatches(LowerEvenly(Eager1F1B(4, 16)), stage), 2 * (4 - stage) - 1);
+  }
+}
+
+TEST(Lowering, PoolsDoNotGrowWithMicroBatches) {
+  for (const auto build : {OneFOneB, Eager1F1B}) {
+    for (const bool overlap : {false, true}) {
+      for (int ranks = 1; ranks <= 4; ++ranks) {
+        EXPECT_EQ(LowerEvenly(build(ranks, 8), {overlap}).pool_sizes,
+                  LowerEvenly(build(ranks, 64), {overlap}).pool_sizes);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace eagerpipe

@@ -1,0 +1,191 @@
+#include "tests/support/op_cases.h"
+
+#include <cmath>
+#include <initializer_list>
+#include <utility>
+
+namespace eagerpipe {
+namespace {
+
+double BytesOf(std::initializer_list<Tensor> tensors) {
+  double bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += static_cast<double>(tensor.bytes());
+  return bytes;
+}
+
+// Every third id repeats one of the last three; with `masked`, every seventh is -1.
+Tensor RandomTokens(Backend& backend, int64_t count, int64_t vocabulary, bool masked) {
+  std::vector<float> ids(count);
+  for (int64_t i = 0; i < count; ++i) {
+    const auto id = static_cast<int64_t>(RandomBits(7, i) % (i % 3 == 0 ? 3 : vocabulary));
+    ids[i] = masked && i % 7 == 6 ? -1 : static_cast<float>(vocabulary - 1 - id);
+  }
+  return backend.Upload(DType::kI32, count, 1, ids);
+}
+
+// out [rows, cols] = op(a) op(b), over `depth`. A weight gradient is FP32 and adds to itself.
+OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, MatmulOptions options,
+               bool adds) {
+  return {std::move(name), [=](Backend& backend, DType dtype) {
+            const Tensor a =
+                options.transpose_a ? backend.Random(dtype, depth, rows) : backend.Random(dtype, rows, depth);
+            const Tensor b =
+                options.transpose_b ? backend.Random(dtype, cols, depth) : backend.Random(dtype, depth, cols);
+            const Tensor out = options.transpose_a ? backend.Random(DType::kF32, rows, cols)
+                                                   : backend.Output(dtype, rows, cols);
+            MatmulOptions all = options;
+            if (adds) all.addend = options.transpose_a ? out : backend.Random(dtype, rows, cols);
+            return PreparedOp{[=, &backend] { backend.ops().Matmul(out, a, b, all); },
+                              {out},
+                              0,
+                              2 * static_cast<double>(rows * cols * depth)};
+          }};
+}
+
+void AddLinear(std::vector<OpCase>& cases, const std::string& name, int64_t tokens, int64_t inputs,
+               int64_t outputs, bool residual) {
+  cases.push_back(Product(name + "_forward", tokens, outputs, inputs, {.transpose_b = true}, residual));
+  cases.push_back(Product(name + "_input_grad", tokens, inputs, outputs, {}, false));
+  cases.push_back(Product(name + "_weight_grad", outputs, inputs, tokens, {.transpose_a = true}, true));
+}
+
+PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, Backend& backend, DType dtype) {
+  const int64_t tokens = sizes.shape.tokens();
+  const NormTensors norm{backend.Random(dtype, tokens, sizes.hidden), backend.Random(dtype, 1, sizes.hidden),
+                         backend.Output(DType::kF32, tokens, 1)};
+  const Tensor y = backend.Output(dtype, tokens, sizes.hidden);
+  const auto forward = [=, &backend] { backend.ops().RmsNorm(y, norm, 1e-3F); };
+  if (!backward) return {forward, {y, norm.inv_rms}, BytesOf({y, y})};
+  forward();
+  const NormGradients gradients{.dy = backend.Random(dtype, tokens, sizes.hidden),
+                                .residual = in_block ? backend.Random(dtype, tokens, sizes.hidden) : Tensor(),
+                                .dx = in_block ? norm.x : backend.Output(dtype, tokens, sizes.hidden),
+                                .dweight = backend.Random(DType::kF32, 1, sizes.hidden),
+                                .accumulate = in_block};
+  return {[=, &backend] { backend.ops().RmsNormBackward(norm, gradients); },
+          {gradients.dx, gradients.dweight},
+          BytesOf({y, y, y, gradients.residual})};
+}
+
+PreparedOp Rope(const OpSizes& sizes, bool inverse, Backend& backend, DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const Tensor qkv = backend.Random(dtype, shape.tokens(), shape.qkv_width());
+  const Tensor out = inverse ? backend.Output(dtype, qkv.rows, qkv.cols) : qkv;
+  const Tensor table = backend.Random(DType::kF32, shape.seq, shape.head_dim);
+  const Tensor moved{nullptr, dtype, qkv.rows, qkv.cols - (inverse ? 0 : shape.kv_width())};
+  return {
+      [=, &backend] { backend.ops().Rope(out, qkv, table, shape, inverse); }, {out}, BytesOf({moved, moved})};
+}
+
+PreparedOp Attention(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const AttentionTensors tensors{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
+                                 backend.Output(dtype, shape.tokens(), shape.query_width()),
+                                 backend.Output(DType::kF32, 1, shape.tokens() * shape.heads)};
+  const double flops = 2 * static_cast<double>(shape.tokens() * shape.seq * shape.query_width());
+  const auto forward = [=, &backend] { backend.ops().Attention(tensors, shape); };
+  if (!backward) return {forward, {tensors.out, tensors.log_sum_exp}, 0, flops};
+  forward();
+  const Tensor dout = backend.Random(dtype, shape.tokens(), shape.query_width());
+  const Tensor dqkv = backend.Output(dtype, shape.tokens(), shape.qkv_width());
+  return {
+      [=, &backend] { backend.ops().AttentionBackward(dqkv, dout, tensors, shape); }, {dqkv}, 0, 2 * flops};
+}
+
+PreparedOp SwiGlu(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const Tensor gate_up = backend.Random(dtype, sizes.shape.tokens(), 2 * sizes.ffn, 4);
+  const Tensor out = backend.Random(dtype, gate_up.rows, sizes.ffn);
+  if (!backward)
+    return {[=, &backend] { backend.ops().SwiGlu(out, gate_up); }, {out}, BytesOf({gate_up, out})};
+  return {[=, &backend] { backend.ops().SwiGluBackward(gate_up, out); },
+          {gate_up},
+          BytesOf({gate_up, gate_up, out})};
+}
+
+PreparedOp Embed(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const Tensor tokens = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, false);
+  const Tensor table = backend.Random(backward ? DType::kF32 : dtype, sizes.vocabulary, sizes.hidden);
+  const Tensor rows = backend.Random(dtype, tokens.rows, sizes.hidden);
+  if (!backward)
+    return {[=, &backend] { backend.ops().Embed(rows, table, tokens); }, {rows}, BytesOf({rows, rows})};
+  return {[=, &backend] { backend.ops().EmbedBackward(table, rows, tokens); }, {table}, 5 * BytesOf({rows})};
+}
+
+PreparedOp CrossEntropy(const OpSizes& sizes, int64_t multiple, Backend& backend, DType dtype) {
+  const Tensor targets = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, true);
+  const Tensor logits = backend.Random(dtype, targets.rows, RoundUp(sizes.vocabulary, multiple), 5);
+  const Tensor loss = backend.Upload(DType::kF64, 1, 1, {3});
+  return {[=, &backend] { backend.ops().CrossEntropy(loss, logits, targets, sizes.vocabulary, 0.25F); },
+          {loss, logits},
+          BytesOf({logits, logits})};
+}
+
+PreparedOp AdamW(const OpSizes& sizes, Backend& backend, DType dtype) {
+  const auto random = [&] { return backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden); };
+  AdamTensors tensors{{}, random(), random(), random(), random()};
+  backend.ops().FillNormal(tensors.variance, 0, 2, 0);
+  tensors.weight = dtype == DType::kF32 ? tensors.master : backend.Output(dtype, 2 * sizes.ffn, sizes.hidden);
+  const AdamStep step{0.5F, 0.99F, 0.1F, 0.95F, 0.05F, 0.3F, 1.5F, 1e-3F};
+  return {[=, &backend] { backend.ops().AdamW(tensors, step); },
+          {tensors.weight, tensors.master, tensors.momentum, tensors.variance},
+          7 * BytesOf({tensors.master}) + (dtype == DType::kF32 ? 0 : BytesOf({tensors.weight}))};
+}
+
+enum class FlatOp : uint8_t { kSumSquares, kAdd, kConvert, kFillNormal, kCopy };
+
+PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) {
+  const Tensor x = backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden);
+  const Tensor y =
+      backend.Random(op == FlatOp::kAdd || op == FlatOp::kCopy ? DType::kF32 : dtype, x.rows, x.cols);
+  const Tensor sum = backend.Upload(DType::kF64, 1, 1, {NAN});
+  Ops& ops = backend.ops();
+  switch (op) {
+    case FlatOp::kSumSquares:
+      return {[=, &ops] { ops.SumSquares(sum, x); }, {sum}, BytesOf({x})};
+    case FlatOp::kAdd:
+      return {[=, &ops] { ops.Add(y, x); }, {y}, BytesOf({x, y, y})};
+    case FlatOp::kConvert:
+      return {[=, &ops] { ops.Convert(y, x); }, {y}, BytesOf({x, y})};
+    case FlatOp::kFillNormal:
+      return {[=, &ops] { ops.FillNormal(y, 5, 1, 2); }, {y}, BytesOf({y})};
+    case FlatOp::kCopy:
+      break;
+  }
+  return {[=, &backend] { backend.stream().Copy(y, x); }, {y}, BytesOf({x, y})};
+}
+
+}  // namespace
+
+std::vector<OpCase> OpCases(const OpSizes& sizes) {
+  using std::bind_front;
+  std::vector<OpCase> cases = {
+      {"copy", bind_front(Flat, sizes, FlatOp::kCopy)},
+      {"norm", bind_front(Norm, sizes, false, false)},
+      {"norm_backward", bind_front(Norm, sizes, true, true)},
+      {"head_norm_backward", bind_front(Norm, sizes, true, false)},
+      {"rope", bind_front(Rope, sizes, false)},
+      {"rope_backward", bind_front(Rope, sizes, true)},
+      {"attention", bind_front(Attention, sizes, false)},
+      {"attention_backward", bind_front(Attention, sizes, true)},
+      {"swiglu", bind_front(SwiGlu, sizes, false)},
+      {"swiglu_backward", bind_front(SwiGlu, sizes, true)},
+      {"embed", bind_front(Embed, sizes, false)},
+      {"embed_backward", bind_front(Embed, sizes, true)},
+      {"cross_entropy", bind_front(CrossEntropy, sizes, 64)},
+      {"cross_entropy_unpadded", bind_front(CrossEntropy, sizes, 1)},
+      {"adamw", bind_front(AdamW, sizes)},
+      {"sum_squares", bind_front(Flat, sizes, FlatOp::kSumSquares)},
+      {"add", bind_front(Flat, sizes, FlatOp::kAdd)},
+      {"convert", bind_front(Flat, sizes, FlatOp::kConvert)},
+      {"fill_normal", bind_front(Flat, sizes, FlatOp::kFillNormal)},
+  };
+  const int64_t tokens = sizes.shape.tokens();
+  AddLinear(cases, "qkv", tokens, sizes.hidden, sizes.shape.qkv_width(), false);
+  AddLinear(cases, "out", tokens, sizes.shape.query_width(), sizes.hidden, true);
+  AddLinear(cases, "gate_up", tokens, sizes.hidden, 2 * sizes.ffn, false);
+  AddLinear(cases, "down", tokens, sizes.ffn, sizes.hidden, true);
+  AddLinear(cases, "head", tokens, sizes.hidden, RoundUp(sizes.vocabulary, 64), false);
+  return cases;
+}
+
+}  // namespace eagerpipe

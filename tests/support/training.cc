@@ -1,0 +1,119 @@
+#include "tests/support/training.h"
+
+#include <mutex>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "comm/local_group.h"
+#include "kernels/device/cpu_device.h"
+#include "kernels/device/gpu.h"
+#include "runtime/data/dataset.h"
+#include "scheduler/registry.h"
+#include "tests/support/random_schedule.h"
+
+namespace eagerpipe {
+namespace {
+
+NamedTensors DownloadAll(Trainer& trainer, Tensor AdamTensors::* which) {
+  NamedTensors tensors;
+  for (const Parameter& parameter : trainer.parameters().owned()) {
+    int64_t row = 0;
+    for (const HfPart& part : parameter.spec->parts) {
+      tensors[part.name] = trainer.host_copier().Download((parameter.*which).Rows(row, part.rows));
+      row += part.rows;
+    }
+  }
+  return tensors;
+}
+
+TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers& peers) {
+  const RunSpec& spec = training.spec;
+  const std::unique_ptr<Device> device = training.open_device ? training.open_device(peers.rank())
+                                         : spec.device == DeviceKind::kCuda
+                                             ? OpenGpu(peers.rank() % CountGpus().value()).value()
+                                             : std::make_unique<CpuDevice>(1);
+  const Dataset random_tokens = Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}).value();
+  const std::unique_ptr<Trainer> trainer =
+      Trainer::Create(spec, layout, training.options, peers, *device).value();
+  TrainingRecord record{.initial_weights = DownloadAll(*trainer, &AdamTensors::master), .timings = {{}}};
+  for (int step = 0; step < training.steps; ++step) {
+    random_tokens.Fill(step * spec.samples_per_step(), trainer->batch()).IgnoreError();
+    if (training.fill) training.fill(step, trainer->batch());
+    if (training.before_step) training.before_step(step, *trainer);
+    const StepResult result =
+        trainer->Step(step + 1, training.learning_rate, step % static_cast<int>(spec.variants.size()));
+    record.timings[0].push_back(trainer->FinishStep());
+    record.losses.push_back(result.loss);
+    record.norms.push_back(result.grad_norm);
+    record.skipped.push_back(result.skipped);
+    if (step == 0) record.first_gradients = DownloadAll(*trainer, &AdamTensors::grad);
+  }
+  record.final_weights = DownloadAll(*trainer, &AdamTensors::master);
+  peers.Gather("", "after the last step");  // freeing GPU memory waits for every thread's work
+  return record;
+}
+
+}  // namespace
+
+void OnRanks(int ranks, const std::function<void(Peers&)>& body) {
+  const std::vector<std::unique_ptr<Group>> groups = CreateLocalGroups(ranks);
+  std::vector<std::jthread> threads(ranks);
+  for (int rank = 0; rank < ranks; ++rank) {
+    threads[rank] = std::jthread([&, rank] {
+      Peers peers(*groups[rank], Seconds(120));
+      body(peers);
+    });
+  }
+}
+
+Training::Training(DeviceKind device)
+    : spec{.model = {.vocabulary = 67,
+                     .hidden = 24,
+                     .blocks = 3,
+                     .heads = 4,
+                     .kv_heads = 2,
+                     .head_dim = 8,
+                     .ffn = 43,
+                     .max_positions = 64,
+                     .init_stddev = 0.2},
+           .seq = 11,
+           .micro_batches = 6,
+           .device = device,
+           .deterministic = true},
+      options{.poison_free_slots = true} {}
+
+TrainingRecord Training::Run() const {
+  const Layout layout = MakeLayout(spec, ClosestModel(DeviceInfo()), {}).value();
+  std::vector<TrainingRecord> records(spec.ranks);
+  OnRanks(spec.ranks, [&](Peers& peers) { records[peers.rank()] = RunOneRank(*this, layout, peers); });
+  TrainingRecord& all = records[0];
+  for (int rank = 1; rank < spec.ranks; ++rank) {
+    all.initial_weights.merge(records[rank].initial_weights);
+    all.first_gradients.merge(records[rank].first_gradients);
+    all.final_weights.merge(records[rank].final_weights);
+    all.timings.push_back(records[rank].timings[0]);
+  }
+  return all;
+}
+
+std::string FirstDifference(const TrainingRecord& actual, const TrainingRecord& expected) {
+  for (const auto& [what, tensors] : {std::pair("initial ", &TrainingRecord::initial_weights),
+                                      {"gradient of ", &TrainingRecord::first_gradients},
+                                      {"final ", &TrainingRecord::final_weights}}) {
+    for (const auto& [name, values] : expected.*tensors) {
+      if (!(actual.*tensors).contains(name) || (actual.*tensors).at(name) != values) return what + name;
+    }
+  }
+  if (actual.losses != expected.losses) return "losses";
+  return actual.norms != expected.norms ? "norms" : "";
+}
+
+std::string RegisterRandomSchedule(int stages_per_rank, uint64_t seed) {
+  const std::string name = absl::StrCat("random-", stages_per_rank, "-", seed);
+  RegisterSchedule(name, [=](int ranks, int micro_batches) {
+    return RandomSchedule(ranks, ranks * stages_per_rank, micro_batches, seed);
+  }).IgnoreError();  // it may be there already
+  return name;
+}
+
+}  // namespace eagerpipe
