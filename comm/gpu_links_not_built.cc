@@ -3,6 +3,8 @@
 
 namespace eagerpipe {
 
-absl::StatusOr<Transport> NcclTransport(int /*rank*/, bool /*shares_gpu*/) { return OpenGpu(0).status(); }
+absl::StatusOr<Transport> NcclTransport(int /*rank*/, const NcclOptions& /*options*/) {
+  return OpenGpu(0).status();
+}
 
 }  // namespace eagerpipe

@@ -2,15 +2,16 @@
 
 namespace eagerpipe {
 
-HandshakeLink::HandshakeLink(const LinkEnd& end)
+HandshakeLink::HandshakeLink(const LinkEnd& end, int64_t buffered_bytes)
     : group_(end.peers.group()),
       peer_(end.peer),
       sends_(end.sends),
+      buffered_bytes_(buffered_bytes),
       stream_(end.device.CreateStream(StreamPriority::kHigh)) {}
 
 bool HandshakeLink::TryEnqueue(const Message& message) {
   if (heard_ == nullptr) {
-    if (!HandshakeLink::Flush() || !message.after->Done()) return false;
+    if (!HandshakeLink::Flush() || !CanStart(message)) return false;
     heard_ = group_.Receive(peer_, sends_ ? kTagGo : kTagReady, {});
     if (sends_) Tell();
   }
@@ -27,6 +28,12 @@ bool HandshakeLink::TryEnqueue(const Message& message) {
   Launch(*stream_, message.data);
   stream_->Record(*message.finished);
   return true;
+}
+
+bool HandshakeLink::CanStart(const Message& message) const {
+  // The buffers are free once the last receive has emptied them.
+  if (!sends_ && message.data.bytes() <= buffered_bytes_) return stream_->Idle();
+  return message.after->Done();
 }
 
 bool HandshakeLink::Flush() { return told_ == nullptr || told_->Done(); }

@@ -51,7 +51,15 @@ struct Transport {
 // Through pinned host memory and the Group: MPI, in a real run.
 Transport StagedTransport();
 
-// `shares_gpu` if two ranks of the run use one GPU. Call it before any other use of NCCL in the process.
-absl::StatusOr<Transport> NcclTransport(int rank, bool shares_gpu);
+struct NcclOptions {
+  bool shares_gpu = false;     // two ranks of the run use one GPU
+  int64_t buffered_bytes = 0;  // messages up to this size wait in NCCL's host buffers; see HandshakeLink
+};
+
+// The most that `buffered_bytes` can be.
+inline constexpr int64_t kMaxNcclBufferedBytes = 64 << 20;
+
+// Call it before any other use of NCCL in the process.
+absl::StatusOr<Transport> NcclTransport(int rank, const NcclOptions& options);
 
 }  // namespace eagerpipe

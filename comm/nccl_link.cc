@@ -1,6 +1,8 @@
 #include <nccl.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <span>
 #include <string>
@@ -24,7 +26,8 @@ class NcclLink final : public HandshakeLink {
  public:
   static constexpr int kSender = 0, kReceiver = 1;  // ranks in the communicator
 
-  NcclLink(const LinkEnd& end, ncclComm_t communicator) : HandshakeLink(end), communicator_(communicator) {}
+  NcclLink(const LinkEnd& end, int64_t buffered_bytes, ncclComm_t communicator)
+      : HandshakeLink(end, buffered_bytes), communicator_(communicator) {}
   ~NcclLink() override { ncclCommDestroy(communicator_); }
 
   bool Flush() override {
@@ -46,7 +49,16 @@ class NcclLink final : public HandshakeLink {
   ncclComm_t communicator_;
 };
 
-absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, bool shares_gpu) {
+// Each channel buffers eight chunks at each end of a network link.
+constexpr int64_t kChunksPerChannel = 8, kLargestChunk = 512 << 10;
+
+int BufferedChannels(int64_t bytes) {
+  constexpr uint64_t kFewest = 8;  // measured: 4 and 16 blocks were both slower
+  return static_cast<int>(
+      std::max(kFewest, std::bit_ceil<uint64_t>(CeilDiv(bytes, kChunksPerChannel * kLargestChunk))));
+}
+
+absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, const NcclOptions& options) {
   ncclUniqueId id;
   const auto id_bytes = std::as_writable_bytes(std::span(&id, 1));
   if (end.sends) EP_RETURN_IF_ERROR(ToStatus(ncclGetUniqueId(&id), "starting NCCL"));
@@ -55,22 +67,31 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, bool share
   end.peers.PollUntil([&] { return request->Done(); });
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  // One block keeps up with a loopback socket, and a slice of a GPU has few multiprocessors to spare.
-  if (shares_gpu) config.minCTAs = config.maxCTAs = 1;
+  if (options.buffered_bytes > 0) {
+    config.minCTAs = config.maxCTAs = config.nChannelsPerNetPeer = BufferedChannels(options.buffered_bytes);
+  } else if (options.shares_gpu) {  // one block keeps up with a socket, and a slice has few multiprocessors
+    config.minCTAs = config.maxCTAs = 1;
+  }
   ncclComm_t communicator = nullptr;
   const int my_rank = end.sends ? NcclLink::kSender : NcclLink::kReceiver;
   EP_RETURN_IF_ERROR(
       ToStatus(ncclCommInitRankConfig(&communicator, 2, id, my_rank, &config), "connecting NCCL"));
-  return std::make_unique<NcclLink>(end, communicator);
+  return std::make_unique<NcclLink>(end, options.buffered_bytes, communicator);
 }
 
 }  // namespace
 
-absl::StatusOr<Transport> NcclTransport(int rank, bool shares_gpu) {
+absl::StatusOr<Transport> NcclTransport(int rank, const NcclOptions& options) {
   // NCCL accepts two ranks on one GPU only if it takes them for two hosts; they then talk through sockets.
-  if (shares_gpu)
+  if (options.shares_gpu)
     setenv("NCCL_HOSTID", absl::StrCat("eagerpipe-", rank, "-", getpid()).c_str(), /*replace=*/1);
-  return Transport{.connect = [shares_gpu](const LinkEnd& end) { return ConnectNccl(end, shares_gpu); },
+  if (options.buffered_bytes > 0) {
+    const uint64_t chunk =
+        CeilDiv(options.buffered_bytes, BufferedChannels(options.buffered_bytes) * kChunksPerChannel);
+    setenv("NCCL_P2P_NET_CHUNKSIZE",
+           absl::StrCat(std::bit_ceil(std::max<uint64_t>(chunk, 128 << 10))).c_str(), /*replace=*/0);
+  }
+  return Transport{.connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); },
                    .needs_global_order = true};
 }
 

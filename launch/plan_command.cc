@@ -68,7 +68,8 @@ absl::StatusOr<Costs> PredictModel(const Settings& settings, Prediction& predict
   EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings));
   EP_ASSIGN_OR_RETURN(const RunSpec spec,
                       ResolveRunSpec(kPlan, settings, model.config, ranks,
-                                     settings.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda));
+                                     settings.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda,
+                                     /*over_sockets=*/settings.share_gpu && ranks > 1));
   EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(spec, gpu, rooms));
   prediction = {.spec = spec,
                 .layout = layout,
@@ -93,7 +94,7 @@ absl::StatusOr<Prediction> Predict(const Settings& settings) {
     EP_ASSIGN_OR_RETURN(const Schedule schedule,
                         BuildSchedule(variants[0].schedule, *settings.ranks, micro_batches));
     EP_ASSIGN_OR_RETURN(costs, ParseCosts(*settings.costs, schedule.stages()));
-    EP_ASSIGN_OR_RETURN(prediction.plan, Lower(schedule, costs, {.overlap = variants[0].overlap}));
+    EP_ASSIGN_OR_RETURN(prediction.plan, Lower(schedule, costs, {RunSpec().ReceiveTimeOf(variants[0])}));
   }
   EP_ASSIGN_OR_RETURN(prediction.timeline, Simulate(prediction.plan, costs, Rules::kDataFlow));
   return prediction;

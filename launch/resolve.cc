@@ -6,6 +6,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "comm/link.h"
 #include "kernels/device/status.h"
 #include "launch/flag_parser.h"
 #include "runtime/layer_split.h"
@@ -64,8 +65,12 @@ absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Sett
   return variants;
 }
 
+std::string LinkName(const Settings& settings, DeviceKind device) {
+  return settings.link.value_or(device == DeviceKind::kCuda ? "nccl" : "mpi");
+}
+
 absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
-                                       int ranks, DeviceKind device) {
+                                       int ranks, DeviceKind device, bool over_sockets) {
   const std::string precision = settings.precision.value_or(device == DeviceKind::kCuda ? "bf16" : "fp32");
   RunSpec spec{.model = model,
                .seq = settings.seq_length.value_or(std::min(2048, model.max_positions)),
@@ -81,6 +86,8 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
     EP_ASSIGN_OR_RETURN(spec.layer_split, ParseLayerSplit(*settings.layer_split));
   }
   EP_RETURN_IF_ERROR(CheckBatchSize(spec));
+  spec.link_buffers_messages =
+      LinkName(settings, device) == "nccl" && over_sockets && spec.message_bytes() <= kMaxNcclBufferedBytes;
   return spec;
 }
 

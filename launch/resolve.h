@@ -20,8 +20,11 @@ absl::StatusOr<int> ResolveMicroBatches(const Settings& settings);
 
 absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings);
 
+std::string LinkName(const Settings& settings, DeviceKind device);
+
+// `over_sockets` if NCCL would carry every transfer over TCP.
 absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
-                                       int ranks, DeviceKind device);
+                                       int ranks, DeviceKind device, bool over_sockets);
 
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec);

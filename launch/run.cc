@@ -43,21 +43,19 @@ absl::Status Run::CheckSameSettings() {
 
 absl::Status Run::PrepareLocally() {
   const DeviceInfo& first_device = cluster_.ranks[0].device;
-  if (first_device.kind == DeviceKind::kCpu && LinkName() != "mpi") {
-    return Invalid("--link %s needs GPUs, and this run is on the CPU; use --link mpi", LinkName());
+  if (first_device.kind == DeviceKind::kCpu && Link() != "mpi") {
+    return Invalid("--link %s needs GPUs, and this run is on the CPU; use --link mpi", Link());
   }
   EP_ASSIGN_OR_RETURN(model_, ResolveModel(settings_));
-  EP_ASSIGN_OR_RETURN(spec_,
-                      ResolveRunSpec(command_, settings_, model_.config, peers_.size(), first_device.kind));
+  EP_ASSIGN_OR_RETURN(spec_, ResolveRunSpec(command_, settings_, model_.config, peers_.size(),
+                                            first_device.kind, NcclUsesOnlySockets(cluster_.ranks)));
   EP_ASSIGN_OR_RETURN(dataset_, OpenDataset(command_, settings_, model_, spec_));
   const std::vector<MemoryRoom> rooms = WithMemoryLimit(settings_, peers_.size(), RoomsOf(cluster_.ranks));
   EP_ASSIGN_OR_RETURN(layout_, MakeLayout(spec_, ClosestModel(first_device), rooms));
   return CheckFits(spec_, layout_, ClosestModel(first_device), rooms);
 }
 
-std::string Run::LinkName() const {
-  return settings_.link.value_or(cluster_.device->info().kind == DeviceKind::kCuda ? "nccl" : "mpi");
-}
+std::string Run::Link() const { return LinkName(settings_, cluster_.device->info().kind); }
 
 absl::Status Run::Start() {
   if (is_first_rank() && !settings_.json) Print(StartUpText());
@@ -65,9 +63,11 @@ absl::Status Run::Start() {
                          .weights = model_.folder,
                          .adam = {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_eps,
                                   settings_.weight_decay, settings_.clip_grad}};
-  if (LinkName() == "nccl") {
-    EP_ASSIGN_OR_RETURN(options.transport,
-                        NcclTransport(peers_.rank(), std::ssize(RoomsOf(cluster_.ranks)) < peers_.size()));
+  if (Link() == "nccl") {
+    EP_ASSIGN_OR_RETURN(
+        options.transport,
+        NcclTransport(peers_.rank(), {std::ssize(RoomsOf(cluster_.ranks)) < peers_.size(),
+                                      spec_.link_buffers_messages ? spec_.message_bytes() : 0}));
   }
   EP_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, layout_, options, peers_, *cluster_.device));
   return peers_.Agree(is_first_rank() ? OpenOutput() : absl::OkStatus());
@@ -92,7 +92,7 @@ std::string Run::StartUpText() const {
                           WithCommas(static_cast<double>(dataset_->samples_per_epoch())),
                           settings_.shuffle ? ", shuffled" : "");
   }
-  if (peers_.size() > 1) absl::StrAppend(&text, "Link      ", LinkName(), "\n");
+  if (peers_.size() > 1) absl::StrAppend(&text, "Link      ", Link(), "\n");
 
   std::vector<std::vector<std::string>> rows = {{"rank", "host", "device", "uuid", "layers", "memory"}};
   for (int rank = 0; rank < peers_.size(); ++rank) {
@@ -155,7 +155,7 @@ nlohmann::ordered_json Run::SettingsJson() const {
   json["layer_split"] = SplitOfCuts(layout_.cuts);
   json["device"] = spec_.device == DeviceKind::kCuda ? "cuda" : "cpu";
   json["precision"] = PrecisionName(spec_);
-  json["link"] = LinkName();
+  json["link"] = Link();
   if (command_ == kTrain) {
     json["schedule"] = spec_.variants[0].schedule;
     json["send_recv_overlap"] = spec_.variants[0].overlap;

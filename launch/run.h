@@ -65,7 +65,7 @@ class Run {
   absl::Status CheckSameSettings();
   absl::Status PrepareLocally();
   absl::Status OpenOutput();
-  std::string LinkName() const;
+  std::string Link() const;
   std::string StartUpText() const;
 
   Command command_;

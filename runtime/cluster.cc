@@ -5,6 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
+#include <filesystem>
+#include <set>
 #include <thread>
 
 #include "absl/strings/str_split.h"
@@ -19,6 +22,14 @@ std::string HostName() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
+}
+
+bool HasRdma() {
+  const char* disabled = std::getenv("NCCL_IB_DISABLE");
+  if (disabled != nullptr && disabled[0] == '1') return false;
+  std::error_code absent;
+  return std::filesystem::directory_iterator("/sys/class/infiniband", absent) !=
+         std::filesystem::directory_iterator();
 }
 
 // An even share of the host's cores, within what the launcher has bound this rank to.
@@ -56,12 +67,15 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
 
   Cluster cluster{.device = *std::move(device)};
   const DeviceInfo& info = cluster.device->info();
-  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", cluster.device->FreeBytes());
+  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", cluster.device->FreeBytes(), "\n",
+                                        HasRdma() ? "rdma" : "");
   for (const std::string& text : peers.Gather(mine, when)) {
     const std::vector<std::string> fields = absl::StrSplit(text, '\n');
     const DeviceKind its_kind = fields[1].empty() ? DeviceKind::kCpu : DeviceKind::kCuda;
-    cluster.ranks.push_back(
-        {hosts[cluster.ranks.size()], {its_kind, fields[0], fields[1]}, std::stoll(fields[2])});
+    cluster.ranks.push_back({hosts[cluster.ranks.size()],
+                             {its_kind, fields[0], fields[1]},
+                             std::stoll(fields[2]),
+                             !fields[3].empty()});
   }
   EP_RETURN_IF_ERROR(CheckPlacements(cluster.ranks, share_gpu));
   peers.SetSpinning(info.kind == DeviceKind::kCuda);
@@ -83,6 +97,15 @@ absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu
                    room.ranks[0], room.ranks[1], room.name);
   }
   return absl::OkStatus();
+}
+
+bool NcclUsesOnlySockets(const std::vector<Placement>& ranks) {
+  if (ranks.size() == 1 || std::ranges::any_of(ranks, &Placement::has_rdma)) return false;
+  // Ranks that share GPUs all pose as separate hosts.
+  if (RoomsOf(ranks).size() < ranks.size()) return true;
+  std::set<std::string> hosts;
+  for (const Placement& placement : ranks) hosts.insert(placement.host);
+  return hosts.size() == ranks.size();
 }
 
 std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks) {

@@ -18,6 +18,7 @@ struct Placement {
   std::string host;
   DeviceInfo device;
   int64_t free_bytes = 0;  // on its GPU or host, before any rank allocates
+  bool has_rdma = false;   // its host has an InfiniBand or like adapter that NCCL may use
 };
 
 struct Cluster {
@@ -31,6 +32,9 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
 
 // Refuses ranks on different kinds of device, and two ranks on one GPU unless `share_gpu`.
 absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu);
+
+// Whether NCCL takes every rank for a host of its own, with no RDMA between them.
+bool NcclUsesOnlySockets(const std::vector<Placement>& ranks);
 
 // One room for each GPU, or for each host of a CPU run.
 std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks);

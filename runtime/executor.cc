@@ -71,7 +71,7 @@ bool Executor::TryEnqueueTransfer(int id) {
   const int job = transfer.from == peers_.rank() ? transfer.send_after : transfer.receive_after;
   if (job != kNone && !jobs_[job].enqueued) return false;
   const Event& after = job == kNone ? *step_started_ : *jobs_[job].finished;
-  if (!plan_.overlap && !after.Done()) return false;
+  if (!plan_.overlap() && !after.Done()) return false;
 
   Timed& timed = transfers_[id];
   timed.enqueued =
@@ -105,7 +105,7 @@ bool Executor::AdvanceJob() {
 bool Executor::MayStartJob() {
   if (MissingTransfer(mine_.jobs[next_job_]) != kNone) return false;
   // The baseline's stream sync before a send, polled so that earlier transfers go on meanwhile.
-  if (!plan_.overlap && next_job_ > 0 && sends_[next_job_ - 1]) return compute_.Idle();
+  if (!plan_.overlap() && next_job_ > 0 && sends_[next_job_ - 1]) return compute_.Idle();
   // One job ahead keeps the device busy. More could fill the driver's queue, where a launch blocks.
   return next_job_ < 2 || jobs_[next_job_ - 2].finished->Done();
 }
@@ -150,7 +150,7 @@ void Executor::JoinTransfers(const std::string& when) {
     peers_.Await(
         absl::StrCat(when, ", after its last job, waiting for ", Describe(plan_, plan_.transfers[id])), [&] {
           links_.Flush();
-          return link.Flush() && (plan_.overlap || finished.Done());
+          return link.Flush() && (plan_.overlap() || finished.Done());
         });
     compute_.Wait(finished);
   }

@@ -27,8 +27,9 @@ absl::StatusOr<Layout> LayoutWithCuts(const RunSpec& spec, const std::vector<Sch
   }
   const Costs costs{layout.stage_costs, TransferMilliseconds(spec, kPessimisticGbPerSecond)};
   for (size_t i = 0; i < schedules.size(); ++i) {
-    EP_ASSIGN_OR_RETURN(layout.plans.emplace_back(),
-                        Lower(schedules[i], costs, {spec.variants[i].overlap, spec.model.tied_embeddings}));
+    EP_ASSIGN_OR_RETURN(
+        layout.plans.emplace_back(),
+        Lower(schedules[i], costs, {spec.ReceiveTimeOf(spec.variants[i]), spec.model.tied_embeddings}));
   }
   for (int rank = 0; rank < spec.ranks; ++rank) {
     const RankState counted(spec, layout.table, layout.cuts, layout.plans, rank, Arena());

@@ -7,6 +7,7 @@
 #include "kernels/ops.h"
 #include "models/config.h"
 #include "models/layer.h"
+#include "scheduler/plan.h"
 
 namespace eagerpipe {
 
@@ -23,10 +24,16 @@ struct RunSpec {
   int ranks = 1;
   DeviceKind device = DeviceKind::kCpu;
   DType dtype = DType::kF32;
+  bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
   bool recompute = false;
   bool deterministic = false;
   std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
   std::vector<Variant> variants = {Variant()};
+
+  ReceiveTime ReceiveTimeOf(const Variant& variant) const {
+    if (!variant.overlap) return ReceiveTime::kLate;
+    return link_buffers_messages ? ReceiveTime::kBuffered : ReceiveTime::kEarly;
+  }
 
   AttentionShape shape() const { return ShapeOf(model, micro_batch_size, seq); }
   int64_t samples_per_step() const { return int64_t{micro_batch_size} * micro_batches; }

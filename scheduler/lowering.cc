@@ -28,7 +28,8 @@ int AddTransfer(Plan& plan, Transfer transfer) {
   const int id = static_cast<int>(plan.transfers.size());
   std::vector<PlannedJob>& jobs = plan.ranks[transfer.to].jobs;
   if (transfer.consumer != kNone) jobs[transfer.consumer].inputs.push_back(id);
-  if (!plan.overlap) {
+  // A tied gradient has no consumer, and is too large for a link to buffer.
+  if (transfer.consumer == kNone ? !plan.overlap() : plan.receive_time != ReceiveTime::kEarly) {
     transfer.receive_after =
         (transfer.consumer == kNone ? static_cast<int>(jobs.size()) : transfer.consumer) - 1;
   }
@@ -111,8 +112,9 @@ void OrderTransfers(Plan& plan, const Timeline& timeline) {
 
 absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const LoweringOptions& options) {
   if (absl::Status coverage = CheckCoverage(schedule); !coverage.ok()) return coverage;
-  Plan plan{
-      .micro_batches = schedule.micro_batches, .overlap = options.overlap, .stage_rank = schedule.stage_rank};
+  Plan plan{.micro_batches = schedule.micro_batches,
+            .receive_time = options.receive_time,
+            .stage_rank = schedule.stage_rank};
   for (const std::vector<Job>& jobs : schedule.jobs) {
     RankPlan& rank = plan.ranks.emplace_back();
     for (const Job& job : jobs) rank.jobs.push_back({.job = job});

@@ -8,7 +8,7 @@
 namespace eagerpipe {
 
 struct LoweringOptions {
-  bool overlap = true;  // false: a receive is issued only once the job before its consumer has ended
+  ReceiveTime receive_time = ReceiveTime::kEarly;
   bool tied_embeddings = false;
 };
 

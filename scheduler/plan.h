@@ -65,16 +65,24 @@ struct RankPlan {
   std::vector<int> transfers;  // sends and receives, in issue order
 };
 
+// When a receive may start.
+enum class ReceiveTime : uint8_t {
+  kEarly,     // as soon as its slot is free
+  kBuffered,  // the link carries the data at once, and delivers it after the job before its consumer
+  kLate,      // nothing moves before that job has ended: the baseline, with overlap off
+};
+
 // One step of a schedule, lowered. The executor, the simulator and the memory report all read this.
 struct Plan {
   int micro_batches = 0;
-  bool overlap = true;
+  ReceiveTime receive_time = ReceiveTime::kEarly;
   std::vector<int> stage_rank;
   std::vector<RankPlan> ranks;
   std::vector<Transfer> transfers;
   std::vector<std::array<int, kPools>> pool_sizes;  // by stage
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
+  bool overlap() const { return receive_time != ReceiveTime::kLate; }
   int PoolSize(int stage, Pool pool) const { return pool_sizes[stage][static_cast<int>(pool)]; }
 };
 

@@ -14,7 +14,10 @@ namespace {
 class StepGraph {
  public:
   StepGraph(const Plan& plan, const Costs& costs, Rules rules) : plan_(plan) {
-    nodes_.resize(plan.transfers.size(), {.duration = costs.latency});
+    // A buffered transfer spends its time on the wire before its node, which is only the delivery.
+    const double delivery =
+        plan.receive_time == ReceiveTime::kBuffered ? costs.latency / 1024 : costs.latency;
+    nodes_.resize(plan.transfers.size(), {.duration = delivery});
     for (const RankPlan& rank : plan.ranks) {
       first_job_.push_back(static_cast<int>(nodes_.size()));
       for (const PlannedJob& planned : rank.jobs) {
@@ -24,8 +27,11 @@ class StepGraph {
     for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) AddRankEdges(rank, rules);
     for (int id = 0; id < std::ssize(plan.transfers); ++id) {
       const Transfer& transfer = plan.transfers[id];
-      if (transfer.send_after != kNone) AddEdge(JobNode(transfer.from, transfer.send_after), id);
-      if (transfer.receive_after != kNone && (rules >= Rules::kSlots || !plan.overlap)) {
+      if (transfer.send_after != kNone) {
+        AddEdge(JobNode(transfer.from, transfer.send_after), id, costs.latency - delivery);
+      }
+      if (transfer.receive_after != kNone &&
+          (rules >= Rules::kSlots || plan.receive_time != ReceiveTime::kEarly)) {
         AddEdge(JobNode(transfer.to, transfer.receive_after), id);
       }
     }
@@ -39,8 +45,8 @@ class StepGraph {
     }
     for (size_t done = 0; done < ready.size(); ++done) {
       const double end = SpanOf(ready[done]).end;
-      for (const int next : nodes_[ready[done]].successors) {
-        nodes_[next].start = std::max(nodes_[next].start, end);
+      for (const auto& [next, delay] : nodes_[ready[done]].successors) {
+        nodes_[next].start = std::max(nodes_[next].start, end + delay);
         if (--nodes_[next].waiting_for == 0) ready.push_back(next);
       }
     }
@@ -54,7 +60,7 @@ class StepGraph {
     for (int id = 0; id < std::ssize(nodes_); ++id) {
       if (nodes_[id].waiting_for == 0) continue;
       start = id;
-      for (const int next : nodes_[id].successors) awaited[next] = id;
+      for (const auto& [next, delay] : nodes_[id].successors) awaited[next] = id;
     }
     for (std::vector<bool> seen(nodes_.size()); !seen[start]; start = awaited[start]) seen[start] = true;
     std::string text = "  " + Name(start);
@@ -74,11 +80,11 @@ class StepGraph {
     double duration = 0;
     double start = 0;
     int waiting_for = 0;
-    std::vector<int> successors;
+    std::vector<std::pair<int, double>> successors;  // and the delay before each
   };
 
-  void AddEdge(int before, int after) {
-    nodes_[before].successors.push_back(after);
+  void AddEdge(int before, int after, double delay = 0) {
+    nodes_[before].successors.emplace_back(after, delay);
     ++nodes_[after].waiting_for;
   }
 

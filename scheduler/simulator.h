@@ -32,7 +32,7 @@ struct Costs {
 
 // Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
 enum class Rules {
-  kDataFlow,    // a job needs its input; with overlap off, a receive needs the job before its consumer
+  kDataFlow,    // a job needs its input; a receive that is not early, the job before its consumer
   kSlots,       // a slot is written only after its last reader
   kOneAtATime,  // a rank's transfers run singly, in issue order, and a send ends only with its receive
 };

@@ -57,6 +57,7 @@ def test_learns_text_and_records_every_rank(run, device):
     summary = result.record("summary.json")
     assert summary["tokens_per_s"] == pytest.approx(256e3 / summary["step_ms"])
     assert [rank["rank"] for rank in summary["ranks"]] == [0, 1, 2, 3]
+    flags += ["--share-gpu", summary["settings"]["share_gpu"]]
     planned = json.loads(run("plan", *flags, "--ranks", 4, "--json", device=device).ok().out)
     for rank, plan in zip(summary["ranks"], planned["ranks"], strict=True):
         parts = rank["compute_ms"] + rank["exposed_comm_ms"] + rank["idle_ms"]

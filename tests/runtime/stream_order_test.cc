@@ -87,7 +87,8 @@ class FaultyDevice final : public CpuDevice {
 // Like NCCL: a transfer occupies its stream until the other end's is running too.
 class RendezvousLink final : public HandshakeLink {
  public:
-  RendezvousLink(const LinkEnd& end, Group& wire) : HandshakeLink(end), wire_(wire), peer_(end.peer) {}
+  RendezvousLink(const LinkEnd& end, int64_t buffered_bytes, Group& wire)
+      : HandshakeLink(end, buffered_bytes), wire_(wire), peer_(end.peer) {}
 
  private:
   void Launch(Stream& stream, Tensor data) override {
@@ -102,10 +103,12 @@ class RendezvousLink final : public HandshakeLink {
   int peer_;
 };
 
-Transport RendezvousTransport(int ranks) {
+// It never buffers, even when the plan takes it to: a wrong guess about NCCL may cost time, but must not
+// hang.
+Transport RendezvousTransport(int ranks, int64_t buffered_bytes) {
   const auto wires = std::make_shared<std::vector<std::unique_ptr<Group>>>(CreateLocalGroups(ranks));
-  return {[wires](const LinkEnd& end) {
-            return std::make_unique<RendezvousLink>(end, *(*wires)[end.peers.rank()]);
+  return {[=](const LinkEnd& end) {
+            return std::make_unique<RendezvousLink>(end, buffered_bytes, *(*wires)[end.peers.rank()]);
           },
           /*needs_global_order=*/true};
 }
@@ -124,7 +127,8 @@ class StreamOrder : public testing::Test {
     training.spec.ranks = ranks;
     training.spec.variants = {variant};
     training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
-    if (rendezvous) training.options.transport = RendezvousTransport(ranks);
+    const int64_t buffered_bytes = training.spec.link_buffers_messages ? training.spec.message_bytes() : 0;
+    if (rendezvous) training.options.transport = RendezvousTransport(ranks, buffered_bytes);
     return FirstDifference(training.Run(), expected_);
   }
 
@@ -154,6 +158,12 @@ TEST_F(StreamOrder, RandomDelaysChangeNoBitOverABlockingLink) {
 
 TEST_F(StreamOrder, BlockingTransfersFinishWhenAllStreamsShareOneQueue) {
   ExpectAllEqualOneRank({.jitter = true, .one_queue = true}, true);
+}
+
+TEST_F(StreamOrder, BufferedPlansFinishOverALinkThatDoesNotBuffer) {
+  training_.spec.link_buffers_messages = true;
+  ExpectAllEqualOneRank({.jitter = true}, true);
+  ExpectAllEqualOneRank({.one_queue = true}, true);
 }
 
 TEST_F(StreamOrder, MessagesLargerThanTheStagingRingArriveWhole) {

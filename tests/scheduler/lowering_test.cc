@@ -17,6 +17,8 @@ namespace {
 using testing::AllOf;
 using testing::HasSubstr;
 
+constexpr std::array kReceiveTimes = {ReceiveTime::kEarly, ReceiveTime::kBuffered, ReceiveTime::kLate};
+
 Plan LowerEvenly(const Schedule& schedule, const LoweringOptions& options = {}) {
   return Lower(schedule, {std::vector<StageCost>(schedule.stages()), 0.5}, options).value();
 }
@@ -94,9 +96,9 @@ TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
   for (const std::string& name : ScheduleNames()) {
     for (int ranks = 1; ranks <= 8; ++ranks) {
       for (int micro_batches = 1; micro_batches <= 32; ++micro_batches) {
-        for (const bool overlap : {false, true}) {
+        for (const ReceiveTime receive_time : kReceiveTimes) {
           const Plan plan = LowerEvenly(BuildSchedule(name, ranks, micro_batches).value(),
-                                        {overlap, micro_batches % 2 == 0});
+                                        {receive_time, micro_batches % 2 == 0});
           ASSERT_EQ(ErrorOf(CheckFinishes(plan)), "") << name << " " << ranks << " " << micro_batches;
         }
       }
@@ -105,13 +107,14 @@ TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
 }
 
 TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
-  EXPECT_TRUE(rc::check([](uint64_t seed, bool overlap, bool tied) {
+  EXPECT_TRUE(rc::check([](uint64_t seed, bool tied) {
+    const ReceiveTime receive_time = *rc::gen::elementOf(kReceiveTimes);
     for (int repeat = 0; repeat < 10; ++repeat) {
       const int ranks = Between(1, 6), micro_batches = Between(1, 12);
       const Schedule schedule =
           repeat % 2 == 0 ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
                           : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), ranks, micro_batches).value();
-      const absl::StatusOr<Plan> plan = Lower(schedule, RandomCosts(schedule.stages()), {overlap, tied});
+      const absl::StatusOr<Plan> plan = Lower(schedule, RandomCosts(schedule.stages()), {receive_time, tied});
       RC_ASSERT(ErrorOf(plan) == "");
       for (const Rules rules : {Rules::kSlots, Rules::kOneAtATime}) {
         RC_ASSERT(SlotAudit(*plan, Simulate(*plan, RandomCosts(schedule.stages()), rules).value()).Passes());
@@ -159,10 +162,10 @@ TEST(Lowering, SavedSlotsAreTheWarmUpCounts) {
 
 TEST(Lowering, PoolsDoNotGrowWithMicroBatches) {
   for (const auto build : {OneFOneB, Eager1F1B}) {
-    for (const bool overlap : {false, true}) {
+    for (const ReceiveTime receive_time : kReceiveTimes) {
       for (int ranks = 1; ranks <= 4; ++ranks) {
-        EXPECT_EQ(LowerEvenly(build(ranks, 8), {overlap}).pool_sizes,
-                  LowerEvenly(build(ranks, 64), {overlap}).pool_sizes);
+        EXPECT_EQ(LowerEvenly(build(ranks, 8), {receive_time}).pool_sizes,
+                  LowerEvenly(build(ranks, 64), {receive_time}).pool_sizes);
       }
     }
   }

@@ -17,10 +17,9 @@ std::string JobsText(const Schedule& schedule, int rank) {
 }
 
 Timeline SimulateNamed(const std::string& name, int ranks, int micro_batches, double latency, Rules rules,
-                       bool overlap = true) {
+                       ReceiveTime receive_time = ReceiveTime::kEarly) {
   const Costs costs{std::vector<StageCost>(ranks), latency};
-  const Plan plan =
-      Lower(BuildSchedule(name, ranks, micro_batches).value(), costs, {.overlap = overlap}).value();
+  const Plan plan = Lower(BuildSchedule(name, ranks, micro_batches).value(), costs, {receive_time}).value();
   return Simulate(plan, costs, rules).value();
 }
 
@@ -53,9 +52,14 @@ TEST(BuiltinSchedules, EagerHidesLatencyAndOurSlotsCostItNothing) {
   }
 }
 
+TEST(BuiltinSchedules, BufferedTransfersHideLatencyToo) {
+  EXPECT_NEAR(SimulateNamed("eager1f1b", 4, 8, 0.5, Rules::kSlots, ReceiveTime::kBuffered).makespan, 36,
+              0.02);
+}
+
 TEST(BuiltinSchedules, WithoutOverlapEveryReceiveIsExposed) {
   // The second of two stages pays for each of its 8 receives, then the first for each of its 8.
-  EXPECT_EQ(SimulateNamed("fthenb", 2, 8, 0.5, Rules::kDataFlow, false).makespan, 27 + 16 * 0.5);
+  EXPECT_EQ(SimulateNamed("fthenb", 2, 8, 0.5, Rules::kDataFlow, ReceiveTime::kLate).makespan, 27 + 16 * 0.5);
 }
 
 TEST(Registry, IgnoresCaseAndListsNamesOnAMistake) {
