@@ -1,6 +1,7 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+list(FILTER sources EXCLUDE REGEX "/main.cc$")
 eagerpipe_library(eagerpipe_launch launch
-  SOURCES bench_command.cc console.cc describe.cc flag_parser.cc flag_table.cc flag_value.cc help.cc
-          plan_command.cc resolve.cc run.cc train_command.cc world.cc
+  SOURCES ${sources}
   PUBLIC eagerpipe_runtime)
 target_compile_options(eagerpipe_launch PRIVATE $<$<CONFIG:Release>:-O1>)  # none of it is hot
 

@@ -140,6 +140,17 @@ std::string FlagFileText(Command command, const Settings& settings) {
   return text;
 }
 
+absl::Status NotBoth(bool first_given, const char* first, bool second_given, const char* second) {
+  return first_given && second_given ? Invalid("give --%s or --%s, not both", first, second)
+                                     : absl::OkStatus();
+}
+
+std::vector<std::string> SplitList(const std::string& list) {
+  std::vector<std::string> items = absl::StrSplit(list, ',', absl::SkipWhitespace());
+  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
+  return items;
+}
+
 std::string ShellQuoted(const std::string& word) {
   const auto is_plain = [](char letter) {
     return absl::ascii_isalnum(letter) || absl::StrContains("-_./,+:=@", letter);

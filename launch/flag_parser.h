@@ -16,6 +16,11 @@ absl::StatusOr<Settings> ParseFlags(Command command, std::span<const std::string
 // A flag file that gives the same run, leaving out where its output goes.
 std::string FlagFileText(Command command, const Settings& settings);
 
+absl::Status NotBoth(bool first_given, const char* first, bool second_given, const char* second);
+
+// The items between commas, trimmed.
+std::vector<std::string> SplitList(const std::string& list);
+
 // `word` as one argument, for a shell or a flag file.
 std::string ShellQuoted(const std::string& word);
 

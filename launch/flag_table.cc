@@ -4,34 +4,11 @@
 
 #include "absl/strings/str_join.h"
 #include "models/config.h"
-#include "runtime/device_model.h"
-#include "scheduler/registry.h"
 
 namespace eagerpipe {
 namespace {
 
 constexpr double kMostSteps = 1e10, kBelowOne = 0.9999999;
-
-Flag Choice(Flag flag, std::vector<std::string> choices) {
-  flag.choices = std::move(choices);
-  return flag;
-}
-
-Flag Only(int commands, Flag flag) {
-  flag.commands = commands;
-  return flag;
-}
-
-std::vector<Flag> DataFlags() {
-  return {
-      {"data-path", &Settings::data_path,
-       "Megatron token files by prefix, or text files read as bytes; commas separate several"},
-      Choice({"data-format", &Settings::data_format, "How to read --data-path; auto goes by its name"},
-             {"auto", "text", "megatron"}),
-      {"mock-data", &Settings::mock_data, "Use random tokens; bench does so without --data-path"},
-      {"shuffle", &Settings::shuffle, "Take each epoch's samples in an order drawn from --seed"},
-  };
-}
 
 std::vector<Flag> BatchFlags() {
   return {
@@ -46,39 +23,6 @@ std::vector<Flag> BatchFlags() {
        "(default: 5)",
        1, kMostSteps},
       {"epochs", &Settings::epochs, "Passes over the data, in place of --train-iters", 1e-9, 1e6},
-  };
-}
-
-std::vector<Flag> PipelineFlags() {
-  return {
-      {"schedule", &Settings::schedule,
-       absl::StrJoin(ScheduleNames(), ", ") + " (default: eager1f1b). bench takes a list (default: all)"},
-      {"send-recv-overlap", &Settings::send_recv_overlap,
-       "Order transfers by events; false is the stream-sync baseline (default: true; bench runs both)"},
-      {"layer-split", &Settings::layer_split,
-       "Blocks on each stage, in halves, as in 5,5,4.5,1.5 (default: the fastest that fits)"},
-      {"memory-limit-gib", &Settings::memory_limit_gib,
-       "The most that one rank's arena may take (default: what is free)", 1e-6, 1e6},
-  };
-}
-
-std::vector<Flag> DeviceFlags() {
-  return {
-      Choice({"device", &Settings::device, "auto takes the CPU only where there is no NVIDIA GPU"},
-             {"auto", "cuda", "cpu"}),
-      Choice({"precision", &Settings::precision,
-              "Of weights and activations (default: bf16 on a GPU, fp32 on the CPU)"},
-             {"fp32", "bf16"}),
-      Choice({"link", &Settings::link, "What carries transfers (default: nccl on GPUs, mpi on the CPU)"},
-             {"nccl", "mpi"}),
-      {"share-gpu", &Settings::share_gpu, "Allow several ranks on one GPU"},
-      {"recompute", &Settings::recompute,
-       "Keep only each layer's input, and run it again in the backward pass"},
-      {"deterministic", &Settings::deterministic,
-       "Give the same bits under every schedule, split and number of ranks"},
-      {"seed", &Settings::seed, "For random weights, shuffling and random tokens", 0, 9e18},
-      {"timeout-s", &Settings::timeout_s, "End the run when a rank makes no progress for this long", 0.01,
-       1e7},
   };
 }
 
@@ -111,18 +55,17 @@ std::vector<Flag> OutputFlags() {
   };
 }
 
-std::vector<Flag> PlanFlags() {
-  return {
-      Only(kPlan, {"ranks", &Settings::ranks, "How many ranks the run has", 1, kMaxRanks}),
-      Only(kPlan, Choice({"gpu", &Settings::gpu, "The GPU to predict for"}, GpuNames())),
-      Only(kPlan,
-           {"gpus-per-host", &Settings::gpus_per_host, "Beyond this, transfers cross a 200 Gb/s network", 1}),
-      Only(kPlan,
-           {"costs", &Settings::costs, "F,I,W,LATENCY: use these times for every stage, and no model"}),
-  };
+}  // namespace
+
+Flag Choice(Flag flag, std::vector<std::string> choices) {
+  flag.choices = std::move(choices);
+  return flag;
 }
 
-}  // namespace
+Flag Only(int commands, Flag flag) {
+  flag.commands = commands;
+  return flag;
+}
 
 const std::vector<FlagTopic>& FlagTopics() {
   static const std::vector<FlagTopic> topics = {

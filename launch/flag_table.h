@@ -30,6 +30,15 @@ struct Flag {
   std::optional<FlagValue> Get(const Settings& settings) const;
 };
 
+// `flag`, limited to some words or to some commands.
+Flag Choice(Flag flag, std::vector<std::string> choices);
+Flag Only(int commands, Flag flag);
+
+std::vector<Flag> DataFlags();
+std::vector<Flag> PipelineFlags();
+std::vector<Flag> DeviceFlags();
+std::vector<Flag> PlanFlags();
+
 struct FlagTopic {
   const char* title;
   std::vector<Flag> flags;

@@ -13,20 +13,6 @@
 #include "scheduler/registry.h"
 
 namespace eagerpipe {
-namespace {
-
-absl::Status NotBoth(bool first_given, const char* first, bool second_given, const char* second) {
-  return first_given && second_given ? Invalid("give --%s or --%s, not both", first, second)
-                                     : absl::OkStatus();
-}
-
-std::vector<std::string> SplitList(const std::string& list) {
-  std::vector<std::string> items = absl::StrSplit(list, ',', absl::SkipWhitespace());
-  for (std::string& item : items) absl::StripAsciiWhitespace(&item);
-  return items;
-}
-
-}  // namespace
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
   if (settings.model) return FindModel(*settings.model);
@@ -71,6 +57,9 @@ std::string LinkName(const Settings& settings, DeviceKind device) {
 
 absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
                                        int ranks, DeviceKind device, bool over_sockets) {
+  if (device == DeviceKind::kCpu && LinkName(settings, device) != "mpi") {
+    return Invalid("--link %s needs GPUs, and this run is on the CPU; use --link mpi", *settings.link);
+  }
   const std::string precision = settings.precision.value_or(device == DeviceKind::kCuda ? "bf16" : "fp32");
   RunSpec spec{.model = model,
                .seq = settings.seq_length.value_or(std::min(2048, model.max_positions)),
@@ -89,48 +78,6 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   spec.link_buffers_messages =
       LinkName(settings, device) == "nccl" && over_sockets && spec.message_bytes() <= kMaxNcclBufferedBytes;
   return spec;
-}
-
-absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
-                                    const RunSpec& spec) {
-  EP_RETURN_IF_ERROR(NotBoth(settings.data_path.has_value(), "data-path", settings.mock_data, "mock-data"));
-  DataOptions options{.format = settings.data_format == "text"       ? DataFormat::kText
-                                : settings.data_format == "megatron" ? DataFormat::kMegatron
-                                                                     : DataFormat::kAuto,
-                      .seq = spec.seq,
-                      .vocabulary = spec.model.vocabulary,
-                      .shuffle = settings.shuffle,
-                      .seed = static_cast<uint64_t>(settings.seed)};
-  if (settings.data_path) {
-    std::error_code ignored;  // a file's own name may have a comma in it
-    options.paths = std::filesystem::exists(*settings.data_path, ignored) ? std::vector{*settings.data_path}
-                                                                          : SplitList(*settings.data_path);
-  }
-  if (options.paths.empty() && !settings.mock_data && command == kTrain) {
-    return Invalid("there is nothing to train on: give --data-path, or --mock-data for random tokens");
-  }
-  EP_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options));
-  for (const TokenFile& file : dataset.files()) {
-    if (!model.folder || file.format() != DataFormat::kText) continue;
-    return Invalid(
-        "%s would be read as bytes, which are not this pretrained model's tokens. Tokenise it first, and "
-        "pass "
-        "--data-path tokens:\n  launch/tokenize --model %s --output tokens %s",
-        file.path(), ShellQuoted(model.folder->string()), ShellQuoted(file.path()));
-  }
-  return dataset;
-}
-
-absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset) {
-  EP_RETURN_IF_ERROR(
-      NotBoth(settings.train_iters.has_value(), "train-iters", settings.epochs.has_value(), "epochs"));
-  if (settings.train_iters) return *settings.train_iters;
-  if (dataset.samples_per_epoch() == 0) {
-    if (settings.epochs) return Invalid("--mock-data has no epochs; give --train-iters");
-    return 100;
-  }
-  const double samples = settings.epochs.value_or(1) * static_cast<double>(dataset.samples_per_epoch());
-  return static_cast<int64_t>(std::ceil(samples / static_cast<double>(spec.samples_per_step())));
 }
 
 absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, int64_t steps) {

@@ -6,7 +6,6 @@
 #include "absl/status/statusor.h"
 #include "launch/settings.h"
 #include "models/hf_config.h"
-#include "runtime/data/dataset.h"
 #include "runtime/layout.h"
 #include "runtime/learning_rate.h"
 #include "runtime/run_spec.h"
@@ -25,11 +24,6 @@ std::string LinkName(const Settings& settings, DeviceKind device);
 // `over_sockets` if NCCL would carry every transfer over TCP.
 absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
                                        int ranks, DeviceKind device, bool over_sockets);
-
-absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
-                                    const RunSpec& spec);
-
-absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset);
 
 absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, int64_t steps);
 

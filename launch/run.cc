@@ -7,11 +7,14 @@
 #include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
 #include "launch/console.h"
+#include "launch/data_options.h"
 #include "launch/describe.h"
 #include "launch/flag_parser.h"
 #include "launch/flag_table.h"
+#include "launch/pipeline_setup.h"
 #include "launch/resolve.h"
 #include "models/work.h"
+#include "runtime/checkpoint/hf_import.h"
 #include "runtime/layer_split.h"
 
 namespace eagerpipe {
@@ -24,8 +27,11 @@ absl::Status Run::Prepare() {
   EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally()));
   const std::vector<std::string> sizes =
       peers_.Gather(absl::StrCat(dataset_->samples_per_epoch()), "while starting");
-  if (std::ranges::count(sizes, sizes[0]) == peers_.size()) return absl::OkStatus();
-  return Invalid("the ranks see different files at --data-path; give every host the same data");
+  if (std::ranges::count(sizes, sizes[0]) != peers_.size()) {
+    return Invalid("the ranks see different files at --data-path; give every host the same data");
+  }
+  EP_ASSIGN_OR_RETURN(layout_, ChooseLayout(settings_, spec_, cluster_, peers_));
+  return absl::OkStatus();
 }
 
 absl::Status Run::CheckSameSettings() {
@@ -43,16 +49,11 @@ absl::Status Run::CheckSameSettings() {
 
 absl::Status Run::PrepareLocally() {
   const DeviceInfo& first_device = cluster_.ranks[0].device;
-  if (first_device.kind == DeviceKind::kCpu && Link() != "mpi") {
-    return Invalid("--link %s needs GPUs, and this run is on the CPU; use --link mpi", Link());
-  }
   EP_ASSIGN_OR_RETURN(model_, ResolveModel(settings_));
   EP_ASSIGN_OR_RETURN(spec_, ResolveRunSpec(command_, settings_, model_.config, peers_.size(),
                                             first_device.kind, NcclUsesOnlySockets(cluster_.ranks)));
   EP_ASSIGN_OR_RETURN(dataset_, OpenDataset(command_, settings_, model_, spec_));
-  const std::vector<MemoryRoom> rooms = WithMemoryLimit(settings_, peers_.size(), RoomsOf(cluster_.ranks));
-  EP_ASSIGN_OR_RETURN(layout_, MakeLayout(spec_, ClosestModel(first_device), rooms));
-  return CheckFits(spec_, layout_, ClosestModel(first_device), rooms);
+  return absl::OkStatus();
 }
 
 std::string Run::Link() const { return LinkName(settings_, cluster_.device->info().kind); }
@@ -60,15 +61,11 @@ std::string Run::Link() const { return LinkName(settings_, cluster_.device->info
 absl::Status Run::Start() {
   if (is_first_rank() && !settings_.json) Print(StartUpText());
   TrainerOptions options{.seed = static_cast<uint64_t>(settings_.seed),
-                         .weights = model_.folder,
+
                          .adam = {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_eps,
                                   settings_.weight_decay, settings_.clip_grad}};
-  if (Link() == "nccl") {
-    EP_ASSIGN_OR_RETURN(
-        options.transport,
-        NcclTransport(peers_.rank(), {std::ssize(RoomsOf(cluster_.ranks)) < peers_.size(),
-                                      spec_.link_buffers_messages ? spec_.message_bytes() : 0}));
-  }
+  if (model_.folder) options.load_weights = HfLoader(*model_.folder, layout_.table);
+  EP_ASSIGN_OR_RETURN(options.transport, ChooseTransport(settings_, spec_, cluster_, peers_));
   EP_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, layout_, options, peers_, *cluster_.device));
   return peers_.Agree(is_first_rank() ? OpenOutput() : absl::OkStatus());
 }

@@ -7,7 +7,7 @@
 namespace eagerpipe {
 
 // The values are bits, so that a flag can belong to several.
-enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4 };
+enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4, kExport = 8, kCheck = 16 };
 
 // The command line, as typed. flag_table.cc documents each member; an optional has a default that depends on
 // the others.
@@ -18,6 +18,8 @@ struct Settings {
   std::string data_format = "auto";
   bool mock_data = false;
   bool shuffle = true;
+  std::optional<std::string> split, valid_data_path;
+  std::optional<bool> reset_attention_mask;
 
   std::optional<int> seq_length;
   int micro_batch_size = 1;
@@ -28,10 +30,12 @@ struct Settings {
   std::optional<std::string> schedule;
   std::optional<bool> send_recv_overlap;
   std::optional<std::string> layer_split;
+  std::optional<int> stages_per_rank;
   std::optional<double> memory_limit_gib;
 
   std::string device = "auto";
   std::optional<std::string> precision, link;
+  double link_delay_ms = 0;
   bool share_gpu = false, recompute = false, deterministic = false;
   int64_t seed = 1234;
   double timeout_s = 600;
@@ -43,6 +47,13 @@ struct Settings {
   std::optional<double> lr_warmup_fraction;
   double weight_decay = 0.1, adam_beta1 = 0.9, adam_beta2 = 0.95, adam_eps = 1e-8, clip_grad = 1;
 
+  std::optional<std::string> save, load, export_dir;
+  std::optional<int64_t> save_interval, exit_interval, eval_interval;
+  int keep_checkpoints = 2;
+  bool finetune = false;
+  std::optional<double> exit_duration_in_mins;
+  std::optional<int> eval_iters;
+
   std::optional<std::string> output_dir;
   bool json = false;
   int verbosity = 0;
@@ -52,6 +63,8 @@ struct Settings {
   std::string gpu = "h100";
   int gpus_per_host = 8;
   std::optional<std::string> costs;
+  std::optional<std::string> costs_from, svg, csv;
+  bool compare = false;
 };
 
 }  // namespace eagerpipe

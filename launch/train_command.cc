@@ -4,6 +4,7 @@
 #include "kernels/device/status.h"
 #include "launch/commands.h"
 #include "launch/console.h"
+#include "launch/data_options.h"
 #include "launch/resolve.h"
 #include "launch/run.h"
 

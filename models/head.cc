@@ -23,28 +23,34 @@ class HeadLayer final : public Layer {
     logits_ = arena.Allocate(context_.dtype, ChunkTokens(), out_.outputs());
   }
 
-  void Forward(const Pass& /*pass*/, Tensor /*x*/, Tensor /*y*/) override {}
+  void Forward(const Pass& pass, Tensor x, Tensor /*y*/) override {
+    if (pass.data.loss_only) RunChunks(pass, x);
+  }
 
   void BackwardInput(const Pass& pass, Tensor x, Tensor /*dy*/, Tensor dx) override {
-    const NormTensors norm{x, norm_.weight, inv_rms_};
-    pass.stream.Copy(targets_, pass.data.targets);
-    pass.ops.RmsNorm(normed_, norm, static_cast<float>(context_.config.norm_epsilon));
-    for (int64_t first = 0; first < x.rows; first += logits_.rows) {
-      const int64_t count = std::min(logits_.rows, x.rows - first);
-      const Tensor normed = normed_.Rows(first, count), logits = logits_.Rows(0, count);
-      out_.Forward(pass.ops, logits, normed);
-      pass.ops.CrossEntropy(pass.data.loss_sum, logits, targets_.Rows(first, count),
-                            context_.config.vocabulary, pass.data.loss_scale);
-      out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
-      out_.BackwardInput(pass.ops, normed, logits);  // the chunk's gradient replaces it
-    }
-    pass.ops.RmsNormBackward(norm,
+    RunChunks(pass, x);
+    pass.ops.RmsNormBackward({x, norm_.weight, inv_rms_},
                              {.dy = normed_, .dx = dx, .dweight = norm_.grad, .accumulate = pass.accumulate});
   }
 
   void BackwardWeight(const Pass& /*pass*/, Tensor /*dy*/) override {}
 
  private:
+  void RunChunks(const Pass& pass, Tensor x) {
+    pass.stream.Copy(targets_, pass.data.targets);
+    pass.ops.RmsNorm(normed_, {x, norm_.weight, inv_rms_}, static_cast<float>(context_.config.norm_epsilon));
+    for (int64_t first = 0; first < x.rows; first += logits_.rows) {
+      const int64_t count = std::min(logits_.rows, x.rows - first);
+      const Tensor normed = normed_.Rows(first, count), logits = logits_.Rows(0, count);
+      out_.Forward(pass.ops, logits, normed);
+      pass.ops.CrossEntropy(pass.data.loss_sum, logits, targets_.Rows(first, count),
+                            context_.config.vocabulary, pass.data.loss_scale);
+      if (pass.data.loss_only) continue;
+      out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
+      out_.BackwardInput(pass.ops, normed, logits);  // the chunk's gradient replaces it
+    }
+  }
+
   // Each chunk reads and writes the whole FP32 weight gradient, so chunks are as large as is reasonable.
   int64_t ChunkTokens() const {
     constexpr int64_t kFewestTokens = 2048, kMostTokens = 1 << 16, kLogitsBytes = int64_t{2} << 30;

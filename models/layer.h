@@ -24,8 +24,10 @@ AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq)
 // One micro-batch's data.
 struct MicroBatch {
   Tensor tokens, targets;  // I32 [tokens, 1], in pinned host memory; a negative target is masked
+  Tensor positions;        // likewise: each token's place in its document
   float loss_scale = 1;    // 1 / the step's unmasked tokens
   Tensor loss_sum;         // one F64 on the device, which the head adds to
+  bool loss_only = false;  // no backward pass follows, so the head's `Forward` computes the loss
 };
 
 // One call of a layer.

@@ -15,6 +15,7 @@ enum class Role : uint8_t { kNorm, kIn, kOut };
 struct HfPart {
   std::string name;
   int64_t rows = 0;
+  bool transposed = false;  // stored as [cols, rows], as GPT-2 does
 };
 
 struct ParameterSpec {

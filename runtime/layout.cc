@@ -29,7 +29,8 @@ absl::StatusOr<Layout> LayoutWithCuts(const RunSpec& spec, const std::vector<Sch
   for (size_t i = 0; i < schedules.size(); ++i) {
     EP_ASSIGN_OR_RETURN(
         layout.plans.emplace_back(),
-        Lower(schedules[i], costs, {spec.ReceiveTimeOf(spec.variants[i]), spec.model.tied_embeddings}));
+        Lower(schedules[i], costs,
+              {spec.ReceiveTimeOf(spec.variants[i % spec.variants.size()]), spec.model.tied_embeddings}));
   }
   for (int rank = 0; rank < spec.ranks; ++rank) {
     const RankState counted(spec, layout.table, layout.cuts, layout.plans, rank, Arena());
@@ -123,6 +124,7 @@ absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device
                      variant.schedule, spec.ranks);
     }
   }
+  if (spec.evaluates) schedules.push_back(ForwardsOf(schedules[0]));
   const int stages = schedules[0].stages();
   const std::vector<StageCost> layer_costs = LayerCosts(spec, device);
   if (!spec.layer_split.empty()) {

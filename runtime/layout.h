@@ -24,7 +24,7 @@ struct Layout {
   std::vector<ParameterSpec> table;
   Cuts cuts;
   std::vector<StageCost> stage_costs;          // predicted milliseconds
-  std::vector<Plan> plans;                     // by variant
+  std::vector<Plan> plans;                     // by variant, then evaluation's
   std::vector<std::vector<MemoryUse>> memory;  // by rank, then variant
 
   int64_t ArenaBytes(int rank) const;

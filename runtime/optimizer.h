@@ -34,6 +34,10 @@ class Optimizer {
   // `norm` is global and finite.
   void Update(double learning_rate, double norm);
 
+  // How many updates were made, for the bias correction.
+  int64_t updates() const { return updates_; }
+  void set_updates(int64_t updates) { updates_ = updates; }
+
   // Launches each kernel once. `scratch` is at least 256 bytes of device memory.
   void WarmUp(Tensor scratch, DType dtype);
 

@@ -64,8 +64,8 @@ void Pipeline::Enqueue(int position, int piece) {
   const JobSlots& slots = jobs_[position].slots;
   if (piece == 0)
     Poison({job.IsForward() ? slots.output : Slot(), job.ComputesInputGrad() ? slots.input_grad : Slot()});
-  EnqueuePiece(job, slots, piece, position != first_input_grad_.at(job.stage),
-               position != first_weight_grad_.at(job.stage));
+  EnqueuePiece(job, slots, piece, position > first_input_grad_[job.stage],
+               position > first_weight_grad_[job.stage]);
   if (piece == Pieces(position) - 1) {
     Poison({job.ComputesInputGrad() ? slots.input : Slot(),
             job.ComputesWeightGrad() ? slots.output_grad : Slot()});
@@ -75,7 +75,8 @@ void Pipeline::Enqueue(int position, int piece) {
 void Pipeline::EnqueuePiece(const Job& job, const JobSlots& slots, int piece, bool accumulate_input,
                             bool accumulate_weight) {
   Stage& stage = stages_.at(job.stage).stage;
-  const MicroBatch data = step_.batch->MicroBatchAt(job.micro_batch, step_.loss_sum);
+  MicroBatch data = step_.batch->MicroBatchAt(job.micro_batch, step_.loss_sum);
+  data.loss_only = plan_.forward_only;
   const auto pass = [&](bool accumulate) {
     return Pass{*step_.ops, *step_.stream, data, slots.saved.index, accumulate};
   };

@@ -27,6 +27,8 @@ struct RunSpec {
   bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
   bool recompute = false;
   bool deterministic = false;
+  bool separate_documents = false;  // attention stays inside the documents that the batch marks
+  bool evaluates = false;           // adds a forward-only plan after the variants' plans
   std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
   std::vector<Variant> variants = {Variant()};
 

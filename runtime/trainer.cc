@@ -1,5 +1,6 @@
 #include "runtime/trainer.h"
 
+#include <glog/logging.h>
 #include <xxhash.h>
 
 #include <algorithm>
@@ -9,7 +10,6 @@
 #include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
 #include "models/rope_table.h"
-#include "runtime/checkpoint/hf_import.h"
 
 namespace eagerpipe {
 
@@ -82,12 +82,9 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
 
 absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
   Parameters& parameters = state_->parameters();
-  if (options.weights) {
-    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(*options.weights, layout_.table));
-    for (const Parameter& parameter : parameters.owned()) {
-      peers_.watchdog().Report("while loading " + parameter.spec->name);
-      weights.Load(parameter, *host_copier_);
-    }
+  if (options.load_weights) {
+    peers_.watchdog().Report("while loading its weights");
+    EP_RETURN_IF_ERROR(options.load_weights(parameters, *host_copier_));
   } else {
     parameters.Randomize(*ops_, options.seed);
   }
@@ -127,6 +124,47 @@ void Trainer::Connect(const Transport& transport) {
 
 void Trainer::RestartClock() { stream_->Record(*clock_started_); }
 
+std::span<double> Trainer::SumStatistics() {
+  const Tensor statistics = state_->tables().statistics;
+  const Tensor on_host{host_statistics_.get(), statistics.dtype, statistics.rows, 1};
+  stream_->Copy(on_host, statistics);
+  stream_->Record(*norm_finished_);
+  peers_.Await(when_ + ", waiting for its device to finish its jobs and transfers", [&] {
+    links_->Flush();  // notices a failed link
+    return norm_finished_->Done();
+  });
+  // Each value is zero on all ranks but one, so the sum is exact and the layout cannot change it.
+  const std::span<double> sums(on_host.As<double>(), on_host.rows);
+  peers_.Sum(sums, when_ + ", after its last job");
+  return sums;
+}
+
+Evaluation Trainer::Evaluate(const std::string& when) {
+  CHECK(spec_.evaluates);
+  when_ = when;
+  const int64_t targets = batch_->CountTargets();
+  stream_->Zero(state_->tables().statistics);
+  executors_.back()->Run(when_);
+  return {SumStatistics().back(), targets};
+}
+
+std::vector<StateTensor> Trainer::State() const {
+  using Kind = StateTensor::Kind;
+  std::vector<StateTensor> state;
+  for (const Parameter& parameter : parameters().owned()) {
+    const ParameterSpec& spec = *parameter.spec;
+    state.push_back({spec.name, Kind::kMaster, &spec, parameter.master.Rows(0, spec.rows)});
+    state.push_back({spec.name + ".momentum", Kind::kMomentum, &spec, parameter.momentum.Rows(0, spec.rows)});
+    state.push_back({spec.name + ".variance", Kind::kVariance, &spec, parameter.variance.Rows(0, spec.rows)});
+  }
+  return state;
+}
+
+void Trainer::StateWasLoaded(int64_t updates) {
+  optimizer_->set_updates(updates);
+  state_->parameters().PublishMasters(*ops_);
+}
+
 StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
   when_ = absl::StrCat("in step ", step);
   last_variant_ = variant;
@@ -137,17 +175,7 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
 
   stream_->Record(*norm_started_);
   optimizer_->MeasureGradients(statistics);
-  const Tensor on_host{host_statistics_.get(), statistics.dtype, statistics.rows, 1};
-  stream_->Copy(on_host, statistics);
-  stream_->Record(*norm_finished_);
-  peers_.Await(when_ + ", waiting for its device to finish its jobs and transfers", [&] {
-    links_->Flush();  // notices a failed link
-    return norm_finished_->Done();
-  });
-
-  // Each value is zero on all ranks but one, so the sum is exact and the layout cannot change it.
-  const std::span<double> sums(on_host.As<double>(), on_host.rows);
-  peers_.Sum(sums, when_ + ", at the optimizer");
+  const std::span<double> sums = SumStatistics();
   StepResult result{.loss = sums.back() / static_cast<double>(std::max<int64_t>(counted_tokens, 1)),
                     .grad_norm = GradientNorm(sums.first(sums.size() - 1))};
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <array>
-#include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -19,7 +19,8 @@ namespace eagerpipe {
 
 struct TrainerOptions {
   uint64_t seed = 0;
-  std::optional<std::filesystem::path> weights;  // a Hugging Face folder; random weights without it
+  // Fills this rank's master weights, which start as zeros. Without it they are random.
+  std::function<absl::Status(const Parameters&, HostCopier&)> load_weights;
   AdamOptions adam;
   Transport transport = StagedTransport();
   bool poison_free_slots = false;  // makes a missing wait show up as NaN, for tests
@@ -30,6 +31,21 @@ struct StepResult {
   double loss = 0;       // before the update
   double grad_norm = 0;  // before clipping
   bool skipped = false;  // one of the two was not finite, so weights and optimizer state are unchanged
+};
+
+struct Evaluation {
+  double loss_sum = 0;
+  int64_t targets = 0;
+};
+
+// A part of the training state, under a name that no layout changes. FP32, and on exactly one rank.
+struct StateTensor {
+  enum class Kind : uint8_t { kMaster, kMomentum, kVariance, kScales };
+
+  std::string name;
+  Kind kind;
+  const ParameterSpec* parameter;
+  Tensor tensor;  // without padding
 };
 
 // One rank's share of a training run. All ranks make the same calls in the same order.
@@ -52,6 +68,18 @@ class Trainer {
   StepTiming FinishStep();
   void RestartClock();
 
+  // The loss of `batch()` through the forward-only plan, between steps. Needs `RunSpec::evaluates`.
+  Evaluation Evaluate(const std::string& when);
+
+  // With `updates()`, all that an exact resume needs. It may be read or written between steps. Scales exist
+  // only in FP8, and a run that gets none works them out.
+  std::vector<StateTensor> State() const;
+  int64_t updates() const { return optimizer_->updates(); }
+
+  // Call it after writing to the state.
+  void StateWasLoaded(int64_t updates);
+
+  Stream& stream() { return *stream_; }
   const Parameters& parameters() const { return state_->parameters(); }
   HostCopier& host_copier() { return *host_copier_; }
 
@@ -62,6 +90,7 @@ class Trainer {
   absl::Status Allocate(const TrainerOptions& options);
   absl::Status LoadWeights(const TrainerOptions& options);
   void WarmUp();
+  std::span<double> SumStatistics();
   void Connect(const Transport& transport);
 
   const RunSpec& spec_;

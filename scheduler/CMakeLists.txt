@@ -1,3 +1,4 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 eagerpipe_library(eagerpipe_scheduler scheduler
-  SOURCES builtin_schedules.cc lowering.cc partitioner.cc plan.cc registry.cc schedule.cc simulator.cc slots.cc
+  SOURCES ${sources}
   PUBLIC absl::statusor absl::strings absl::str_format)

@@ -16,7 +16,8 @@ std::vector<std::vector<JobPositions>> FindPositions(const Schedule& schedule) {
     for (int position = 0; position < std::ssize(jobs); ++position) {
       const Job& job = jobs[position];
       JobPositions& found = positions[job.stage][job.micro_batch];
-      if (job.IsForward()) found.forward = position;
+      if (job.IsForward())
+        found = {position, position, position};  // without a backward pass, F is the last reader
       if (job.ComputesInputGrad()) found.input_grad = position;
       if (job.ComputesWeightGrad()) found.weight_grad = position;
     }
@@ -52,12 +53,13 @@ absl::StatusOr<std::vector<Handover>> AddHandovers(Plan& plan,
                                                  .to = late_rank,
                                                  .send_after = early.forward,
                                                  .consumer = late.forward});
+        if (plan.forward_only) continue;
         handover.gradient = AddTransfer(plan, {.payload = Payload::kGradient,
                                                .from = late_rank,
                                                .to = early_rank,
                                                .send_after = late.input_grad,
                                                .consumer = early.input_grad});
-      } else if (late.forward < early.forward || early.input_grad < late.input_grad) {
+      } else if (late.forward < early.forward || (early.input_grad < late.input_grad && !plan.forward_only)) {
         const std::vector<PlannedJob>& jobs = plan.ranks[early_rank].jobs;
         const bool forward = late.forward < early.forward;
         return absl::FailedPreconditionError(
@@ -78,6 +80,7 @@ void AddTiedTransfers(Plan& plan, const std::vector<JobPositions>& last_stage) {
   const int first_job = std::ranges::min(last_stage, {}, &JobPositions::forward).forward;
   const int last_input_grad = std::ranges::max(last_stage, {}, &JobPositions::input_grad).input_grad;
   AddTransfer(plan, {.payload = Payload::kTiedWeight, .from = owner, .to = head, .consumer = first_job});
+  if (plan.forward_only) return;
   AddTransfer(plan,
               {.payload = Payload::kTiedGradient, .from = head, .to = owner, .send_after = last_input_grad});
 }
@@ -114,6 +117,7 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   if (absl::Status coverage = CheckCoverage(schedule); !coverage.ok()) return coverage;
   Plan plan{.micro_batches = schedule.micro_batches,
             .receive_time = options.receive_time,
+            .forward_only = schedule.forward_only,
             .stage_rank = schedule.stage_rank};
   for (const std::vector<Job>& jobs : schedule.jobs) {
     RankPlan& rank = plan.ranks.emplace_back();

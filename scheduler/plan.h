@@ -76,6 +76,7 @@ enum class ReceiveTime : uint8_t {
 struct Plan {
   int micro_batches = 0;
   ReceiveTime receive_time = ReceiveTime::kEarly;
+  bool forward_only = false;
   std::vector<int> stage_rank;
   std::vector<RankPlan> ranks;
   std::vector<Transfer> transfers;

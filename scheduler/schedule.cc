@@ -31,6 +31,15 @@ std::string ToString(const Job& job) {
   return absl::StrFormat("%d%c%d", job.stage, static_cast<char>(job.kind), job.micro_batch);
 }
 
+Schedule ForwardsOf(const Schedule& schedule) {
+  Schedule forwards = schedule;
+  forwards.forward_only = true;
+  for (std::vector<Job>& jobs : forwards.jobs) {
+    std::erase_if(jobs, [](const Job& job) { return !job.IsForward(); });
+  }
+  return forwards;
+}
+
 absl::Status CheckScheduleSize(int stages, int micro_batches) {
   if (stages < 1 || stages > kMaxRanks) {
     return absl::InvalidArgumentError(
@@ -72,7 +81,7 @@ absl::Status CheckCoverage(const Schedule& schedule) {
   for (int stage = 0; stage < schedule.stages(); ++stage) {
     for (int micro_batch = 0; micro_batch < schedule.micro_batches; ++micro_batch) {
       const Progress so_far = progress[stage][micro_batch];
-      if (so_far == Progress::kFinished) continue;
+      if (so_far == (schedule.forward_only ? Progress::kForwardDone : Progress::kFinished)) continue;
       return absl::InvalidArgumentError(
           absl::StrFormat("job %s is missing", ToString({stage, NextKind(so_far), micro_batch})));
     }

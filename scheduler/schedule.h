@@ -33,10 +33,14 @@ struct Schedule {
   int micro_batches = 0;
   std::vector<int> stage_rank;
   std::vector<std::vector<Job>> jobs;  // by rank
+  bool forward_only = false;           // for evaluation
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
   int ranks() const { return static_cast<int>(jobs.size()); }
 };
+
+// The forward jobs alone, in their order.
+Schedule ForwardsOf(const Schedule& schedule);
 
 // Refuses sizes that are not positive or pass the limits above.
 absl::Status CheckScheduleSize(int stages, int micro_batches);

@@ -54,6 +54,7 @@ class SlotAssigner {
     JobSlots &early_slots = slots_[stage][micro_batch], &late_slots = slots_[stage + 1][micro_batch];
     AddMessage(handover.activation, {stage, Pool::kOutput, early.forward, &early_slots.output},
                {stage + 1, Pool::kInput, late.input_grad, &late_slots.input});
+    if (plan_.forward_only) return;
     AddMessage(handover.gradient, {stage + 1, Pool::kInputGrad, late.input_grad, &late_slots.input_grad},
                {stage, Pool::kOutputGrad, early.weight_grad, &early_slots.output_grad});
   }

@@ -12,15 +12,16 @@ target_compile_options(eagerpipe_test_support PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(eagerpipe_test_main OBJECT support/main.cc)
 target_link_libraries(eagerpipe_test_main PUBLIC eagerpipe_test_support GTest::gtest GTest::gmock rapidcheck)
 
-function(eagerpipe_test name)
-  add_executable(${name} ${ARGN})
+# One program for each folder of tests.
+function(eagerpipe_test folder)
+  set(name ${folder}_test)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+  add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE eagerpipe_test_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-eagerpipe_test(scheduler_test scheduler/lowering_test.cc scheduler/partitioner_test.cc scheduler/schedule_test.cc
-  runtime/layout_test.cc)
-eagerpipe_test(kernels_test kernels/closed_form_test.cc kernels/parity_test.cc)
-eagerpipe_test(runtime_test runtime/determinism_test.cc runtime/pieces_test.cc runtime/reference_test.cc
-  runtime/stream_order_test.cc)
+foreach(folder IN ITEMS scheduler kernels runtime)
+  eagerpipe_test(${folder})
+endforeach()

@@ -92,4 +92,13 @@ void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
   }
 }
 
+std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(
+    const std::filesystem::path& folder, const std::vector<ParameterSpec>& table) {
+  return [folder, &table](const Parameters& parameters, HostCopier& copier) {
+    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, table));
+    for (const Parameter& parameter : parameters.owned()) weights.Load(parameter, copier);
+    return absl::OkStatus();
+  };
+}
+
 }  // namespace eagerpipe

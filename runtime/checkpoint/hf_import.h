@@ -31,4 +31,8 @@ class HfWeights {
   std::map<std::string, StoredTensor> tensors_;
 };
 
+// For `TrainerOptions::load_weights`. `table` outlives the result.
+std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
+                                                                     const std::vector<ParameterSpec>& table);
+
 }  // namespace eagerpipe

@@ -12,10 +12,12 @@ absl::StatusOr<Batch> Batch::Create(Device& device, int micro_batches, int micro
   batch.micro_batch_tokens_ = int64_t{micro_batch_size} * seq;
   const int64_t tokens = micro_batches * batch.micro_batch_tokens_;
   EP_ASSIGN_OR_RETURN(batch.memory_,
-                      device.Allocate(2 * tokens * SizeOf(DType::kI32), MemoryKind::kPinnedHost));
-  const Tensor both{batch.memory_.get(), DType::kI32, 2 * tokens, 1};
-  batch.tokens_ = both.Rows(0, tokens);
-  batch.targets_ = both.Rows(tokens, tokens);
+                      device.Allocate(3 * tokens * SizeOf(DType::kI32), MemoryKind::kPinnedHost));
+  const Tensor all{batch.memory_.get(), DType::kI32, 3 * tokens, 1};
+  batch.tokens_ = all.Rows(0, tokens);
+  batch.targets_ = all.Rows(tokens, tokens);
+  batch.positions_ = all.Rows(2 * tokens, tokens);
+  for (int64_t i = 0; i < tokens; ++i) batch.positions_.As<int32_t>()[i] = static_cast<int32_t>(i % seq);
   return batch;
 }
 
@@ -28,8 +30,8 @@ int64_t Batch::CountTargets() {
 
 MicroBatch Batch::MicroBatchAt(int index, Tensor loss_sum) const {
   const int64_t first = index * micro_batch_tokens_;
-  return {tokens_.Rows(first, micro_batch_tokens_), targets_.Rows(first, micro_batch_tokens_), loss_scale_,
-          loss_sum};
+  return {tokens_.Rows(first, micro_batch_tokens_), targets_.Rows(first, micro_batch_tokens_),
+          positions_.Rows(first, micro_batch_tokens_), loss_scale_, loss_sum};
 }
 
 }  // namespace eagerpipe

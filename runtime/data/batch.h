@@ -20,6 +20,10 @@ class Batch {
   std::span<int32_t> Tokens(int64_t sample) { return Sample(tokens_, sample); }
   std::span<int32_t> Targets(int64_t sample) { return Sample(targets_, sample); }
 
+  // Each token's place in its document: a 0 starts one, and the first is 0. They count 0 to seq - 1 until
+  // they are changed, and matter only under `RunSpec::separate_documents`.
+  std::span<int32_t> Positions(int64_t sample) { return Sample(positions_, sample); }
+
   // Counts the unmasked targets, by which the loss is scaled. Call it after filling.
   int64_t CountTargets();
 
@@ -33,7 +37,7 @@ class Batch {
   }
 
   Memory memory_;
-  Tensor tokens_, targets_;  // I32 [samples x seq, 1]
+  Tensor tokens_, targets_, positions_;  // I32 [samples x seq, 1]
   int64_t seq_ = 0, micro_batch_tokens_ = 0;
   float loss_scale_ = 1;
 };

@@ -2,6 +2,7 @@
 
 #include "models/hf_config.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/hf_import.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
@@ -36,11 +37,12 @@ class Reference {
         expected(ReadJsonObject(folder / "expected.json").value()),
         training(device) {
     training.spec.model = FindModel(folder).value().config;
+    table = ParameterTable(training.spec.model);
     training.spec.seq = expected["seq_length"];
     training.spec.micro_batch_size = expected["micro_batch_size"];
     training.spec.micro_batches = expected["micro_batches"];
     training.spec.deterministic = false;
-    training.options.weights = folder;
+    training.options.load_weights = HfLoader(folder, table);
     training.learning_rate = expected["lr"];
     training.steps = static_cast<int>(expected["loss"].size());
     training.fill = [this](int step, Batch& batch) {
@@ -56,6 +58,7 @@ class Reference {
 
   std::filesystem::path folder;
   nlohmann::json expected;
+  std::vector<ParameterSpec> table;
   Training training;
 };
 

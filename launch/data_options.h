@@ -1,0 +1,17 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "launch/settings.h"
+#include "models/hf_config.h"
+#include "runtime/data/dataset.h"
+#include "runtime/run_spec.h"
+
+// From flags to a run's data.
+namespace eagerpipe {
+
+absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
+                                    const RunSpec& spec);
+
+absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset);
+
+}  // namespace eagerpipe
