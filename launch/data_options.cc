@@ -1,40 +1,142 @@
 #include "launch/data_options.h"
 
+#include <array>
 #include <cmath>
+#include <map>
 
+#include "absl/strings/numbers.h"
 #include "kernels/device/status.h"
 #include "launch/flag_parser.h"
+#include "runtime/data/vocabulary.h"
 
 namespace eagerpipe {
+namespace {
+
+absl::StatusOr<std::optional<Split>> ParseDataSplit(const Settings& settings) {
+  if (!settings.split) return std::optional<Split>();
+  const std::vector<std::string> items = SplitList(*settings.split);
+  std::array<double, 3> shares = {};
+  bool is_valid = items.size() <= shares.size();
+  for (size_t i = 0; is_valid && i < items.size(); ++i) {
+    is_valid = absl::SimpleAtod(items[i], &shares[i]) && shares[i] >= 0;
+  }
+  const double total = shares[0] + shares[1] + shares[2];
+  if (!is_valid || shares[0] == 0 || !std::isfinite(total)) {
+    return Invalid(
+        "--split '%s': expected the shares for training (above 0), validation and test, as in 949,50,1",
+        *settings.split);
+  }
+  if (shares[1] > 0 && settings.valid_data_path) {
+    return Invalid("--split '%s' and --valid-data-path both give validation data; leave one out",
+                   *settings.split);
+  }
+  return std::optional(Split{shares[1] / total, shares[2] / total});
+}
+
+absl::StatusOr<DataOptions> DataOptionsOf(const Settings& settings, const std::optional<std::string>& paths,
+                                          const RunSpec& spec) {
+  const std::map<std::string, DataFormat> formats = {{"auto", DataFormat::kAuto},
+                                                     {"text", DataFormat::kText},
+                                                     {"megatron", DataFormat::kMegatron},
+                                                     {"llmc", DataFormat::kLlmc},
+                                                     {"nanogpt", DataFormat::kNanoGpt}};
+  DataOptions options{.format = formats.at(settings.data_format),
+                      .seq = spec.seq,
+                      .vocabulary = spec.model.vocabulary,
+                      .shuffle = settings.shuffle,
+                      .seed = static_cast<uint64_t>(settings.seed),
+                      .separate_documents = settings.reset_attention_mask};
+  EP_ASSIGN_OR_RETURN(options.split, ParseDataSplit(settings));
+  if (paths) {
+    const bool is_one_name = PathExists(*paths) || PathExists(*paths + kIndexSuffix);  // it may hold a comma
+    EP_ASSIGN_OR_RETURN(options.sources, FindSources(is_one_name ? std::vector{*paths} : SplitList(*paths)));
+  }
+  return options;
+}
+
+// Files that record their tokenizer must have the model's or, if it comes with none, each other's.
+absl::Status CheckTokenizers(std::vector<TokenFile> files, const ModelSource& model) {
+  std::erase_if(files, [](const TokenFile& file) { return !file.record(); });
+  if (files.empty()) return absl::OkStatus();
+  std::optional<Vocabulary> vocabulary;
+  if (model.folder && PathExists(*model.folder / "tokenizer.json")) {
+    EP_ASSIGN_OR_RETURN(vocabulary, Vocabulary::Read(*model.folder / "tokenizer.json"));
+  }
+  std::map<int64_t, std::string> hash_of_size;
+  for (const TokenFile& file : files) {
+    const TokenRecord& record = *file.record();
+    if (vocabulary) {
+      std::string& hash = hash_of_size[record.vocabulary_size];
+      if (hash.empty()) hash = vocabulary->Hash(record.vocabulary_size);
+      if (hash == record.vocabulary_hash) continue;
+      return Invalid(
+          "%s was made with the tokenizer of %s, whose ids mean other tokens than this model's. Tokenise the "
+          "data again, with launch/tokenize --model %s",
+          file.path(), record.model, ShellQuoted(model.folder->string()));
+    }
+    if (record.vocabulary_hash == files[0].record()->vocabulary_hash) continue;
+    return Invalid("%s was made with the tokenizer of %s, but %s with that of %s; tokenise both with one",
+                   files[0].path(), files[0].record()->model, file.path(), record.model);
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSource& model, const char* flag) {
+  EP_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options));
+  for (const TokenFile& file : dataset.files()) {
+    if (model.folder && file.format() == DataFormat::kText) {
+      return Invalid(
+          "%s would be read as bytes, which are not this pretrained model's tokens. Tokenise it first, and "
+          "pass --%s tokens:\n  launch/tokenize --model %s --output tokens %s",
+          file.path(), flag, ShellQuoted(model.folder->string()), ShellQuoted(file.path()));
+    }
+    if (options.separate_documents.value_or(false) && file.format() != DataFormat::kMegatron) {
+      return Invalid(
+          "--reset-attention-mask needs to know where documents start, and %s has no Megatron index to say "
+          "so. Leave the flag out, or make the data with launch/tokenize",
+          file.path());
+    }
+  }
+  return dataset;
+}
+
+}  // namespace
 
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec) {
   EP_RETURN_IF_ERROR(NotBoth(settings.data_path.has_value(), "data-path", settings.mock_data, "mock-data"));
-  DataOptions options{.format = settings.data_format == "text"       ? DataFormat::kText
-                                : settings.data_format == "megatron" ? DataFormat::kMegatron
-                                                                     : DataFormat::kAuto,
-                      .seq = spec.seq,
-                      .vocabulary = spec.model.vocabulary,
-                      .shuffle = settings.shuffle,
-                      .seed = static_cast<uint64_t>(settings.seed)};
-  if (settings.data_path) {
-    std::error_code ignored;  // a file's own name may have a comma in it
-    options.paths = std::filesystem::exists(*settings.data_path, ignored) ? std::vector{*settings.data_path}
-                                                                          : SplitList(*settings.data_path);
-  }
-  if (options.paths.empty() && !settings.mock_data && command == kTrain) {
+  if (!settings.data_path && !settings.mock_data && command == kTrain) {
     return Invalid("there is nothing to train on: give --data-path, or --mock-data for random tokens");
   }
-  EP_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options));
-  for (const TokenFile& file : dataset.files()) {
-    if (!model.folder || file.format() != DataFormat::kText) continue;
-    return Invalid(
-        "%s would be read as bytes, which are not this pretrained model's tokens. Tokenise it first, and "
-        "pass "
-        "--data-path tokens:\n  launch/tokenize --model %s --output tokens %s",
-        file.path(), ShellQuoted(model.folder->string()), ShellQuoted(file.path()));
-  }
+  EP_ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(settings, settings.data_path, spec));
+  EP_ASSIGN_OR_RETURN(Dataset dataset, OpenForModel(options, model, "data-path"));
+  EP_RETURN_IF_ERROR(CheckTokenizers(dataset.files(), model));
   return dataset;
+}
+
+absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, const ModelSource& model,
+                                                      const RunSpec& spec) {
+  EP_ASSIGN_OR_RETURN(const DataOptions training, DataOptionsOf(settings, settings.data_path, spec));
+  DataOptions options = training;
+  if (settings.valid_data_path) {
+    EP_ASSIGN_OR_RETURN(options, DataOptionsOf(settings, settings.valid_data_path, spec));
+    options.split.reset();
+  } else if (!options.split || options.split->validation == 0) {
+    return std::optional<Dataset>();
+  }
+  options.for_validation = true;
+  options.shuffle = false;
+  options.seed = ~options.seed;  // random tokens that training never sees
+  options.random_samples = spec.samples_per_step() * settings.eval_iters.value_or(1);
+  EP_ASSIGN_OR_RETURN(Dataset dataset, OpenForModel(options, model, "valid-data-path"));
+  if (settings.valid_data_path) {
+    std::vector<TokenFile> files = dataset.files();
+    for (const DataSource& source : training.sources) {
+      EP_ASSIGN_OR_RETURN(files.emplace_back(), TokenFile::Open(source.paths[0], training.format));
+    }
+    EP_RETURN_IF_ERROR(CheckTokenizers(files, model));
+  }
+  return std::optional(std::move(dataset));
 }
 
 absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "absl/status/statusor.h"
 #include "launch/settings.h"
 #include "models/hf_config.h"
@@ -11,6 +13,10 @@ namespace eagerpipe {
 
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec);
+
+// From --valid-data-path or the second share of --split, never shuffled. Nothing if there is neither.
+absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, const ModelSource& model,
+                                                      const RunSpec& spec);
 
 absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset);
 

@@ -1,25 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/data/batch.h"
+#include "runtime/data/blend.h"
+#include "runtime/data/data_paths.h"
+#include "runtime/data/file_samples.h"
+#include "runtime/data/split.h"
 #include "runtime/data/token_file.h"
 
 namespace eagerpipe {
 
 struct DataOptions {
-  std::vector<std::string> paths;  // none for random tokens
+  std::vector<DataSource> sources;  // none for random tokens
   DataFormat format = DataFormat::kAuto;
   int seq = 0, vocabulary = 0;
   bool shuffle = true;
   uint64_t seed = 0;
+  std::optional<Split> split;
+  bool for_validation = false;
+  std::optional<bool> separate_documents;  // by default, if there is chat data
+  int64_t random_samples = 0;              // the epoch of random tokens
 };
 
-// An endless sequence of samples. Sample i of a file is its tokens i x seq to i x seq + seq; each epoch takes
-// every sample once. What stands at a position depends on the files and the seed alone.
+// An endless sequence of samples. Each source goes through its samples pass after pass, every one once in a
+// pass. What stands at a position depends on the files and the options alone.
 class Dataset {
  public:
   // Also checks the ids at the start of each file, which catches another model's tokens at once.
@@ -27,19 +36,45 @@ class Dataset {
 
   const std::vector<TokenFile>& files() const { return files_; }
 
-  // Zero for random tokens.
-  int64_t samples_per_epoch() const { return first_sample_.back(); }
+  // As many as all sources hold. A blend for validation ends before any of its sources would repeat.
+  int64_t samples_per_epoch() const { return samples_per_epoch_; }
+
+  // Whether `Batch::Positions` restart at each document, so that attention must keep them apart.
+  bool separates_documents() const { return separates_documents_; }
 
   // Fills `batch` with the samples from `position` on.
   absl::Status Fill(int64_t position, Batch& batch) const;
 
+  // As `Fill`, but samples past the epoch's end have no targets.
+  absl::Status FillWithoutRepeats(int64_t position, Batch& batch) const;
+
+  // `key=value` words, equal when positions mean the same data. The content is sampled, in constant time;
+  // paths and dates play no part.
+  std::string Fingerprint() const;
+
+  // For the start-up table, without the label or a last newline. Further lines are indented to fit under it.
+  std::string Describe() const;
+
  private:
-  // `window` gets seq + 1 tokens.
-  absl::Status Read(int64_t position, std::span<int32_t> window) const;
+  struct Source {
+    std::vector<FileSamples> parts;
+    std::vector<int64_t> first_sample = {0};  // of each part, then the total
+
+    int64_t size() const { return first_sample.back(); }
+  };
+
+  absl::Status AddSource(const DataSource& source, int64_t tokens_to_check);
+  absl::Status WhyEmpty(const DataSource& source) const;
+  int64_t CountEpoch() const;
+  absl::Status FillUpTo(int64_t end, int64_t position, Batch& batch) const;
+  absl::Status Read(int64_t position, const Sample& out) const;
 
   DataOptions options_;
   std::vector<TokenFile> files_;
-  std::vector<int64_t> first_sample_ = {0};  // of each file, then the total
+  std::vector<Source> sources_;
+  Blend blend_;
+  int64_t samples_per_epoch_ = 0;
+  bool separates_documents_ = false;
 };
 
 }  // namespace eagerpipe

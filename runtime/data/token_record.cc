@@ -1,0 +1,47 @@
+#include "runtime/data/token_record.h"
+
+#include <nlohmann/json.hpp>
+
+#include "kernels/device/status.h"
+#include "models/json_file.h"
+
+namespace eagerpipe {
+namespace {
+
+template <typename Value>
+absl::Status ReadRecordField(const nlohmann::json& record, const char* key, Value& value) {
+  const auto found = record.find(key);
+  const bool has_type =
+      found != record.end() &&
+      (std::is_same_v<Value, int64_t> ? found->is_number_unsigned() && found->get<int64_t>() >= 0
+                                      : found->type() == nlohmann::json(value).type());
+  if (!has_type) return Invalid("\"%s\" is missing or damaged; tokenise the data again", key);
+  found->get_to(value);
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TokenRecord> ParseTokenRecord(absl::string_view text) {
+  constexpr int64_t kVersion = 1;
+  if (std::ssize(text) > kMaxRecordBytes) {
+    return Invalid("it has %d bytes, and a token record at most %d", text.size(), kMaxRecordBytes);
+  }
+  EP_ASSIGN_OR_RETURN(const nlohmann::json json, ParseJsonObject(text));
+  int64_t version = 0;
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "format_version", version));
+  if (version != kVersion) {
+    return Invalid("its format version is %d, and this eagerpipe reads %d; tokenise the data again", version,
+                   kVersion);
+  }
+  TokenRecord record;
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "model", record.model));
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "vocabulary_size", record.vocabulary_size));
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "vocabulary_hash", record.vocabulary_hash));
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "tokens", record.tokens));
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "documents", record.documents));
+  EP_RETURN_IF_ERROR(ReadRecordField(json, "chat", record.chat));
+  return record;
+}
+
+}  // namespace eagerpipe
