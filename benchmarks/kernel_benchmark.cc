@@ -52,7 +52,10 @@ int main(int argc, char** argv) {
   const AttentionShape shape =
       ShapeOf(*model, argc > 2 ? std::stoi(argv[2]) : 4, argc > 3 ? std::stoi(argv[3]) : 2048);
   const DeviceKind kind = CountGpus().value() > 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
-  for (const OpCase& op : OpCases({shape, model->hidden, model->ffn, model->vocabulary})) {
+  const OpSizes sizes{shape, model->hidden, model->ffn, model->vocabulary};
+  std::vector<OpCase> cases = OpCases(sizes);
+  if (kind == DeviceKind::kCuda) std::ranges::move(Fp8OpCases(sizes), std::back_inserter(cases));
+  for (const OpCase& op : cases) {
     benchmark::RegisterBenchmark(op.name.c_str(), TimeOp, op, kind)
         ->UseManualTime()
         ->Iterations(3)

@@ -3,7 +3,7 @@ eagerpipe_library(eagerpipe_device kernels/device
   PUBLIC absl::statusor absl::strings absl::str_format glog Threads::Threads)
 
 eagerpipe_library(eagerpipe_kernels kernels
-  SOURCES ops.cc cpu/attention.cc cpu/cpu_ops.cc cpu/flat_kernels.cc cpu/float_block.cc cpu/matmul.cc
+  SOURCES ops.cc cpu/attention.cc cpu/cpu_ops.cc cpu/flat_kernels.cc cpu/float_block.cc cpu/fp8.cc cpu/matmul.cc cpu/norms.cc
           cpu/row_kernels.cc cpu/softmax.cc
   PUBLIC eagerpipe_device
   PRIVATE openblas OpenMP::OpenMP_CXX)
@@ -20,8 +20,8 @@ target_link_libraries(eagerpipe_device PUBLIC CUDA::cudart)
 
 set(cuda_host_sources cuda/cublas_matmul.cc cuda/cuda_ops.cc cuda/cudnn_attention.cc)
 target_sources(eagerpipe_kernels PRIVATE ${cuda_host_sources}
-  cuda/activations.cu cuda/cross_entropy.cu cuda/embedding.cu cuda/norm.cu cuda/parameters.cu
-  cuda/plain_attention.cu)
+  cuda/activations.cu cuda/cross_entropy.cu cuda/embedding.cu cuda/head_norm.cu cuda/norm.cu cuda/parameters.cu
+  cuda/plain_attention.cu cuda/quantize.cu cuda/row_sums.cu)
 target_link_libraries(eagerpipe_kernels PRIVATE CUDA::cublasLt CUDA::nvrtc cudnn ${CMAKE_DL_LIBS})
 set_source_files_properties(${cuda_host_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # cudnn-frontend only describes graphs, and takes minutes to optimise.

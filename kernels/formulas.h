@@ -40,6 +40,16 @@ EP_HOST_DEVICE inline void SwiGluGradient(float dout, float& gate, float& up) {
   up = dout * silu;
 }
 
+// GELU's tanh form, which is x times the sigmoid of a cubic.
+inline constexpr float kGeluLinear = 1.5957691F, kGeluCubic = 0.044715F * kGeluLinear;
+
+EP_HOST_DEVICE inline float GeluValue(float x) { return x * Sigmoid(x * (kGeluLinear + kGeluCubic * x * x)); }
+
+EP_HOST_DEVICE inline float GeluSlope(float x) {
+  const float sigmoid = Sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
+  return sigmoid + x * sigmoid * (1 - sigmoid) * (kGeluLinear + 3 * kGeluCubic * x * x);
+}
+
 EP_HOST_DEVICE inline void Rotate(float cosine, float sine, float& first, float& second) {
   const float rotated = first * cosine - second * sine;
   second = second * cosine + first * sine;

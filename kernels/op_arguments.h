@@ -4,6 +4,7 @@
 
 #include "kernels/device/tensor.h"
 #include "kernels/formulas.h"
+#include "kernels/fp8_scale.h"
 
 namespace eagerpipe {
 
@@ -27,25 +28,61 @@ struct AttentionTensors {
   Tensor qkv;          // [tokens, qkv_width]
   Tensor out;          // [tokens, query_width]
   Tensor log_sum_exp;  // FP32, batch x heads x seq values
+  Tensor positions;    // I32 [tokens, 1], or absent: a token sees only the `position` tokens before it
 };
+
+// An input of matrix products. In FP8 they read two scaled copies in place of `plain`, since the hardware
+// wants the summed dimension contiguous; `plain` then only gives the shape.
+struct Operand {
+  Operand() = default;
+  Operand(Tensor tensor) : plain(tensor) {}  // NOLINT(google-explicit-constructor)
+
+  Tensor plain;
+  Fp8Format format = Fp8Format::kPlain;
+  uint8_t* by_rows = nullptr;     // [rows, cols]
+  uint8_t* by_columns = nullptr;  // [cols, rows], with `column_stride` bytes from one row to the next
+  int64_t column_stride = 0;
+  Fp8Scale* scale = nullptr;
+
+  bool is_fp8() const { return format != Fp8Format::kPlain; }
+};
+
+inline constexpr int kFp8Multiple = 16;  // of both dimensions of an FP8 operand
 
 struct MatmulOptions {
   bool transpose_a = false, transpose_b = false;
   Tensor addend;  // added to the product if present; may be the output itself
+  Tensor bias;    // added to each row if present
 };
 
+// RMSNorm, or LayerNorm if there is a bias.
 struct NormTensors {
-  Tensor x;        // [tokens, width]
-  Tensor weight;   // [1, width]
-  Tensor inv_rms;  // FP32 [tokens, 1]
+  Tensor x;             // [tokens, width]
+  Tensor weight, bias;  // [1, width]
+  Tensor statistics;    // FP32 [tokens, 2]: the mean (0 for RMSNorm), and 1 / the root mean square around it
 };
 
 struct NormGradients {
   Tensor dy;
-  Tensor residual;  // added to dx if present
-  Tensor dx;        // may be x itself
-  Tensor dweight;   // FP32
+  Tensor residual;        // added to dx if present
+  Tensor dx;              // may be x itself
+  Tensor dweight, dbias;  // FP32
   bool accumulate = false;
+};
+
+// An RMSNorm of each query and key head of `qkv`.
+struct HeadNormTensors {
+  Tensor qkv;
+  Tensor weight;  // [1, 2 x head_dim]: the queries', then the keys'
+  AttentionShape shape;
+  float epsilon = 0;
+};
+
+struct LossArguments {
+  Tensor loss_sum;         // one F64, which the rows' losses are added to
+  Tensor targets;          // I32 [rows, 1]; a negative target masks its row
+  int64_t vocabulary = 0;  // later columns are padding
+  float scale = 1;         // of the gradient
 };
 
 // FP32, except `weight`, which is the BF16 copy of `master` or `master` itself.

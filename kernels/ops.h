@@ -19,12 +19,28 @@ class Ops {
   // While on, the first product of each shape times its candidate algorithms, which garbles accumulations.
   virtual void SetTuning(bool /*on*/) {}
 
-  // out = op(a) op(b) + addend. `out` has the type of the inputs, or FP32.
-  virtual void Matmul(Tensor out, Tensor a, Tensor b, const MatmulOptions& options) = 0;
+  // out = op(a) op(b) + addend + bias. `out` has the type of the plain inputs, or FP32.
+  virtual void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) = 0;
 
-  // Writes `y` and `norm.inv_rms`.
-  virtual void RmsNorm(Tensor y, const NormTensors& norm, float epsilon) = 0;
-  virtual void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients) = 0;
+  // Fills an FP8 operand's two copies from `plain`, rounding to nearest and saturating, and notes the largest
+  // magnitude in its scale. It does nothing to other operands. An operation that writes an `Operand` does
+  // this too, and may then leave `plain` unwritten.
+  virtual void Quantize(const Operand& operand) = 0;
+
+  // `UpdateScales` on each row of `scales`, which is a `LinearScales`.
+  virtual void UpdateScales(Tensor scales, bool keep) = 0;
+
+  // Sums the rows of `x` into FP32 `sums`: a bias's gradient.
+  virtual void SumRows(Tensor sums, Tensor x, bool accumulate) = 0;
+
+  // Writes `y` and `norm.statistics`.
+  virtual void Norm(Tensor y, const NormTensors& norm, float epsilon) = 0;
+  virtual void NormBackward(const NormTensors& norm, const NormGradients& gradients) = 0;
+
+  // Copies the value heads. The backward pass overwrites `norm.qkv` with its gradient.
+  virtual void HeadNorm(Tensor out, const HeadNormTensors& norm) = 0;
+  virtual void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight,
+                                bool accumulate) = 0;
 
   // Rotates the query and key heads of `qkv` into `out`, and copies the value heads; `out` may be `qkv`. A
   // row of `table` (FP32 [seq, head_dim]) is a position's cosines, then its sines. `inverse` is the backward
@@ -37,17 +53,19 @@ class Ops {
                                  const AttentionShape& shape) = 0;
 
   // A row of `gate_up` is all gates, then all ups. The backward pass overwrites it with its gradient.
-  virtual void SwiGlu(Tensor out, Tensor gate_up) = 0;
-  virtual void SwiGluBackward(Tensor gate_up, Tensor dout) = 0;
+  virtual void SwiGlu(const Operand& out, Tensor gate_up) = 0;
+  virtual void SwiGluBackward(const Operand& gate_up, Tensor dout) = 0;
+
+  // Likewise.
+  virtual void Gelu(const Operand& out, Tensor x) = 0;
+  virtual void GeluBackward(const Operand& x, Tensor dout) = 0;
 
   // `tokens` is I32 [tokens, 1]. The backward pass adds to FP32 `dtable` in token order.
-  virtual void Embed(Tensor out, Tensor table, Tensor tokens) = 0;
+  virtual void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) = 0;
   virtual void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) = 0;
 
-  // Adds the rows' losses to `loss_sum` (one F64) and overwrites `logits` with the gradient of their sum
-  // times `scale`. Columns from `vocabulary` on are padding. A negative target masks its row.
-  virtual void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
-                            float scale) = 0;
+  // Overwrites `logits` with the gradient of the summed loss.
+  virtual void CrossEntropy(const Operand& logits, const LossArguments& loss) = 0;
 
   // `sum` is one F64 and `x` is FP32.
   virtual void SumSquares(Tensor sum, Tensor x) = 0;
@@ -66,11 +84,13 @@ class Ops {
 
 struct OpsOptions {
   bool deterministic = false;  // no result depends on timing or on the number of multiprocessors
+  bool fp8 = false;            // refuse a device that cannot do it
   Tensor workspace;            // device memory of `WorkspaceBytes`; it must outlive the Ops
 };
 
 // What the operations of one micro-batch need as temporary memory, by formula.
-int64_t WorkspaceBytes(DeviceKind kind, const AttentionShape& shape, int64_t hidden, bool deterministic);
+int64_t WorkspaceBytes(DeviceKind kind, const AttentionShape& shape, int64_t widest_row, bool deterministic,
+                       bool separate_documents);
 
 // `stream` belongs to `device`; both outlive the result.
 absl::StatusOr<std::unique_ptr<Ops>> CreateOps(Device& device, Stream& stream, const OpsOptions& options);

@@ -9,7 +9,10 @@
 
 namespace eagerpipe {
 
-std::string PrecisionName(const RunSpec& spec) { return spec.dtype == DType::kF32 ? "fp32" : "bf16"; }
+std::string PrecisionName(const RunSpec& spec) {
+  if (spec.fp8) return "fp8";
+  return spec.dtype == DType::kF32 ? "fp32" : "bf16";
+}
 
 std::string DescribeRun(const std::string& model_name, bool pretrained, const RunSpec& spec) {
   const ModelConfig& model = spec.model;

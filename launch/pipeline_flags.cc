@@ -24,7 +24,7 @@ std::vector<Flag> DeviceFlags() {
              {"auto", "cuda", "cpu"}),
       Choice({"precision", &Settings::precision,
               "Of weights and activations (default: bf16 on a GPU, fp32 on the CPU)"},
-             {"fp32", "bf16"}),
+             {"fp32", "bf16", "fp8"}),
       Choice({"link", &Settings::link, "What carries transfers (default: nccl on GPUs, mpi on the CPU)"},
              {"nccl", "mpi"}),
       {"share-gpu", &Settings::share_gpu, "Allow several ranks on one GPU"},

@@ -67,6 +67,7 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
                .ranks = ranks,
                .device = device,
                .dtype = precision == "fp32" ? DType::kF32 : DType::kBF16,
+               .fp8 = precision == "fp8",
                .recompute = settings.recompute,
                .deterministic = settings.deterministic};
   EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings));

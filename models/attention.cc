@@ -5,11 +5,14 @@ namespace {
 
 class AttentionLayer final : public ResidualLayer {
  public:
-  using ResidualLayer::ResidualLayer;
+  AttentionLayer(const ModelContext& context, int layer)
+      : ResidualLayer(context, layer), head_norm_(context.parameters.Get(layer, Role::kHeadNorm)) {}
 
   void AllocateScratch(Arena& arena) override {
     ResidualLayer::AllocateScratch(arena);
     dqkv_ = arena.Allocate(context().dtype, shape().tokens(), shape().qkv_width());
+    if (config().has_head_norm()) normed_qkv_ = arena.Allocate(dqkv_.dtype, dqkv_.rows, dqkv_.cols);
+    if (context().separate_documents) positions_ = arena.Allocate(DType::kI32, shape().tokens(), 1);
   }
 
   void AllocateSaved(Arena& arena, int slots) override {
@@ -21,18 +24,54 @@ class AttentionLayer final : public ResidualLayer {
  private:
   const AttentionShape& shape() const { return context().shape; }
 
-  void CoreForward(const Pass& pass, Tensor qkv, Tensor out) override {
-    pass.ops.Rope(qkv, qkv, context().rope_table, shape(), /*inverse=*/false);
-    pass.ops.Attention({qkv, out, log_sum_exp_.Rows(pass.slot, 1)}, shape());
+  const ModelConfig& config() const { return context().config; }
+
+  bool BackwardReadsCore() const override { return true; }
+
+  void CoreForward(const Pass& pass, Tensor qkv, const Operand& out) override {
+    const Tensor prepared = PrepareHeads(pass, qkv);
+    pass.ops.Attention(Tensors(pass, prepared, out.plain), shape());
+    pass.ops.Quantize(out);
   }
 
-  void CoreBackward(const Pass& pass, Tensor qkv, Tensor out, Tensor dout) override {
-    pass.ops.AttentionBackward(dqkv_, dout, {qkv, out, log_sum_exp_.Rows(pass.slot, 1)}, shape());
-    pass.ops.Rope(qkv, dqkv_, context().rope_table, shape(), /*inverse=*/true);
+  void CoreBackward(const Pass& pass, const Operand& wide, Tensor out, Tensor dout) override {
+    const Tensor qkv = wide.plain;
+    // A head norm's backward pass needs its input, so that is what was saved.
+    const Tensor prepared = config().has_head_norm() ? PrepareHeads(pass, qkv) : qkv;
+    pass.ops.AttentionBackward(dqkv_, dout, Tensors(pass, prepared, out), shape());
+    if (config().is_gpt2()) {
+      pass.stream.Copy(qkv, dqkv_);
+    } else {
+      pass.ops.Rope(prepared, dqkv_, context().rope_table, shape(), /*inverse=*/true);
+    }
+    if (config().has_head_norm())
+      pass.ops.HeadNormBackward(HeadNorm(qkv), prepared, head_norm_.grad, pass.accumulate);
+    pass.ops.Quantize(wide);
   }
 
-  Tensor log_sum_exp_;  // saved
-  Tensor dqkv_;         // scratch
+  // What attention reads: `qkv` rotated in place, or normalised and rotated into scratch. Rotations matter
+  // only by their differences, so they need not restart with each document.
+  Tensor PrepareHeads(const Pass& pass, Tensor qkv) const {
+    if (config().has_head_norm()) {
+      pass.ops.HeadNorm(normed_qkv_, HeadNorm(qkv));
+      qkv = normed_qkv_;
+    }
+    if (!config().is_gpt2()) pass.ops.Rope(qkv, qkv, context().rope_table, shape(), /*inverse=*/false);
+    return qkv;
+  }
+
+  HeadNormTensors HeadNorm(Tensor qkv) const {
+    return {qkv, head_norm_.weight, shape(), static_cast<float>(config().norm_epsilon)};
+  }
+
+  AttentionTensors Tensors(const Pass& pass, Tensor qkv, Tensor out) const {
+    if (!positions_.empty()) pass.stream.Copy(positions_, pass.data.positions);
+    return {qkv, out, log_sum_exp_.Rows(pass.slot, 1), positions_};
+  }
+
+  const Parameter& head_norm_;
+  Tensor log_sum_exp_;                    // saved
+  Tensor dqkv_, normed_qkv_, positions_;  // scratch
 };
 
 }  // namespace

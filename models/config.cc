@@ -34,7 +34,8 @@ absl::Status CheckConfig(const ModelConfig& config) {
     return Invalid("num_attention_heads (%d) must be a multiple of num_key_value_heads (%d)", config.heads,
                    config.kv_heads);
   }
-  if (config.head_dim % 2 != 0) return Invalid("head_dim is %d; RoPE needs an even size", config.head_dim);
+  if (config.head_dim % 2 != 0 && !config.is_gpt2())
+    return Invalid("head_dim is %d; RoPE needs an even size", config.head_dim);
   if (config.norm_epsilon <= 0)
     return Invalid("rms_norm_eps is %g; it must be positive", config.norm_epsilon);
   if (config.rope_theta <= 0) return Invalid("rope_theta is %g; it must be positive", config.rope_theta);
@@ -52,15 +53,28 @@ absl::Status CheckConfig(const ModelConfig& config) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSequence(const ModelConfig& config, int seq) {
+  if (config.is_gpt2() && seq > config.max_positions) {
+    return Invalid("--seq-length %d is past the model's %d learned positions", seq, config.max_positions);
+  }
+  if (seq > config.sliding_window.value_or(seq)) {
+    return Invalid("sliding_window is %d, and a window shorter than --seq-length %d is not supported",
+                   *config.sliding_window, seq);
+  }
+  return absl::OkStatus();
+}
+
 std::string Serialize(const ModelConfig& config) {
   const RopeScaling scaling = config.rope_scaling.value_or(RopeScaling());
   return absl::StrFormat(
       "vocabulary=%d hidden=%d blocks=%d heads=%d kv_heads=%d head_dim=%d ffn=%d tied=%d epsilon=%.17g "
-      "theta=%.17g scaling=%.17g,%.17g,%.17g,%.17g init=%.17g padding=%d",
+      "theta=%.17g scaling=%.17g,%.17g,%.17g,%.17g init=%.17g padding=%d family=%d attention_bias=%d "
+      "learned_positions=%d",
       config.vocabulary, config.hidden, config.blocks, config.heads, config.kv_heads, config.head_dim,
       config.ffn, config.tied_embeddings, config.norm_epsilon, config.rope_theta, scaling.factor,
       scaling.low_freq_factor, scaling.high_freq_factor, scaling.original_positions, config.init_stddev,
-      config.padding_token.value_or(-1));
+      config.padding_token.value_or(-1), static_cast<int>(config.family), config.attention_bias,
+      config.is_gpt2() ? config.max_positions : 0);
 }
 
 }  // namespace eagerpipe

@@ -2,6 +2,7 @@
 
 #include "models/layer.h"
 #include "models/linear.h"
+#include "models/norm.h"
 
 namespace eagerpipe {
 namespace {
@@ -12,15 +13,18 @@ class HeadLayer final : public Layer {
  public:
   HeadLayer(const ModelContext& context, int layer)
       : context_(context),
-        norm_(context.parameters.Get(layer, Role::kNorm)),
-        out_(context.parameters.Get(layer, Role::kOut)) {}
+        norm_(context, layer),
+        weight_(context.parameters.Get(layer, Role::kOut)),
+        out_(weight_, context.parameters.Get(layer, Role::kOutBias), ChunkTokens()) {}
 
   void AllocateScratch(Arena& arena) override {
     const int64_t tokens = context_.shape.tokens();
     targets_ = arena.Allocate(DType::kI32, tokens, 1);
-    inv_rms_ = arena.Allocate(DType::kF32, tokens, 1);
+    statistics_ = arena.Allocate(DType::kF32, tokens, 2);
     normed_ = arena.Allocate(context_.dtype, tokens, out_.inputs());
     logits_ = arena.Allocate(context_.dtype, ChunkTokens(), out_.outputs());
+    out_.AllocateScratch(arena);
+    out_.AllocateSaved(arena, 1);
   }
 
   void Forward(const Pass& pass, Tensor x, Tensor /*y*/) override {
@@ -29,8 +33,7 @@ class HeadLayer final : public Layer {
 
   void BackwardInput(const Pass& pass, Tensor x, Tensor /*dy*/, Tensor dx) override {
     RunChunks(pass, x);
-    pass.ops.RmsNormBackward({x, norm_.weight, inv_rms_},
-                             {.dy = normed_, .dx = dx, .dweight = norm_.grad, .accumulate = pass.accumulate});
+    norm_.Backward(pass, dx, x, statistics_, normed_);
   }
 
   void BackwardWeight(const Pass& /*pass*/, Tensor /*dy*/) override {}
@@ -38,16 +41,21 @@ class HeadLayer final : public Layer {
  private:
   void RunChunks(const Pass& pass, Tensor x) {
     pass.stream.Copy(targets_, pass.data.targets);
-    pass.ops.RmsNorm(normed_, {x, norm_.weight, inv_rms_}, static_cast<float>(context_.config.norm_epsilon));
+    // A tied weight may have come from another rank during this step.
+    if (weight_.spec->is_tied_copy && (!pass.accumulate || pass.data.loss_only))
+      pass.ops.Quantize(weight_.operand);
     for (int64_t first = 0; first < x.rows; first += logits_.rows) {
       const int64_t count = std::min(logits_.rows, x.rows - first);
-      const Tensor normed = normed_.Rows(first, count), logits = logits_.Rows(0, count);
-      out_.Forward(pass.ops, logits, normed);
-      pass.ops.CrossEntropy(pass.data.loss_sum, logits, targets_.Rows(first, count),
-                            context_.config.vocabulary, pass.data.loss_scale);
+      const Operand normed = out_.Input(normed_.Rows(first, count), 0),
+                    logits = out_.OutputGrad(logits_.Rows(0, count), 0);
+      norm_.Forward(pass, normed, x.Rows(first, count), statistics_.Rows(first, count));
+      out_.Forward(pass.ops, logits.plain, normed);
+      pass.ops.CrossEntropy(logits, {pass.data.loss_sum, targets_.Rows(first, count),
+                                     context_.config.vocabulary, pass.data.loss_scale});
       if (pass.data.loss_only) continue;
       out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
-      out_.BackwardInput(pass.ops, normed, logits);  // the chunk's gradient replaces it
+      out_.BackwardInput(pass.ops, normed.plain, logits,
+                         pass.accumulate);  // the chunk's gradient replaces it
     }
   }
 
@@ -56,14 +64,15 @@ class HeadLayer final : public Layer {
     constexpr int64_t kFewestTokens = 2048, kMostTokens = 1 << 16, kLogitsBytes = int64_t{2} << 30;
     const int64_t tokens = context_.shape.tokens();
     const int64_t most =
-        std::clamp(kLogitsBytes / (out_.outputs() * SizeOf(context_.dtype)), kFewestTokens, kMostTokens);
+        std::clamp(kLogitsBytes / (weight_.weight.rows * SizeOf(context_.dtype)), kFewestTokens, kMostTokens);
     return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
   }
 
   ModelContext context_;
-  const Parameter& norm_;
+  Norm norm_;
+  const Parameter& weight_;
   Linear out_;
-  Tensor targets_, inv_rms_, normed_, logits_;  // scratch
+  Tensor targets_, statistics_, normed_, logits_;  // scratch
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ struct ModelContext {
   const Parameters& parameters;
   AttentionShape shape;  // of a micro-batch
   DType dtype;           // of activations
+  bool separate_documents = false;
   Tensor rope_table;
 };
 
@@ -38,9 +39,11 @@ struct Pass {
   int slot;         // where this micro-batch's saved activations live
   bool accumulate;  // add to the gradients; the first backward pass of a step overwrites them
 
-  // This micro-batch's rows of a tensor that has `tokens` rows for each slot.
+  int count = 1;  // `BackwardWeight` may take this many micro-batches at once, from consecutive slots
+
+  // This pass's rows of a tensor that has a micro-batch's rows for each slot.
   Tensor Saved(const Tensor& all_slots) const {
-    return all_slots.Rows(slot * data.tokens.rows, data.tokens.rows);
+    return all_slots.Rows(slot * data.tokens.rows, count * data.tokens.rows);
   }
 };
 

@@ -4,26 +4,45 @@
 
 namespace eagerpipe {
 
-// y = x W' for a weight W of [outputs, inputs], and its two gradients.
+// y = x W' + b for a weight W of [outputs, inputs], and its gradients. In FP8 it also keeps the copies of x
+// and dy that the products read.
 class Linear {
  public:
-  explicit Linear(const Parameter& parameter) : weight_(parameter.weight), grad_(parameter.grad) {}
+  // `bias` may be absent. A call takes at most `tokens` rows from each slot.
+  Linear(const Parameter& weight, const Parameter& bias, int64_t tokens)
+      : weight_(weight), bias_(bias), tokens_(tokens) {}
 
-  int64_t inputs() const { return weight_.cols; }
-  int64_t outputs() const { return weight_.rows; }
+  int64_t inputs() const { return weight_.weight.cols; }
+  int64_t outputs() const { return weight_.weight.rows; }
+  bool is_fp8() const { return weight_.operand.is_fp8(); }
 
-  void Forward(Ops& ops, Tensor y, Tensor x, Tensor residual = {}) const {
-    ops.Matmul(y, x, weight_, {.transpose_b = true, .addend = residual});
-  }
+  void AllocateScratch(Arena& arena);
+  void AllocateSaved(Arena& arena, int slots);
 
-  void BackwardInput(Ops& ops, Tensor dx, Tensor dy) const { ops.Matmul(dx, dy, weight_, {}); }
+  // `x` and `dy` as operands, which an operation has yet to write or quantise. In FP8, only their shapes
+  // matter by the time of `BackwardWeight`.
+  Operand Input(Tensor x, int slot) const;
+  Operand OutputGrad(Tensor dy, int slot) const;
 
-  void BackwardWeight(Ops& ops, Tensor x, Tensor dy, bool accumulate) const {
-    ops.Matmul(grad_, dy, x, {.transpose_a = true, .addend = accumulate ? grad_ : Tensor()});
-  }
+  void Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual = {}) const;
+
+  // Also gives the bias its gradient, from `dy.plain`.
+  void BackwardInput(Ops& ops, Tensor dx, const Operand& dy, bool accumulate) const;
+
+  void BackwardWeight(Ops& ops, const Operand& x, const Operand& dy, bool accumulate) const;
 
  private:
-  Tensor weight_, grad_;
+  // Only the weight's gradient reads the transposed copy, so only that one is saved.
+  struct Copies {
+    Tensor by_rows, by_columns;
+  };
+
+  Operand WithCopies(Tensor plain, const Copies& copies, int slot, Fp8Format format,
+                     Fp8Scale LinearScales::* scale) const;
+
+  const Parameter &weight_, &bias_;
+  int64_t tokens_;
+  Copies input_, output_grad_;
 };
 
 }  // namespace eagerpipe

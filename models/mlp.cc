@@ -8,10 +8,14 @@ class MlpLayer final : public ResidualLayer {
   using ResidualLayer::ResidualLayer;
 
  private:
-  void CoreForward(const Pass& pass, Tensor gate_up, Tensor out) override { pass.ops.SwiGlu(out, gate_up); }
+  bool BackwardReadsCore() const override { return false; }
 
-  void CoreBackward(const Pass& pass, Tensor gate_up, Tensor /*out*/, Tensor dout) override {
-    pass.ops.SwiGluBackward(gate_up, dout);
+  void CoreForward(const Pass& pass, Tensor wide, const Operand& out) override {
+    context().config.is_gpt2() ? pass.ops.Gelu(out, wide) : pass.ops.SwiGlu(out, wide);
+  }
+
+  void CoreBackward(const Pass& pass, const Operand& wide, Tensor /*out*/, Tensor dout) override {
+    context().config.is_gpt2() ? pass.ops.GeluBackward(wide, dout) : pass.ops.SwiGluBackward(wide, dout);
   }
 };
 

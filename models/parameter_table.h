@@ -9,9 +9,9 @@
 namespace eagerpipe {
 
 // What a parameter does in its layer.
-enum class Role : uint8_t { kNorm, kIn, kOut };
+enum class Role : uint8_t { kNorm, kNormBias, kIn, kInBias, kOut, kOutBias, kHeadNorm, kPositions };
 
-// A Hugging Face tensor. A fused parameter stacks the rows of several.
+// A Hugging Face tensor. A fused parameter stacks the rows of several; a vector's are its elements.
 struct HfPart {
   std::string name;
   int64_t rows = 0;
@@ -29,6 +29,9 @@ struct ParameterSpec {
   bool is_tied_copy = false;  // the head's use of the embedding: it has its own gradient and nothing else
   std::vector<HfPart> parts;
 };
+
+// The shape that Hugging Face stores.
+std::vector<int64_t> HfShape(const ParameterSpec& spec, const HfPart& part);
 
 // Every parameter, in layer order. It drives allocation, initialisation, the optimizer and import.
 std::vector<ParameterSpec> ParameterTable(const ModelConfig& config);

@@ -13,7 +13,9 @@ namespace eagerpipe {
 // A tied copy has only `weight` and `grad`.
 struct Parameter : AdamTensors {
   const ParameterSpec* spec = nullptr;
-  int index = 0;  // in the table
+  int index = 0;    // in the table
+  Operand operand;  // `weight`, as products read it
+  Tensor scales;    // one `LinearScales`, if they read it in FP8
 };
 
 // The parameters of one rank's layers. A rank with a tied embedding also has the head's copy of it, whose
@@ -23,8 +25,8 @@ class Parameters {
   // `table` outlives this. Tensors are absent until they are allocated.
   Parameters(const std::vector<ParameterSpec>& table, const std::function<bool(int layer)>& holds_layer);
 
-  void AllocateWeights(Arena& arena, DType dtype);  // working weights and gradients
-  void AllocateOptimizerState(Arena& arena);        // master weights and Adam's moments
+  void AllocateWeights(Arena& arena, DType dtype, bool fp8);  // working weights and gradients
+  void AllocateOptimizerState(Arena& arena);                  // master weights and Adam's moments
 
   // Random master weights, which depend on the seed, a parameter's name and an element's index alone.
   void Randomize(Ops& ops, uint64_t seed);
@@ -32,6 +34,13 @@ class Parameters {
   // Rounds the master weights into the working ones.
   void PublishMasters(Ops& ops);
 
+  // Moves the FP8 scales on to the next step, and quantises the weights with them. Without `keep` it only
+  // forgets what the last pass met. A tied copy is left to the head, since it may not have arrived.
+  void UpdateFp8(Ops& ops, bool keep);
+  void QuantizeWeights(Ops& ops);
+  Tensor fp8_scales() const { return fp8_scales_; }
+
+  // Its tensors are absent if the layer has no such parameter.
   const Parameter& Get(int layer, Role role) const;
 
   // What this rank updates, in table order.
@@ -46,6 +55,8 @@ class Parameters {
  private:
   std::vector<Parameter> owned_;
   Parameter tied_copy_;
+  bool holds_head_;
+  Tensor fp8_scales_;
 };
 
 }  // namespace eagerpipe

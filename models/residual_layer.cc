@@ -4,45 +4,54 @@ namespace eagerpipe {
 
 ResidualLayer::ResidualLayer(const ModelContext& context, int layer)
     : context_(context),
-      norm_(context.parameters.Get(layer, Role::kNorm)),
-      in_(context.parameters.Get(layer, Role::kIn)),
-      out_(context.parameters.Get(layer, Role::kOut)) {}
+      norm_(context, layer),
+      in_(context.parameters.Get(layer, Role::kIn), context.parameters.Get(layer, Role::kInBias),
+          context.shape.tokens()),
+      out_(context.parameters.Get(layer, Role::kOut), context.parameters.Get(layer, Role::kOutBias),
+           context.shape.tokens()) {}
 
 void ResidualLayer::AllocateScratch(Arena& arena) {
   dnormed_ = arena.Allocate(context_.dtype, context_.shape.tokens(), in_.inputs());
   dcore_ = arena.Allocate(context_.dtype, context_.shape.tokens(), out_.inputs());
+  in_.AllocateScratch(arena);
+  out_.AllocateScratch(arena);
 }
 
 void ResidualLayer::AllocateSaved(Arena& arena, int slots) {
   const int64_t rows = slots * context_.shape.tokens();
-  inv_rms_ = arena.Allocate(DType::kF32, rows, 1);
-  normed_ = arena.Allocate(context_.dtype, rows, in_.inputs());
+  Arena shapes_only;
+  statistics_ = arena.Allocate(DType::kF32, rows, 2);
+  normed_ = (SavesNormed() ? arena : shapes_only).Allocate(context_.dtype, rows, in_.inputs());
   wide_ = arena.Allocate(context_.dtype, rows, in_.outputs());
-  core_ = arena.Allocate(context_.dtype, rows, out_.inputs());
+  core_ = (SavesCore() ? arena : shapes_only).Allocate(context_.dtype, rows, out_.inputs());
+  in_.AllocateSaved(arena, slots);
+  out_.AllocateSaved(arena, slots);
 }
 
 void ResidualLayer::Forward(const Pass& pass, Tensor x, Tensor y) {
-  const Tensor normed = pass.Saved(normed_), wide = pass.Saved(wide_), core = pass.Saved(core_);
-  pass.ops.RmsNorm(normed, {x, norm_.weight, pass.Saved(inv_rms_)},
-                   static_cast<float>(context_.config.norm_epsilon));
+  const Operand normed = in_.Input(SavesNormed() ? pass.Saved(normed_) : dnormed_, pass.slot);
+  const Operand core = out_.Input(SavesCore() ? pass.Saved(core_) : dcore_, pass.slot);
+  const Tensor wide = pass.Saved(wide_);
+  norm_.Forward(pass, normed, x, pass.Saved(statistics_));
   in_.Forward(pass.ops, wide, normed);
   CoreForward(pass, wide, core);
   if (!y.empty()) out_.Forward(pass.ops, y, core, /*residual=*/x);
 }
 
 void ResidualLayer::BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) {
-  const Tensor wide = pass.Saved(wide_);
-  out_.BackwardInput(pass.ops, dcore_, dy);
-  CoreBackward(pass, wide, pass.Saved(core_), dcore_);
-  in_.BackwardInput(pass.ops, dnormed_, wide);
-  pass.ops.RmsNormBackward(
-      {x, norm_.weight, pass.Saved(inv_rms_)},
-      {.dy = dnormed_, .residual = dy, .dx = dx, .dweight = norm_.grad, .accumulate = pass.accumulate});
+  const Operand dout = out_.OutputGrad(dy, pass.slot), dwide = in_.OutputGrad(pass.Saved(wide_), pass.slot);
+  pass.ops.Quantize(dout);
+  out_.BackwardInput(pass.ops, dcore_, dout, pass.accumulate);
+  CoreBackward(pass, dwide, pass.Saved(core_), dcore_);
+  in_.BackwardInput(pass.ops, dnormed_, dwide, pass.accumulate);
+  norm_.Backward(pass, dx, x, pass.Saved(statistics_), dnormed_, /*residual=*/dy);
 }
 
 void ResidualLayer::BackwardWeight(const Pass& pass, Tensor dy) {
-  in_.BackwardWeight(pass.ops, pass.Saved(normed_), pass.Saved(wide_), pass.accumulate);
-  out_.BackwardWeight(pass.ops, pass.Saved(core_), dy, pass.accumulate);
+  in_.BackwardWeight(pass.ops, in_.Input(pass.Saved(normed_), pass.slot),
+                     in_.OutputGrad(pass.Saved(wide_), pass.slot), pass.accumulate);
+  out_.BackwardWeight(pass.ops, out_.Input(pass.Saved(core_), pass.slot), out_.OutputGrad(dy, pass.slot),
+                      pass.accumulate);
 }
 
 }  // namespace eagerpipe

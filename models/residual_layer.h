@@ -2,6 +2,7 @@
 
 #include "models/layer.h"
 #include "models/linear.h"
+#include "models/norm.h"
 
 namespace eagerpipe {
 
@@ -18,19 +19,24 @@ class ResidualLayer : public Layer {
 
  protected:
   // May change `wide` in place.
-  virtual void CoreForward(const Pass& pass, Tensor wide, Tensor core) = 0;
+  virtual void CoreForward(const Pass& pass, Tensor wide, const Operand& core) = 0;
 
-  // Overwrites `wide` with its gradient.
-  virtual void CoreBackward(const Pass& pass, Tensor wide, Tensor core, Tensor dcore) = 0;
+  // Overwrites `wide` with its gradient. It gets `core` only if it says that it reads it.
+  virtual void CoreBackward(const Pass& pass, const Operand& wide, Tensor core, Tensor dcore) = 0;
+  virtual bool BackwardReadsCore() const = 0;
 
   const ModelContext& context() const { return context_; }
 
  private:
+  // In FP8 the products keep their own copies, so the plain tensors pass through scratch memory.
+  bool SavesNormed() const { return !in_.is_fp8(); }
+  bool SavesCore() const { return !out_.is_fp8() || BackwardReadsCore(); }
+
   ModelContext context_;
-  const Parameter& norm_;
+  Norm norm_;
   Linear in_, out_;
-  Tensor inv_rms_, normed_, wide_, core_;  // saved
-  Tensor dnormed_, dcore_;                 // scratch
+  Tensor statistics_, normed_, wide_, core_;  // saved
+  Tensor dnormed_, dcore_;                    // scratch
 };
 
 }  // namespace eagerpipe

@@ -20,9 +20,10 @@ LayerWork WorkOfLayer(const ModelConfig& config, const AttentionShape& shape, in
               {products}};
     }
     case LayerKind::kMlp: {
-      const double products = 2 * tokens * hidden * 3 * ffn;
-      return {{products, 0, tokens * (2 * hidden + 3 * ffn)},
-              {products, 0, tokens * (4 * hidden + 5 * ffn)},
+      const auto wide = static_cast<double>(config.mlp_width());
+      const double products = 2 * tokens * hidden * (wide + ffn);
+      return {{products, 0, tokens * (2 * hidden + wide + ffn)},
+              {products, 0, tokens * (4 * hidden + 2 * wide + ffn)},
               {products}};
     }
     case LayerKind::kHead:

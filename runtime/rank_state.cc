@@ -15,7 +15,11 @@ int64_t BytesTaken(Arena& arena, Allocate allocate) {
 }  // namespace
 
 RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSpec>& table, Arena& arena) {
-  const int64_t workspace = WorkspaceBytes(spec.device, spec.shape(), spec.model.hidden, spec.deterministic);
+  int64_t widest_vector = 0;
+  for (const ParameterSpec& parameter : table)
+    widest_vector = std::max(widest_vector, parameter.is_vector ? parameter.cols : 0);
+  const int64_t workspace =
+      WorkspaceBytes(spec.device, spec.shape(), widest_vector, spec.deterministic, spec.separate_documents);
   return {.workspace = arena.Allocate(DType::kU8, workspace, 1),
           .rope = arena.Allocate(DType::kF32, spec.seq, spec.model.head_dim),
           .statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1)};
@@ -25,11 +29,12 @@ RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& tabl
                      const std::vector<Plan>& plans, int rank, Arena arena)
     : parameters_(table, [&](int layer) { return plans[0].stage_rank[StageOfLayer(cuts, layer)] == rank; }) {
   MemoryUse shared;
-  shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype); });
+  shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype, spec.fp8); });
   shared.optimizer = BytesTaken(arena, [&] { parameters_.AllocateOptimizerState(arena); });
   shared.scratch = BytesTaken(arena, [&] { tables_ = AllocateRankTables(spec, table, arena); });
 
-  const ModelContext context{spec.model, parameters_, spec.shape(), spec.dtype, tables_.rope};
+  const ModelContext context{spec.model,  parameters_, spec.shape(), spec.dtype, spec.separate_documents,
+                             tables_.rope};
   for (const Plan& plan : plans) {
     Pipeline& pipeline =
         *pipelines_.emplace_back(std::make_unique<Pipeline>(context, cuts, plan, rank, spec.recompute));

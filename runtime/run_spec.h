@@ -24,6 +24,7 @@ struct RunSpec {
   int ranks = 1;
   DeviceKind device = DeviceKind::kCpu;
   DType dtype = DType::kF32;
+  bool fp8 = false;                    // matrix products read FP8 copies of BF16 tensors
   bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
   bool recompute = false;
   bool deterministic = false;
@@ -43,7 +44,7 @@ struct RunSpec {
   int64_t message_bytes() const { return shape().tokens() * model.hidden * SizeOf(dtype); }
 };
 
-// Refuses a batch past the limits, naming the flags.
+// Refuses a batch past the limits or that the model cannot take, naming the flags.
 absl::Status CheckBatchSize(const RunSpec& spec);
 
 }  // namespace eagerpipe

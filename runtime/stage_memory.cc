@@ -20,9 +20,10 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
   for (int layer = 0; layer < spec.model.layers(); ++layer) {
     Arena weights, saved, scratch;
     Parameters parameters(table, [=](int other) { return other == layer; });
-    parameters.AllocateWeights(weights, spec.dtype);
+    parameters.AllocateWeights(weights, spec.dtype, spec.fp8);
     parameters.AllocateOptimizerState(weights);
-    Stage stage({spec.model, parameters, spec.shape(), spec.dtype}, layer, layer + 1, spec.recompute);
+    Stage stage({spec.model, parameters, spec.shape(), spec.dtype, spec.separate_documents}, layer, layer + 1,
+                spec.recompute);
     stage.AllocateSaved(saved, 1);
     stage.AllocateScratch(scratch);
     layers_.push_back({weights.used(), saved.used(), scratch.used()});

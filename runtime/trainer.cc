@@ -67,7 +67,7 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
   EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(tables.statistics.bytes(), MemoryKind::kPinnedHost));
   EP_ASSIGN_OR_RETURN(batch_, Batch::Create(device_, spec_.micro_batches, spec_.micro_batch_size, spec_.seq));
   EP_ASSIGN_OR_RETURN(host_copier_, HostCopier::Create(device_, *stream_));
-  EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_, {spec_.deterministic, tables.workspace}));
+  EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_, {spec_.deterministic, spec_.fp8, tables.workspace}));
   optimizer_.emplace(options.adam, state_->parameters(), *ops_);
   for (int variant = 0; variant < std::ssize(layout_.plans); ++variant) {
     state_->pipeline(variant).Bind(
@@ -95,7 +95,7 @@ absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
 // A kernel's first launch loads its module, which waits for the GPU: with a transfer in flight, for ever.
 void Trainer::WarmUp() {
   peers_.watchdog().Report("while warming up");
-  const Parameters& parameters = state_->parameters();
+  Parameters& parameters = state_->parameters();
   if (parameters.tied_copy().spec != nullptr && !parameters.owns_tied_weight()) {
     ops_->FillNormal(parameters.tied_copy().weight, 0, 0, parameters.tied_copy().spec->init_stddev);
   }
@@ -105,8 +105,9 @@ void Trainer::WarmUp() {
         tokens[i] = static_cast<int32_t>(RandomBits(sample, i) % spec_.model.vocabulary);
     }
   }
+  parameters.UpdateFp8(*ops_, /*keep=*/true);
   ops_->SetTuning(true);
-  state_->pipeline(0).WarmUp();
+  for (int variant = 0; variant < std::ssize(spec_.variants); ++variant) state_->pipeline(variant).WarmUp();
   ops_->SetTuning(false);
   optimizer_->WarmUp(state_->tables().statistics, spec_.dtype);
   stream_->Synchronize();
@@ -123,6 +124,21 @@ void Trainer::Connect(const Transport& transport) {
 }
 
 void Trainer::RestartClock() { stream_->Record(*clock_started_); }
+
+// FP8 scales come from earlier steps, so before the first they come from passes over its batch that change
+// nothing else. A gradient that flushes to zero hides those behind it, so it takes a few.
+void Trainer::CalibrateOnce() {
+  constexpr int kPasses = 4;
+  if (!spec_.fp8 || std::exchange(calibrated_, true)) return;
+  Parameters& parameters = state_->parameters();
+  stream_->Zero(parameters.fp8_scales());
+  parameters.UpdateFp8(*ops_, /*keep=*/true);
+  for (int pass = 0; pass < kPasses; ++pass) {
+    executors_[0]->Run(when_);
+    SumStatistics();  // waits for every rank, as the end of a step does
+    parameters.UpdateFp8(*ops_, /*keep=*/true);
+  }
+}
 
 std::span<double> Trainer::SumStatistics() {
   const Tensor statistics = state_->tables().statistics;
@@ -143,26 +159,36 @@ Evaluation Trainer::Evaluate(const std::string& when) {
   CHECK(spec_.evaluates);
   when_ = when;
   const int64_t targets = batch_->CountTargets();
+  CalibrateOnce();
   stream_->Zero(state_->tables().statistics);
   executors_.back()->Run(when_);
+  state_->parameters().UpdateFp8(*ops_, /*keep=*/false);
   return {SumStatistics().back(), targets};
 }
 
 std::vector<StateTensor> Trainer::State() const {
   using Kind = StateTensor::Kind;
   std::vector<StateTensor> state;
+  const auto add_scales = [&](const Parameter& parameter) {
+    if (!parameter.scales.empty())
+      state.push_back({parameter.spec->name + ".scales", Kind::kScales, parameter.spec, parameter.scales});
+  };
   for (const Parameter& parameter : parameters().owned()) {
     const ParameterSpec& spec = *parameter.spec;
     state.push_back({spec.name, Kind::kMaster, &spec, parameter.master.Rows(0, spec.rows)});
     state.push_back({spec.name + ".momentum", Kind::kMomentum, &spec, parameter.momentum.Rows(0, spec.rows)});
     state.push_back({spec.name + ".variance", Kind::kVariance, &spec, parameter.variance.Rows(0, spec.rows)});
+    add_scales(parameter);
   }
+  add_scales(parameters().tied_copy());
   return state;
 }
 
-void Trainer::StateWasLoaded(int64_t updates) {
+void Trainer::StateWasLoaded(int64_t updates, bool has_scales) {
   optimizer_->set_updates(updates);
   state_->parameters().PublishMasters(*ops_);
+  calibrated_ = has_scales;
+  if (has_scales) state_->parameters().QuantizeWeights(*ops_);
 }
 
 StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
@@ -170,6 +196,7 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
   last_variant_ = variant;
   const Tensor statistics = state_->tables().statistics;
   const int64_t counted_tokens = batch_->CountTargets();
+  CalibrateOnce();
   stream_->Zero(statistics);
   executors_[variant]->Run(when_);
 
@@ -182,6 +209,7 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
 
   stream_->Record(*update_started_);
   if (!result.skipped) optimizer_->Update(learning_rate, result.grad_norm);
+  state_->parameters().UpdateFp8(*ops_, /*keep=*/!result.skipped);
   stream_->Record(*update_finished_);
   return result;
 }

@@ -77,7 +77,7 @@ class Trainer {
   int64_t updates() const { return optimizer_->updates(); }
 
   // Call it after writing to the state.
-  void StateWasLoaded(int64_t updates);
+  void StateWasLoaded(int64_t updates, bool has_scales);
 
   Stream& stream() { return *stream_; }
   const Parameters& parameters() const { return state_->parameters(); }
@@ -90,6 +90,7 @@ class Trainer {
   absl::Status Allocate(const TrainerOptions& options);
   absl::Status LoadWeights(const TrainerOptions& options);
   void WarmUp();
+  void CalibrateOnce();
   std::span<double> SumStatistics();
   void Connect(const Transport& transport);
 
@@ -110,6 +111,7 @@ class Trainer {
 
   std::unique_ptr<Event> clock_started_, norm_started_, norm_finished_, update_started_, update_finished_;
   int last_variant_ = 0;
+  bool calibrated_ = false;
   std::string when_;  // for the watchdog
 };
 

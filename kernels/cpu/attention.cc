@@ -29,15 +29,18 @@ struct HeadGroup {
   Rectangle keys, values;
 };
 
-// Attention weights of queries [first, first + count) over keys [0, first + count). Future keys get zero.
+// Attention weights of queries [first, first + count) over keys [0, first + count). Unseen keys get zero.
+// `positions` is the sequence's, or null.
 FloatBlock CausalWeights(const FloatBlock& q, const FloatBlock& k, int64_t first, int64_t count, float scale,
-                         float* log_sum_exp) {
+                         const int32_t* positions, float* log_sum_exp) {
   thread_local std::vector<float> buffer;
   const FloatBlock weights = Scratch(count, first + count, buffer);
   Gemm(weights, scale, q.Rows(first, count), false, k.Rows(0, weights.cols), true, 0);
   for (int64_t row = 0; row < count; ++row) {
     const int64_t visible = first + row + 1;
-    const float total = Softmax(weights.Row(row), visible, 1);
+    const int64_t start = positions == nullptr ? 0 : first + row - positions[first + row];
+    const float total = Softmax(weights.Row(row) + start, visible - start, 1);
+    std::fill_n(weights.Row(row), start, 0.0F);
     if (log_sum_exp != nullptr) log_sum_exp[first + row] = total;
     std::fill(weights.Row(row) + visible, weights.Row(row) + weights.cols, 0.0F);
   }
@@ -68,6 +71,7 @@ void Attention(const AttentionTensors& tensors, const AttentionShape& shape) {
   ParallelPieces(int64_t{shape.batch} * shape.kv_heads, 1, [&](int64_t index, int64_t /*end*/) {
     thread_local std::vector<float> q_buffer, k_buffer, v_buffer, out_buffer;
     const HeadGroup group(shape, index);
+    const auto* positions = tensors.positions.Rows(group.sequence * shape.seq, shape.seq).As<int32_t>();
     const FloatBlock k = LoadBlock(tensors.qkv, group.keys, k_buffer);
     const FloatBlock v = LoadBlock(tensors.qkv, group.values, v_buffer);
     for (int64_t head = group.first_head; head < group.end_head; ++head) {
@@ -78,7 +82,7 @@ void Attention(const AttentionTensors& tensors, const AttentionShape& shape) {
           tensors.log_sum_exp.As<float>() + (group.sequence * shape.heads + head) * shape.seq;
       for (int64_t first = 0; first < shape.seq; first += kQueryBlock) {
         const int64_t count = std::min(kQueryBlock, shape.seq - first);
-        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), log_sum_exp);
+        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), positions, log_sum_exp);
         Gemm(out.Rows(first, count), 1, weights, false, v.Rows(0, weights.cols), false, 0);
       }
       StoreBlock(tensors.out, part, out);
@@ -92,6 +96,7 @@ void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors
     thread_local std::vector<float> q_buffer, k_buffer, v_buffer, dout_buffer, scores_buffer;
     thread_local std::vector<float> dq_buffer, dk_buffer, dv_buffer;
     const HeadGroup group(shape, index);
+    const auto* positions = tensors.positions.Rows(group.sequence * shape.seq, shape.seq).As<int32_t>();
     const FloatBlock k = LoadBlock(tensors.qkv, group.keys, k_buffer);
     const FloatBlock v = LoadBlock(tensors.qkv, group.values, v_buffer);
     const FloatBlock dk = Zeros(k.rows, k.cols, dk_buffer), dv = Zeros(v.rows, v.cols, dv_buffer);
@@ -101,7 +106,7 @@ void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors
       const FloatBlock head_dout = LoadBlock(dout, part, dout_buffer);
       for (int64_t first = 0; first < shape.seq; first += kQueryBlock) {
         const int64_t count = std::min(kQueryBlock, shape.seq - first), keys = first + count;
-        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), nullptr);
+        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), positions, nullptr);
         const FloatBlock dscores = Scratch(count, keys, scores_buffer);
         Gemm(dv.Rows(0, keys), 1, weights, true, head_dout.Rows(first, count), false, 1);
         Gemm(dscores, 1, head_dout.Rows(first, count), false, v.Rows(0, keys), true, 0);

@@ -7,21 +7,29 @@
 // Blocking versions of the operations in ops.h, which documents them.
 namespace eagerpipe::cpu {
 
-void Matmul(Tensor out, Tensor a, Tensor b, const MatmulOptions& options);
+void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options);
+void Quantize(const Operand& operand);
+void UpdateAllScales(Tensor scales, bool keep);
 
 void Attention(const AttentionTensors& tensors, const AttentionShape& shape);
 void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                        const AttentionShape& shape);
 
-void RmsNorm(Tensor y, const NormTensors& norm, float epsilon);
-void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients);
+void Norm(Tensor y, const NormTensors& norm, float epsilon);
+void NormBackward(const NormTensors& norm, const NormGradients& gradients);
+void HeadNorm(Tensor out, const HeadNormTensors& norm);
+void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate);
+void SumRows(Tensor sums, Tensor x, bool accumulate);
+
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse);
 void SwiGlu(Tensor out, Tensor gate_up);
 void SwiGluBackward(Tensor gate_up, Tensor dout);
-void Embed(Tensor out, Tensor table, Tensor tokens);
+void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate);
 void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens);
-void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary, float scale);
+void CrossEntropy(Tensor logits, const LossArguments& loss);
 
+void Gelu(Tensor out, Tensor x);
+void GeluBackward(Tensor x, Tensor dout);
 void SumSquares(Tensor sum, Tensor x);
 void AdamW(const AdamTensors& tensors, const AdamStep& step);
 void Add(Tensor to, Tensor from);

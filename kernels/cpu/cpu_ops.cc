@@ -20,14 +20,12 @@ class CpuOps final : public Ops {
     Run(omp_set_num_threads, threads);
   }
 
-  void Matmul(Tensor out, Tensor a, Tensor b, const MatmulOptions& options) override {
+  void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) override {
     Run(cpu::Matmul, out, a, b, options);
   }
-  void RmsNorm(Tensor y, const NormTensors& norm, float epsilon) override {
-    Run(cpu::RmsNorm, y, norm, epsilon);
-  }
-  void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients) override {
-    Run(cpu::RmsNormBackward, norm, gradients);
+  void Norm(Tensor y, const NormTensors& norm, float epsilon) override { Run(cpu::Norm, y, norm, epsilon); }
+  void NormBackward(const NormTensors& norm, const NormGradients& gradients) override {
+    Run(cpu::NormBackward, norm, gradients);
   }
   void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) override {
     Run(cpu::Rope, out, qkv, table, shape, inverse);
@@ -39,15 +37,29 @@ class CpuOps final : public Ops {
                          const AttentionShape& shape) override {
     Run(cpu::AttentionBackward, dqkv, dout, tensors, shape);
   }
-  void SwiGlu(Tensor out, Tensor gate_up) override { Run(cpu::SwiGlu, out, gate_up); }
-  void SwiGluBackward(Tensor gate_up, Tensor dout) override { Run(cpu::SwiGluBackward, gate_up, dout); }
-  void Embed(Tensor out, Tensor table, Tensor tokens) override { Run(cpu::Embed, out, table, tokens); }
+  void Quantize(const Operand& operand) override {
+    if (operand.is_fp8()) Run(cpu::Quantize, operand);
+  }
+  void UpdateScales(Tensor scales, bool keep) override { Run(cpu::UpdateAllScales, scales, keep); }
+  void SumRows(Tensor sums, Tensor x, bool accumulate) override { Run(cpu::SumRows, sums, x, accumulate); }
+  void HeadNorm(Tensor out, const HeadNormTensors& norm) override { Run(cpu::HeadNorm, out, norm); }
+  void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate) override {
+    Run(cpu::HeadNormBackward, norm, dout, dweight, accumulate);
+  }
+  void SwiGlu(const Operand& out, Tensor gate_up) override { Produce(cpu::SwiGlu, out, gate_up); }
+  void SwiGluBackward(const Operand& gate_up, Tensor dout) override {
+    Produce(cpu::SwiGluBackward, gate_up, dout);
+  }
+  void Gelu(const Operand& out, Tensor x) override { Produce(cpu::Gelu, out, x); }
+  void GeluBackward(const Operand& x, Tensor dout) override { Produce(cpu::GeluBackward, x, dout); }
+  void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {
+    Run(cpu::Embed, out, table, tokens, accumulate);
+  }
   void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) override {
     Run(cpu::EmbedBackward, dtable, dout, tokens);
   }
-  void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
-                    float scale) override {
-    Run(cpu::CrossEntropy, loss_sum, logits, targets, vocabulary, scale);
+  void CrossEntropy(const Operand& logits, const LossArguments& loss) override {
+    Produce(cpu::CrossEntropy, logits, loss);
   }
   void SumSquares(Tensor sum, Tensor x) override { Run(cpu::SumSquares, sum, x); }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
@@ -62,6 +74,12 @@ class CpuOps final : public Ops {
   template <typename Kernel, typename... Args>
   void Run(Kernel kernel, const Args&... args) {
     stream_.Enqueue(std::bind_front(kernel, args...));
+  }
+
+  template <typename Kernel, typename Input>
+  void Produce(Kernel kernel, const Operand& out, const Input& input) {
+    Run(kernel, out.plain, input);
+    Quantize(out);
   }
 
   CpuStream& stream_;

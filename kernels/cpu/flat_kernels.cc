@@ -3,6 +3,7 @@
 
 #include "kernels/cpu/cpu_kernels.h"
 #include "kernels/cpu/loops.h"
+#include "kernels/cpu/vector_exp.h"
 
 namespace eagerpipe::cpu {
 namespace {
@@ -18,6 +19,19 @@ void ParallelElements(const Tensor& tensor, Body body) {
 }
 
 }  // namespace
+
+void Gelu(Tensor out, Tensor x) {
+  WithElementType(x, [&]<typename T>() {
+    ParallelElements(x, [=](int64_t i) { out.As<T>()[i] = T(GeluValue(float(x.As<T>()[i]))); });
+  });
+}
+
+void GeluBackward(Tensor x, Tensor dout) {
+  WithElementType(x, [&]<typename T>() {
+    ParallelElements(
+        x, [=](int64_t i) { x.As<T>()[i] = T(float(dout.As<T>()[i]) * GeluSlope(float(x.As<T>()[i]))); });
+  });
+}
 
 void SumSquares(Tensor sum, Tensor x) {
   std::vector<double> partial(CeilDiv(x.size(), kGrainElements));

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <numeric>
 #include <vector>
 
@@ -11,64 +10,6 @@
 #include "kernels/cpu/vector_exp.h"
 
 namespace eagerpipe::cpu {
-namespace {
-
-template <typename T>
-void NormWeightGradient(const NormTensors& norm, const NormGradients& gradients) {
-  constexpr int64_t kColumns = 256;
-  auto* dweight = gradients.dweight.As<float>();
-  ParallelPieces(norm.x.cols, kColumns, [&](int64_t begin, int64_t end) {
-    if (!gradients.accumulate) std::fill(dweight + begin, dweight + end, 0.0F);
-    for (int64_t row = 0; row < norm.x.rows; ++row) {
-      const T *x = RowOf<T>(norm.x, row), *dy = RowOf<T>(gradients.dy, row);
-      const float inv_rms = norm.inv_rms.As<float>()[row];
-      for (int64_t i = begin; i < end; ++i) dweight[i] += float(dy[i]) * float(x[i]) * inv_rms;
-    }
-  });
-}
-
-template <typename T>
-void NormInputGradient(const NormTensors& norm, const NormGradients& gradients, int64_t row) {
-  const int64_t width = norm.x.cols;
-  const T *x = RowOf<T>(norm.x, row), *dy = RowOf<T>(gradients.dy, row), *weight = norm.weight.As<T>();
-  const T* residual = gradients.residual.empty() ? nullptr : RowOf<T>(gradients.residual, row);
-  const float inv_rms = norm.inv_rms.As<float>()[row];
-  float dot = 0;
-#pragma omp simd reduction(+ : dot)
-  for (int64_t i = 0; i < width; ++i) dot += float(dy[i]) * float(weight[i]) * float(x[i]);
-  const float along_x = dot * inv_rms * inv_rms / static_cast<float>(width);
-  T* dx = RowOf<T>(gradients.dx, row);
-#pragma omp simd
-  for (int64_t i = 0; i < width; ++i) {
-    const float through_norm = inv_rms * (float(dy[i]) * float(weight[i]) - float(x[i]) * along_x);
-    dx[i] = T(residual == nullptr ? through_norm : through_norm + float(residual[i]));
-  }
-}
-
-}  // namespace
-
-void RmsNorm(Tensor y, const NormTensors& norm, float epsilon) {
-  WithElementType(y, [&]<typename T>() {
-    ParallelRows(y, [&](int64_t row) {
-      const T *x = RowOf<T>(norm.x, row), *weight = norm.weight.As<T>();
-      float squares = 0;
-#pragma omp simd reduction(+ : squares)
-      for (int64_t i = 0; i < y.cols; ++i) squares += float(x[i]) * float(x[i]);
-      const float inv_rms = 1 / std::sqrt(squares / static_cast<float>(y.cols) + epsilon);
-      norm.inv_rms.As<float>()[row] = inv_rms;
-      T* out = RowOf<T>(y, row);
-#pragma omp simd
-      for (int64_t i = 0; i < y.cols; ++i) out[i] = T(float(x[i]) * inv_rms * float(weight[i]));
-    });
-  });
-}
-
-void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients) {
-  WithElementType(norm.x, [&]<typename T>() {
-    NormWeightGradient<T>(norm, gradients);  // first, since dx may overwrite x
-    ParallelRows(norm.x, [&](int64_t row) { NormInputGradient<T>(norm, gradients, row); });
-  });
-}
 
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) {
   const int64_t half = shape.head_dim / 2, rotated_width = shape.query_width() + shape.kv_width();
@@ -119,10 +60,13 @@ void SwiGluBackward(Tensor gate_up, Tensor dout) {
   });
 }
 
-void Embed(Tensor out, Tensor table, Tensor tokens) {
-  ParallelRows(out, [&](int64_t row) {
-    const Tensor from = table.Rows(tokens.As<int32_t>()[row], 1);
-    std::memcpy(out.Rows(row, 1).data, from.data, from.bytes());
+void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) {
+  WithElementType(out, [&]<typename T>() {
+    ParallelRows(out, [&](int64_t row) {
+      const T* from = RowOf<T>(table, tokens.As<int32_t>()[row]);
+      T* to = RowOf<T>(out, row);
+      for (int64_t i = 0; i < out.cols; ++i) to[i] = accumulate ? T(float(to[i]) + float(from[i])) : from[i];
+    });
   });
 }
 
@@ -136,22 +80,22 @@ void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) {
   });
 }
 
-void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary, float scale) {
+void CrossEntropy(Tensor logits, const LossArguments& loss) {
   std::vector<double> losses(logits.rows);
   ParallelRows(logits, [&](int64_t row) {
     thread_local std::vector<float> buffer;
     const Rectangle part{row, 0, 1, logits.cols};
     const FloatBlock block = LoadBlock(logits, part, buffer);
-    const int32_t target = targets.As<int32_t>()[row];
+    const int32_t target = loss.targets.As<int32_t>()[row];
     if (target >= 0) {
       const float target_logit = block.data[target];
-      losses[row] = Softmax(block.data, vocabulary, scale) - target_logit;
-      block.data[target] -= scale;
+      losses[row] = Softmax(block.data, loss.vocabulary, loss.scale) - target_logit;
+      block.data[target] -= loss.scale;
     }
-    std::fill(block.data + (target >= 0 ? vocabulary : 0), block.data + logits.cols, 0.0F);
+    std::fill(block.data + (target >= 0 ? loss.vocabulary : 0), block.data + logits.cols, 0.0F);
     StoreBlock(logits, part, block);
   });
-  *loss_sum.As<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);
+  *loss.loss_sum.As<double>() += std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 }  // namespace eagerpipe::cpu

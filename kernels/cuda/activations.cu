@@ -1,4 +1,5 @@
 #include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/quantize.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
@@ -64,6 +65,69 @@ struct SwiGluBackwardItem {
   }
 };
 
+// The forward pass has one part, and the backward pass two: the gates' gradients and the ups'.
+template <bool kBackward>
+struct SwiGluSource {
+  static constexpr int kParts = kBackward ? 2 : 1;
+
+  struct Loaded {
+    Bf16Pack gate, up, dout;
+  };
+
+  const __nv_bfloat16 *gate_up, *dout;
+  int64_t width;
+
+  __device__ Loaded Load(int64_t row, int column) const {
+    const __nv_bfloat16* gates = gate_up + row * 2 * width + column;
+    return {LoadWhole(gates), LoadWhole(gates + width),
+            kBackward ? LoadWhole(dout + row * width + column) : Bf16Pack{}};
+  }
+
+  __device__ void Compute(const Loaded& loaded, int64_t /*row*/, int /*column*/, Pack* out) const {
+    Pack gate = Widen(loaded.gate), up = Widen(loaded.up);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      if constexpr (kBackward) {
+        SwiGluGradient(float(loaded.dout.values[i]), gate[i], up[i]);
+      } else {
+        gate[i] = SwiGluValue(gate[i], up[i]);
+      }
+    }
+    out[0] = gate;
+    if constexpr (kBackward) out[1] = up;
+  }
+};
+
+template <typename T>
+struct GeluPack {
+  T* out;
+  const T *x, *dout;  // without `dout` it is the forward pass
+
+  __device__ void operator()(int64_t at, int64_t available) const {
+    Pack pack = Load(x + at, available);
+    const Pack from = Load(dout + at, dout == nullptr ? 0 : available);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i)
+      pack[i] = dout == nullptr ? GeluValue(pack[i]) : from[i] * GeluSlope(pack[i]);
+    Store(out + at, available, pack);
+  }
+};
+
+struct DocumentMaskItem {
+  __nv_bfloat16* mask;
+  const int32_t* positions;
+  int seq;
+
+  __device__ void operator()(int64_t row, int item) const {
+    constexpr float kUnseen = -1e9F;  // finite, so that a tile with no key in sight gives no NaN
+    const int first_seen = static_cast<int>(row) % seq - positions[row], column = item * kPack;
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) pack[i] = column + i < first_seen ? kUnseen : 0;
+    Store(mask + row * seq + column, seq - column, pack);
+  }
+};
+
 }  // namespace
 
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
@@ -77,18 +141,43 @@ void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const At
   });
 }
 
-void SwiGlu(const Context& context, Tensor out, Tensor gate_up) {
+void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up) {
+  const Tensor out = operand.plain;
+  if (operand.is_fp8())
+    return QuantizeFrom(context, operand,
+                        SwiGluSource<false>{gate_up.As<__nv_bfloat16>(), nullptr, out.cols});
   WithElementType(out, [&]<typename T>() {
     ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
                 SwiGluItem<T>{out.As<T>(), gate_up.As<T>(), static_cast<int>(out.cols)});
   });
 }
 
-void SwiGluBackward(const Context& context, Tensor gate_up, Tensor dout) {
+void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout) {
+  const Tensor gate_up = operand.plain;
+  if (operand.is_fp8()) {
+    return QuantizeFrom(context, operand,
+                        SwiGluSource<true>{gate_up.As<__nv_bfloat16>(), dout.As<__nv_bfloat16>(), dout.cols});
+  }
   WithElementType(dout, [&]<typename T>() {
     ForEachItem(context, dout.rows, CeilDiv(dout.cols, kPack),
                 SwiGluBackwardItem<T>{gate_up.As<T>(), dout.As<T>(), static_cast<int>(dout.cols)});
   });
+}
+
+void Gelu(const Context& context, Tensor out, Tensor x) {
+  WithElementType(
+      x, [&]<typename T>() { ForEachPack(context, x.size(), GeluPack<T>{out.As<T>(), x.As<T>(), nullptr}); });
+}
+
+void GeluBackward(const Context& context, Tensor x, Tensor dout) {
+  WithElementType(x, [&]<typename T>() {
+    ForEachPack(context, x.size(), GeluPack<T>{x.As<T>(), x.As<T>(), dout.As<T>()});
+  });
+}
+
+void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape) {
+  ForEachItem(context, shape.tokens(), CeilDiv(shape.seq, kPack),
+              DocumentMaskItem{context.workspace.As<__nv_bfloat16>(), positions.As<int32_t>(), shape.seq});
 }
 
 }  // namespace eagerpipe::cuda

@@ -2,6 +2,7 @@
 
 #include "kernels/cuda/cuda_kernels.h"
 #include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/quantize.cuh"
 #include "kernels/cuda/reduce.cuh"
 
 namespace eagerpipe::cuda {
@@ -48,19 +49,7 @@ __device__ Pack HidePadding(Pack pack, int real_columns) {
 }
 
 template <typename T>
-__global__ void __launch_bounds__(kRowThreads)
-    CrossEntropyKernel(double* losses, T* logits, const int32_t* targets, int width, int vocabulary,
-                       float scale) {
-  T* row = logits + int64_t{blockIdx.x} * width;
-  const int target = targets[blockIdx.x];
-  if (target < 0) {
-    if (threadIdx.x == 0) losses[blockIdx.x] = 0;
-    ForEachLogitPack(row, width,
-                     [&](int column, const Pack&) { Store(row + column, width - column, Pack{}); });
-    return;
-  }
-  const auto target_logit = float(row[target]);  // before the reduction's barrier lets anyone overwrite it
-
+__device__ ExpSum SumExponentials(const T* row, int vocabulary) {
   ExpSum mine{-FLT_MAX, 0};
   ForEachLogitPack(row, vocabulary, [&](int column, Pack pack) {
     pack = HidePadding(pack, vocabulary - column);
@@ -71,31 +60,82 @@ __global__ void __launch_bounds__(kRowThreads)
 #pragma unroll
     for (int i = 0; i < kPack; ++i) mine.sum += FastExp(pack[i] - largest);
   });
-  const ExpSum total = BlockAllReduce<kRowThreads>(mine, [](ExpSum a, ExpSum b) { return Combine(a, b); });
-  if (threadIdx.x == 0) losses[blockIdx.x] = total.largest + logf(total.sum) - target_logit;
+  return BlockAllReduce<kRowThreads>(mine, [](ExpSum a, ExpSum b) { return Combine(a, b); });
+}
 
-  const float factor = scale / total.sum;
-  ForEachLogitPack(row, width, [&](int column, Pack pack) {
-    pack = HidePadding(pack, vocabulary - column);
+// What a row's gradient is made from. A masked row's is all zeros.
+struct alignas(16) RowSoftmax {
+  float largest = FLT_MAX, factor = 0;
+  int target = -1;
+  float scale = 0;
+
+  __device__ Pack Gradient(Pack pack, int column, int vocabulary) const {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
-      pack[i] = FastExp(pack[i] - total.largest) * factor - (column + i == target ? scale : 0);
+      const float probability = column + i < vocabulary ? FastExp(pack[i] - largest) * factor : 0;
+      pack[i] = probability - (column + i == target ? scale : 0);
     }
-    Store(row + column, width - column, pack);
-  });
+    return pack;
+  }
+};
+
+// With `softmaxes` it leaves the gradient to a later kernel.
+template <typename T>
+__global__ void __launch_bounds__(kRowThreads)
+    CrossEntropyKernel(double* losses, RowSoftmax* softmaxes, T* logits, const int32_t* targets, int width,
+                       int vocabulary, float scale) {
+  T* row = logits + int64_t{blockIdx.x} * width;
+  const int target = targets[blockIdx.x];
+  RowSoftmax softmax;
+  float loss = 0;
+  if (target >= 0) {
+    const auto target_logit = float(row[target]);  // before the reduction's barrier lets anyone overwrite it
+    const ExpSum total = SumExponentials(row, vocabulary);
+    loss = total.largest + logf(total.sum) - target_logit;
+    softmax = {total.largest, scale / total.sum, target, scale};
+  }
+  if (threadIdx.x == 0) losses[blockIdx.x] = loss;
+  if (softmaxes == nullptr) {
+    ForEachLogitPack(row, width, [&](int column, const Pack& pack) {
+      Store(row + column, width - column, softmax.Gradient(pack, column, vocabulary));
+    });
+  } else if (threadIdx.x == 0) {
+    softmaxes[blockIdx.x] = softmax;
+  }
 }
+
+struct LogitGradientSource {
+  static constexpr int kParts = 1;
+
+  const __nv_bfloat16* logits;
+  const RowSoftmax* softmaxes;
+  int64_t width;
+  int vocabulary;
+
+  __device__ Bf16Pack Load(int64_t row, int column) const { return LoadWhole(logits + row * width + column); }
+  __device__ void Compute(const Bf16Pack& loaded, int64_t row, int column, Pack* out) const {
+    const RowSoftmax softmax = softmaxes[row];
+    out[0] = softmax.Gradient(Widen(loaded), column, vocabulary);
+  }
+};
 
 }  // namespace
 
-void CrossEntropy(const Context& context, Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
-                  float scale) {
-  auto* losses = context.workspace.As<double>();
+void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss) {
+  const Tensor logits = operand.plain;
+  const auto vocabulary = static_cast<int>(loss.vocabulary);
+  auto* softmaxes = context.workspace.As<RowSoftmax>();
+  auto* losses = reinterpret_cast<double*>(softmaxes + logits.rows);
   WithElementType(logits, [&]<typename T>() {
     CrossEntropyKernel<<<static_cast<unsigned>(logits.rows), kRowThreads, 0, context.stream>>>(
-        losses, logits.As<T>(), targets.As<int32_t>(), static_cast<int>(logits.cols),
-        static_cast<int>(vocabulary), scale);
+        losses, operand.is_fp8() ? softmaxes : nullptr, logits.As<T>(), loss.targets.As<int32_t>(),
+        static_cast<int>(logits.cols), vocabulary, loss.scale);
   });
-  SumInOrder(context, loss_sum, losses, logits.rows, /*accumulate=*/true);
+  SumInOrder(context, loss.loss_sum, losses, logits.rows, /*accumulate=*/true);
+  if (operand.is_fp8()) {
+    QuantizeFrom(context, operand,
+                 LogitGradientSource{logits.As<__nv_bfloat16>(), softmaxes, logits.cols, vocabulary});
+  }
 }
 
 }  // namespace eagerpipe::cuda

@@ -38,16 +38,42 @@ void Set(cublasLtMatmulPreferenceOpaque_t& preference, cublasLtMatmulPreferenceA
   EP_OR_DIE(cublasLtMatmulPreferenceSetAttribute(&preference, attribute, &value, sizeof(Value)));
 }
 
+// A row-major matrix as a product reads it.
+struct Matrix {
+  void* data;
+  cudaDataType type;
+  int64_t rows, cols, stride, element_bytes;
+  bool transposed;
+  const float* inverse_scale;
+};
+
+Matrix PlainMatrix(const Tensor& tensor, bool transposed) {
+  return {tensor.data, tensor.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F,
+          tensor.rows, tensor.cols,
+          tensor.cols, SizeOf(tensor.dtype),
+          transposed,  nullptr};
+}
+
+// FP8 products are always a b', so an FP8 operand gives whichever copy has the summed dimension contiguous.
+Matrix MatrixOf(const Operand& operand, bool transposed, bool is_b) {
+  if (!operand.is_fp8()) return PlainMatrix(operand.plain, transposed);
+  const cudaDataType type = operand.format == Fp8Format::kE4M3 ? CUDA_R_8F_E4M3 : CUDA_R_8F_E5M2;
+  const int64_t rows = operand.plain.rows, cols = operand.plain.cols;
+  if (transposed == is_b) return {operand.by_rows, type, rows, cols, cols, 1, is_b, &operand.scale->inverse};
+  return {operand.by_columns, type, cols, rows, operand.column_stride, 1, is_b, &operand.scale->inverse};
+}
+
 // cuBLAS is column-major, so it sees each of our matrices transposed.
-cublasLtMatrixLayoutOpaque_t LayoutOf(const Tensor& tensor) {
+cublasLtMatrixLayoutOpaque_t LayoutOf(const Matrix& matrix) {
   cublasLtMatrixLayoutOpaque_t layout;
-  EP_OR_DIE(cublasLtMatrixLayoutInit(&layout, tensor.dtype == DType::kBF16 ? CUDA_R_16BF : CUDA_R_32F,
-                                     tensor.cols, tensor.rows, tensor.cols));
+  EP_OR_DIE(cublasLtMatrixLayoutInit(&layout, matrix.type, matrix.cols, matrix.rows, matrix.stride));
   return layout;
 }
 
-// What every row's start is aligned to, so that one algorithm serves every slot of a buffer.
-uint32_t RowAlignment(const Tensor& tensor) { return std::gcd(tensor.cols * SizeOf(tensor.dtype), 256); }
+// What holds for every slot of a buffer, so that one algorithm serves them all.
+uint32_t RowAlignment(const Matrix& matrix) {
+  return std::gcd(std::gcd(matrix.cols, matrix.stride) * matrix.element_bytes, 256);
+}
 
 // Milliseconds of GPU time that `enqueue` takes.
 template <typename Enqueue>
@@ -67,11 +93,23 @@ float TimeOnStream(cudaStream_t stream, Enqueue enqueue) {
 
 }  // namespace
 
+struct CublasMatmul::Call {
+  Matrix out, a, b;
+  const void *addend, *bias;
+};
+
 // Row-major out = a b is column-major out' = b' a', so our `b` is cuBLAS's A.
 struct CublasMatmul::Product {
   cublasLtMatmulDescOpaque_t description;
   cublasLtMatrixLayoutOpaque_t a, b, out;
   cublasLtMatmulAlgo_t algorithm;
+
+  void PointAt(const Call& call) {
+    if (call.bias != nullptr) Set(description, CUBLASLT_MATMUL_DESC_BIAS_POINTER, call.bias);
+    if (call.a.inverse_scale == nullptr) return;
+    Set(description, CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, call.b.inverse_scale);
+    Set(description, CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, call.a.inverse_scale);
+  }
 };
 
 absl::StatusOr<std::unique_ptr<CublasMatmul>> CublasMatmul::Create(const Context& context,
@@ -86,31 +124,45 @@ CublasMatmul::CublasMatmul(const Context& context, bool deterministic, cublasLtH
 
 CublasMatmul::~CublasMatmul() { cublasLtDestroy(handle_); }
 
-void CublasMatmul::Run(Tensor out, Tensor a, Tensor b, const MatmulOptions& options) {
+void CublasMatmul::Run(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) {
+  const Call call{PlainMatrix(out, false), MatrixOf(a, options.transpose_a, false),
+                  MatrixOf(b, options.transpose_b, true), options.addend.data, options.bias.data};
   std::unique_ptr<Product>& product =
-      products_[{out.rows, out.cols, options.transpose_a ? a.rows : a.cols, a.dtype, out.dtype,
-                 options.transpose_a, options.transpose_b, options.addend.empty()}];
+      products_[{call.out.type, call.a.type, call.a.rows, call.a.cols, call.a.stride, call.a.transposed,
+                 call.b.type, call.b.rows, call.b.cols, call.b.stride, call.b.transposed,
+                 call.addend != nullptr, call.bias != nullptr}];
   if (product == nullptr) {
-    product = std::make_unique<Product>(Product{.a = LayoutOf(a), .b = LayoutOf(b), .out = LayoutOf(out)});
-    EP_OR_DIE(cublasLtMatmulDescInit(&product->description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
-    Set<int32_t>(product->description, CUBLASLT_MATMUL_DESC_TRANSA,
-                 options.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N);
-    Set<int32_t>(product->description, CUBLASLT_MATMUL_DESC_TRANSB,
-                 options.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N);
-    ChooseAlgorithm(*product, out, a, b, options);
+    product = Describe(call);
+    ChooseAlgorithm(*product, call);
   }
-  EP_OR_DIE(Launch(*product, out, a, b, options));
+  EP_OR_DIE(Launch(*product, call));
 }
 
-void CublasMatmul::ChooseAlgorithm(Product& product, Tensor out, Tensor a, Tensor b,
-                                   const MatmulOptions& options) {
+std::unique_ptr<CublasMatmul::Product> CublasMatmul::Describe(const Call& call) {
+  auto product = std::make_unique<Product>(
+      Product{.a = LayoutOf(call.a), .b = LayoutOf(call.b), .out = LayoutOf(call.out)});
+  cublasLtMatmulDescOpaque_t& description = product->description;
+  EP_OR_DIE(cublasLtMatmulDescInit(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F));
+  Set<int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSA, call.b.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  Set<int32_t>(description, CUBLASLT_MATMUL_DESC_TRANSB, call.a.transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
+  if (call.bias != nullptr) Set<uint32_t>(description, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
+  // FP8 units keep fewer bits of a running sum than FP32, unless it is moved out now and then, which is
+  // slower. That is worth its cost only where sums are long.
+  const int64_t kLongestFastSum = getenv("EP_FAST") ? atoi(getenv("EP_FAST")) : 16384;
+  if (call.a.inverse_scale != nullptr && call.a.cols <= kLongestFastSum)
+    Set<int8_t>(description, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
+  product->PointAt(call);
+  return product;
+}
+
+void CublasMatmul::ChooseAlgorithm(Product& product, const Call& call) {
   cublasLtMatmulPreferenceOpaque_t preference;
   EP_OR_DIE(cublasLtMatmulPreferenceInit(&preference));
   Set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMatmulWorkspaceBytes);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, RowAlignment(b));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, RowAlignment(a));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, RowAlignment(out));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, RowAlignment(out));
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, RowAlignment(call.b));
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, RowAlignment(call.a));
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, RowAlignment(call.out));
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, RowAlignment(call.out));
   // Partial sums of a split product stay in FP32, and a deterministic run does not split.
   Set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 deterministic_ ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
@@ -122,7 +174,8 @@ void CublasMatmul::ChooseAlgorithm(Product& product, Tensor out, Tensor a, Tenso
   EP_OR_DIE(cublasLtMatmulAlgoGetHeuristic(handle_, &query, &product.b, &product.a, &product.out,
                                            &product.out, &preference, tuning_ ? kCandidates : 1,
                                            candidates.data(), &found));
-  CHECK_GT(found, 0) << "cuBLASLt has no algorithm for a " << out.rows << " x " << out.cols << " product";
+  CHECK_GT(found, 0) << "cuBLASLt has no algorithm for a " << call.out.rows << " x " << call.out.cols
+                     << " product";
 
   // Rounds are interleaved, so that a drifting clock treats every candidate alike.
   std::vector<float> milliseconds(found);
@@ -130,24 +183,25 @@ void CublasMatmul::ChooseAlgorithm(Product& product, Tensor out, Tensor a, Tenso
     for (int i = 0; i < found; ++i) {
       product.algorithm = candidates[i].algo;
       bool failed = false;
-      milliseconds[i] += TimeOnStream(
-          context_.stream, [&] { failed |= Launch(product, out, a, b, options) != CUBLAS_STATUS_SUCCESS; });
+      milliseconds[i] +=
+          TimeOnStream(context_.stream, [&] { failed |= Launch(product, call) != CUBLAS_STATUS_SUCCESS; });
       if (failed) milliseconds[i] = std::numeric_limits<float>::infinity();
     }
   }
   const auto best = std::ranges::min_element(milliseconds) - milliseconds.begin();
   product.algorithm = candidates[best].algo;
-  VLOG(1) << "product " << out.rows << " x " << out.cols << " x " << (options.transpose_a ? a.rows : a.cols)
-          << ": candidate " << best << " of " << found << ", " << milliseconds[best] / kTuningRounds << " ms";
+  VLOG(1) << "product " << call.out.rows << " x " << call.out.cols << " x "
+          << (call.a.transposed ? call.a.rows : call.a.cols) << ": candidate " << best << " of " << found
+          << ", " << milliseconds[best] / kTuningRounds << " ms";
 }
 
-cublasStatus_t CublasMatmul::Launch(Product& product, Tensor out, Tensor a, Tensor b,
-                                    const MatmulOptions& options) {
-  const float alpha = 1, beta = options.addend.empty() ? 0 : 1;
-  return cublasLtMatmul(handle_, &product.description, &alpha, b.data, &product.b, a.data, &product.a, &beta,
-                        options.addend.empty() ? out.data : options.addend.data, &product.out, out.data,
-                        &product.out, &product.algorithm, context_.workspace.data, kMatmulWorkspaceBytes,
-                        context_.stream);
+cublasStatus_t CublasMatmul::Launch(Product& product, const Call& call) {
+  const float alpha = 1, beta = call.addend == nullptr ? 0 : 1;
+  product.PointAt(call);
+  return cublasLtMatmul(handle_, &product.description, &alpha, call.b.data, &product.b, call.a.data,
+                        &product.a, &beta, call.addend == nullptr ? call.out.data : call.addend, &product.out,
+                        call.out.data, &product.out, &product.algorithm, context_.workspace.data,
+                        kMatmulWorkspaceBytes, context_.stream);
 }
 
 }  // namespace eagerpipe::cuda

@@ -2,9 +2,9 @@
 
 #include <cublasLt.h>
 
+#include <array>
 #include <map>
 #include <memory>
-#include <tuple>
 
 #include "absl/status/statusor.h"
 #include "kernels/cuda/cuda_kernels.h"
@@ -18,22 +18,23 @@ class CublasMatmul {
   ~CublasMatmul();
 
   void SetTuning(bool on) { tuning_ = on && !deterministic_; }
-  void Run(Tensor out, Tensor a, Tensor b, const MatmulOptions& options);
+  void Run(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options);
 
  private:
+  struct Call;
   struct Product;
 
   CublasMatmul(const Context& context, bool deterministic, cublasLtHandle_t handle);
 
-  void ChooseAlgorithm(Product& product, Tensor out, Tensor a, Tensor b, const MatmulOptions& options);
-  cublasStatus_t Launch(Product& product, Tensor out, Tensor a, Tensor b, const MatmulOptions& options);
+  static std::unique_ptr<Product> Describe(const Call& call);
+  void ChooseAlgorithm(Product& product, const Call& call);
+  cublasStatus_t Launch(Product& product, const Call& call);
 
   Context context_;
   bool deterministic_;
   bool tuning_ = false;
   cublasLtHandle_t handle_;
-  // Output rows and columns, depth, input and output types, both transposes, and whether there is an addend.
-  using Key = std::tuple<int64_t, int64_t, int64_t, DType, DType, bool, bool, bool>;
+  using Key = std::array<int64_t, 13>;
   std::map<Key, std::unique_ptr<Product>> products_;
 };
 

@@ -14,23 +14,37 @@ struct Context {
   Tensor workspace;  // free for any operation's use until it ends
 };
 
-void RmsNorm(const Context& context, Tensor y, const NormTensors& norm, float epsilon);
-void RmsNormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients);
+void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon);
+void NormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients);
 
+void HeadNorm(const Context& context, Tensor out, const HeadNormTensors& norm);
+void HeadNormBackward(const Context& context, const HeadNormTensors& norm, Tensor dout, Tensor dweight,
+                      bool accumulate);
+void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate);
+
+// Adds up `rows` FP32 rows of partial sums, in a fixed order.
+void SumPartialRows(const Context& context, Tensor sums, const float* partial, int rows, bool accumulate);
+
+void Quantize(const Context& context, const Operand& operand);
+void UpdateAllScales(const Context& context, Tensor scales, bool keep);
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
           bool inverse);
-void SwiGlu(const Context& context, Tensor out, Tensor gate_up);
-void SwiGluBackward(const Context& context, Tensor gate_up, Tensor dout);
+void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up);
+void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout);
+void Gelu(const Context& context, Tensor out, Tensor x);
+void GeluBackward(const Context& context, Tensor x, Tensor dout);
+
+// Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions`.
+void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape);
 
 // For what cuDNN does not take, such as FP32. Right for every shape, and far slower.
 void PlainAttention(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape);
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                             const AttentionShape& shape);
 
-void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens);
+void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens, bool accumulate);
 void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, Tensor tokens);
-void CrossEntropy(const Context& context, Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
-                  float scale);
+void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss);
 
 void SumSquares(const Context& context, Tensor sum, Tensor x);
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);

@@ -22,7 +22,7 @@ class CudaOps final : public Ops {
 
   void SetTuning(bool on) override { matmul_->SetTuning(on); }
 
-  void Matmul(Tensor out, Tensor a, Tensor b, const MatmulOptions& options) override {
+  void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) override {
     matmul_->Run(out, a, b, options);
   }
 
@@ -43,25 +43,48 @@ class CudaOps final : public Ops {
     }
   }
 
-  void RmsNorm(Tensor y, const NormTensors& norm, float epsilon) override {
-    Launch(cuda::RmsNorm, y, norm, epsilon);
+  void Norm(Tensor y, const NormTensors& norm, float epsilon) override {
+    Launch(cuda::Norm, y, norm, epsilon);
   }
-  void RmsNormBackward(const NormTensors& norm, const NormGradients& gradients) override {
-    Launch(cuda::RmsNormBackward, norm, gradients);
+  void NormBackward(const NormTensors& norm, const NormGradients& gradients) override {
+    Launch(cuda::NormBackward, norm, gradients);
   }
   void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) override {
     Launch(cuda::Rope, out, qkv, table, shape, inverse);
   }
-  void SwiGlu(Tensor out, Tensor gate_up) override { Launch(cuda::SwiGlu, out, gate_up); }
-  void SwiGluBackward(Tensor gate_up, Tensor dout) override { Launch(cuda::SwiGluBackward, gate_up, dout); }
-  void Embed(Tensor out, Tensor table, Tensor tokens) override { Launch(cuda::Embed, out, table, tokens); }
+  void Quantize(const Operand& operand) override {
+    if (operand.is_fp8()) Launch(cuda::Quantize, operand);
+  }
+  void UpdateScales(Tensor scales, bool keep) override { Launch(cuda::UpdateAllScales, scales, keep); }
+  void SumRows(Tensor sums, Tensor x, bool accumulate) override {
+    Launch(cuda::SumRows, sums, x, accumulate);
+  }
+  void HeadNorm(Tensor out, const HeadNormTensors& norm) override { Launch(cuda::HeadNorm, out, norm); }
+  void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate) override {
+    Launch(cuda::HeadNormBackward, norm, dout, dweight, accumulate);
+  }
+  void SwiGlu(const Operand& out, Tensor gate_up) override { Launch(cuda::SwiGlu, out, gate_up); }
+  void SwiGluBackward(const Operand& gate_up, Tensor dout) override {
+    Launch(cuda::SwiGluBackward, gate_up, dout);
+  }
+  void Gelu(const Operand& out, Tensor x) override {
+    Launch(cuda::Gelu, out.plain, x);
+    Quantize(out);
+  }
+  void GeluBackward(const Operand& x, Tensor dout) override {
+    Launch(cuda::GeluBackward, x.plain, dout);
+    Quantize(x);
+  }
+  void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {
+    Launch(cuda::Embed, out, table, tokens, accumulate);
+  }
   void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) override {
     Launch(cuda::EmbedBackward, dtable, dout, tokens);
   }
-  void CrossEntropy(Tensor loss_sum, Tensor logits, Tensor targets, int64_t vocabulary,
-                    float scale) override {
-    CHECK_LE(logits.rows * SizeOf(DType::kF64), context_.workspace.bytes());
-    Launch(cuda::CrossEntropy, loss_sum, logits, targets, vocabulary, scale);
+  void CrossEntropy(const Operand& logits, const LossArguments& loss) override {
+    constexpr int64_t kBytesPerRow = 24;
+    CHECK_LE(logits.plain.rows * kBytesPerRow, context_.workspace.bytes());
+    Launch(cuda::CrossEntropy, logits, loss);
   }
   void SumSquares(Tensor sum, Tensor x) override { Launch(cuda::SumSquares, sum, x); }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override {
@@ -83,25 +106,38 @@ class CudaOps final : public Ops {
   // Null if cuDNN does not take this attention. Plans are built on first use, which is in the warm-up.
   cuda::CudnnAttention* FindCudnn(const AttentionTensors& tensors, const AttentionShape& shape) {
     if (tensors.qkv.dtype != DType::kBF16) return nullptr;
-    const auto found = std::ranges::find(attentions_, shape, &ShapeAndPlan::first);
+    const AttentionKey key{shape, !tensors.positions.empty()};
+    const auto found = std::ranges::find(attentions_, key, &KeyAndPlan::first);
     if (found != attentions_.end()) return found->second.get();
-    auto created = cuda::CudnnAttention::Create(context_, shape, deterministic_);
+    auto created = cuda::CudnnAttention::Create(context_, shape, key.second, deterministic_);
     LOG_IF(WARNING, !created.ok()) << "attention will be slow, without cuDNN: " << created.status().message();
-    return attentions_.emplace_back(shape, created.ok() ? *std::move(created) : nullptr).second.get();
+    return attentions_.emplace_back(key, created.ok() ? *std::move(created) : nullptr).second.get();
   }
 
-  using ShapeAndPlan = std::pair<AttentionShape, std::unique_ptr<cuda::CudnnAttention>>;
+  using AttentionKey = std::pair<AttentionShape, bool>;  // and whether documents are separate
+  using KeyAndPlan = std::pair<AttentionKey, std::unique_ptr<cuda::CudnnAttention>>;
 
   cuda::Context context_;
   bool deterministic_;
   std::unique_ptr<cuda::CublasMatmul> matmul_;
-  std::vector<ShapeAndPlan> attentions_;
+  std::vector<KeyAndPlan> attentions_;
 };
+
+absl::Status CheckGpuHasFp8() {
+  int ordinal = 0;
+  cudaDeviceProp properties;
+  EP_OR_DIE(cudaGetDevice(&ordinal));
+  EP_OR_DIE(cudaGetDeviceProperties(&properties, ordinal));
+  if (std::pair(properties.major, properties.minor) >= std::pair(8, 9)) return absl::OkStatus();
+  return Invalid("%s has no FP8 units, which came with compute capability 8.9; use --precision bf16",
+                 properties.name);
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Stream& stream, const OpsOptions& options) {
   CHECK_GE(options.workspace.bytes(), kMatmulWorkspaceBytes);
+  if (options.fp8) EP_RETURN_IF_ERROR(CheckGpuHasFp8());
   const cuda::Context context{NativeStream(stream), options.workspace};
   EP_ASSIGN_OR_RETURN(auto matmul, cuda::CublasMatmul::Create(context, options.deterministic));
   return std::make_unique<CudaOps>(context, options.deterministic, std::move(matmul));

@@ -11,6 +11,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "kernels/cuda/workspace_limits.h"
 #include "kernels/device/cuda_stream.h"
 #include "kernels/device/status.h"
 
@@ -21,7 +22,7 @@ namespace frontend = cudnn_frontend;
 using eagerpipe::ToStatus;
 using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 
-enum Uid : int8_t { kQ = 1, kK, kV, kOut, kStats, kDOut, kDQ, kDK, kDV };
+enum Uid : int8_t { kQ = 1, kK, kV, kOut, kStats, kDOut, kDQ, kDK, kDV, kMask };
 
 absl::Status ToStatus(cudnnStatus_t status, const char* call) {
   if (status == CUDNN_STATUS_SUCCESS) return absl::OkStatus();
@@ -35,7 +36,8 @@ absl::Status ToStatus(frontend::error_t error, const char* call) {
 
 class FrontendAttention final : public CudnnAttention {
  public:
-  FrontendAttention(const Context& context, const AttentionShape& shape) : context_(context), shape_(shape) {}
+  FrontendAttention(const Context& context, const AttentionShape& shape, bool separate_documents)
+      : context_(context), shape_(shape), mask_bytes_(separate_documents ? DocumentMaskBytes(shape) : 0) {}
 
   ~FrontendAttention() override {
     cudaFree(own_workspace_);
@@ -55,16 +57,15 @@ class FrontendAttention final : public CudnnAttention {
     VLOG(1) << "cuDNN needs " << needed << " bytes of workspace, and " << context_.workspace.bytes()
             << " are reserved";
     // The formula in WorkspaceBytes cannot know every version of cuDNN.
-    if (needed <= context_.workspace.bytes()) return absl::OkStatus();
+    if (mask_bytes_ + needed <= context_.workspace.bytes()) return absl::OkStatus();
     return ToStatus(cudaMalloc(&own_workspace_, needed), "allocating cuDNN's workspace");
   }
 
-  void Forward(const AttentionTensors& tensors) override { Execute(forward_, Addresses(tensors)); }
+  void Forward(const AttentionTensors& tensors) override { Execute(forward_, tensors, {}); }
 
   void Backward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors) override {
-    std::unordered_map<int64_t, void*> addresses = Addresses(tensors);
-    addresses.insert({{kDOut, dout.data}, {kDQ, dqkv.data}, {kDK, Keys(dqkv)}, {kDV, Values(dqkv)}});
-    Execute(backward_, std::move(addresses));
+    Execute(backward_, tensors,
+            {{kDOut, dout.data}, {kDQ, dqkv.data}, {kDK, Keys(dqkv)}, {kDV, Values(dqkv)}});
   }
 
  private:
@@ -73,16 +74,18 @@ class FrontendAttention final : public CudnnAttention {
     return qkv.As<BFloat16>() + shape_.query_width() + shape_.kv_width();
   }
 
-  std::unordered_map<int64_t, void*> Addresses(const AttentionTensors& tensors) const {
-    return {{kQ, tensors.qkv.data},
-            {kK, Keys(tensors.qkv)},
-            {kV, Values(tensors.qkv)},
-            {kOut, tensors.out.data},
-            {kStats, tensors.log_sum_exp.data}};
-  }
-
-  void Execute(const frontend::graph::Graph& graph, std::unordered_map<int64_t, void*> addresses) {
-    void* workspace = own_workspace_ != nullptr ? own_workspace_ : context_.workspace.data;
+  void Execute(const frontend::graph::Graph& graph, const AttentionTensors& tensors,
+               std::unordered_map<int64_t, void*> addresses) {
+    addresses.insert({{kQ, tensors.qkv.data},
+                      {kK, Keys(tensors.qkv)},
+                      {kV, Values(tensors.qkv)},
+                      {kOut, tensors.out.data},
+                      {kStats, tensors.log_sum_exp.data}});
+    if (mask_bytes_ > 0) {
+      MakeDocumentMask(context_, tensors.positions, shape_);
+      addresses[kMask] = context_.workspace.data;
+    }
+    void* workspace = own_workspace_ != nullptr ? own_workspace_ : context_.workspace.data + mask_bytes_;
     EP_OR_DIE(graph.execute(handle_, addresses, workspace));
   }
 
@@ -94,6 +97,8 @@ class FrontendAttention final : public CudnnAttention {
     if (uid == kStats) {
       tensor.set_data_type(frontend::DataType_t::FLOAT);
       tensor.set_dim({batch, heads, seq, 1}).set_stride({heads * seq, seq, 1, 1});
+    } else if (uid == kMask) {
+      tensor.set_dim({batch, 1, seq, seq}).set_stride({seq * seq, seq * seq, seq, 1});
     } else {
       const int64_t row = uid == kOut || uid == kDOut ? shape_.query_width() : shape_.qkv_width();
       tensor.set_dim({batch, heads, seq, dim}).set_stride({seq * row, dim, row, 1});
@@ -116,6 +121,7 @@ class FrontendAttention final : public CudnnAttention {
     SetTypes(forward_);
     auto attributes = frontend::graph::SDPA_attributes();
     attributes.set_generate_stats(true).set_causal_mask(true).set_attn_scale(shape_.scale());
+    if (mask_bytes_ > 0) attributes.set_bias(Input(forward_, kMask));
     const auto [out, stats] =
         forward_.sdpa(Input(forward_, kQ), Input(forward_, kK), Input(forward_, kV), attributes);
     Describe(out->set_output(true), kOut);
@@ -129,6 +135,7 @@ class FrontendAttention final : public CudnnAttention {
         .set_attn_scale(shape_.scale())
         .set_deterministic_algorithm(deterministic);
     const auto input = [&](Uid uid) { return Input(backward_, uid); };
+    if (mask_bytes_ > 0) attributes.set_bias(input(kMask));
     const auto [dq, dk, dv] = backward_.sdpa_backward(input(kQ), input(kK), input(kV), input(kOut),
                                                       input(kDOut), input(kStats), attributes);
     Describe(dq->set_output(true), kDQ);
@@ -138,6 +145,7 @@ class FrontendAttention final : public CudnnAttention {
 
   Context context_;
   AttentionShape shape_;
+  int64_t mask_bytes_;  // at the start of the workspace; 0 without separate documents
   cudnnHandle_t handle_ = nullptr;
   void* own_workspace_ = nullptr;
   frontend::graph::Graph forward_, backward_;
@@ -147,8 +155,9 @@ class FrontendAttention final : public CudnnAttention {
 
 absl::StatusOr<std::unique_ptr<CudnnAttention>> CudnnAttention::Create(const Context& context,
                                                                        const AttentionShape& shape,
+                                                                       bool separate_documents,
                                                                        bool deterministic) {
-  auto attention = std::make_unique<FrontendAttention>(context, shape);
+  auto attention = std::make_unique<FrontendAttention>(context, shape, separate_documents);
   EP_RETURN_IF_ERROR(attention->Build(deterministic));
   return attention;
 }

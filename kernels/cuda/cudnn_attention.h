@@ -13,7 +13,7 @@ class CudnnAttention {
   // Fails if cuDNN has no kernel for the shape on this GPU.
   static absl::StatusOr<std::unique_ptr<CudnnAttention>> Create(const Context& context,
                                                                 const AttentionShape& shape,
-                                                                bool deterministic);
+                                                                bool separate_documents, bool deterministic);
   virtual ~CudnnAttention() = default;
 
   virtual void Forward(const AttentionTensors& tensors) = 0;

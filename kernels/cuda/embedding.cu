@@ -9,11 +9,14 @@ struct EmbedItem {
   const T* table;
   const int32_t* tokens;
   int width;
+  bool accumulate;
 
   __device__ void operator()(int64_t row, int item) const {
     const int column = item * kPack, available = width - column;
-    Store(out + row * width + column, available,
-          Load(table + int64_t{tokens[row]} * width + column, available));
+    T* to = out + row * width + column;
+    Pack sum = Load(table + int64_t{tokens[row]} * width + column, available);
+    if (accumulate) sum += Load(to, available);
+    Store(to, available, sum);
   }
 };
 
@@ -41,10 +44,7 @@ __global__ void __launch_bounds__(kThreads)
       const int mine = first + thread % kWarp;
       for (unsigned rows = __ballot_sync(~0U, mine < end && tokens[mine] == token); rows != 0;
            rows &= rows - 1) {
-        const Pack row =
-            Load(dout + int64_t{first + __ffs(static_cast<int>(rows)) - 1} * width + column, available);
-#pragma unroll
-        for (int i = 0; i < kPack; ++i) sum[i] += row[i];
+        sum += Load(dout + int64_t{first + __ffs(static_cast<int>(rows)) - 1} * width + column, available);
       }
     }
     Store(sums, available, sum);
@@ -53,10 +53,11 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens) {
+void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens, bool accumulate) {
   WithElementType(out, [&]<typename T>() {
     ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
-                EmbedItem<T>{out.As<T>(), table.As<T>(), tokens.As<int32_t>(), static_cast<int>(out.cols)});
+                EmbedItem<T>{out.As<T>(), table.As<T>(), tokens.As<int32_t>(), static_cast<int>(out.cols),
+                             accumulate});
   });
 }
 

@@ -8,150 +8,161 @@
 namespace eagerpipe::cuda {
 namespace {
 
-// A block keeps one row in registers: each thread holds kPacks packs of it.
-__device__ int NormColumn(int pack) { return (pack * kThreads + static_cast<int>(threadIdx.x)) * kPack; }
+// A block keeps one row in registers: each of its threads holds kPacks packs of it.
+template <int kBlock, int kPacks>
+struct RowTiling {
+  static constexpr int kRowThreads = kBlock, kRowPacks = kPacks, kWidest = kBlock * kPacks * kPack;
 
-template <typename Body>
-void WithPacksPerThread(int64_t width, Body body) {
-  constexpr int kPerPass = kThreads * kPack;
-  static_assert(8 * kPerPass == kMaxHiddenSize);
-  if (width <= kPerPass) {
-    body.template operator()<1>();
-  } else if (width <= 2 * kPerPass) {
-    body.template operator()<2>();
-  } else if (width <= 4 * kPerPass) {
-    body.template operator()<4>();
-  } else {
-    body.template operator()<8>();
+  __device__ static int Column(int pack) { return (pack * kBlock + static_cast<int>(threadIdx.x)) * kPack; }
+};
+
+// Calls `body.template operator()<Tiling>()` with the first tiling that holds a row.
+template <typename Tiling, typename... Wider, typename Body>
+void WithFirstTiling(int64_t width, Body body) {
+  if constexpr (sizeof...(Wider) == 0) {
+    static_assert(Tiling::kWidest == kMaxHiddenSize);
+  } else if (width > Tiling::kWidest) {
+    return WithFirstTiling<Wider...>(width, body);
   }
+  body.template operator()<Tiling>();
 }
 
-template <typename T, int kPacks>
-__global__ void __launch_bounds__(kThreads)
-    RmsNormKernel(T* y, float* inv_rms, const T* x, const T* weight, int width, float epsilon) {
-  const int64_t row_start = int64_t{blockIdx.x} * width;
-  Pack values[kPacks];
-  float squares = 0;
-#pragma unroll
-  for (int p = 0; p < kPacks; ++p) {
-    values[p] = Load(x + row_start + NormColumn(p), width - NormColumn(p));
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) squares += values[p][i] * values[p][i];
-  }
-  const float factor = rsqrtf(BlockSum<kThreads>(squares) / static_cast<float>(width) + epsilon);
-  if (threadIdx.x == 0) inv_rms[blockIdx.x] = factor;
-#pragma unroll
-  for (int p = 0; p < kPacks; ++p) {
-    const int column = NormColumn(p);
-    const Pack weights = Load(weight + column, width - column);
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) values[p][i] = values[p][i] * factor * weights[i];
-    Store(y + row_start + column, width - column, values[p]);
-  }
+template <typename Body>
+void WithTiling(int64_t width, Body body) {
+  WithFirstTiling<RowTiling<128, 1>, RowTiling<128, 2>, RowTiling<256, 2>, RowTiling<512, 2>,
+                  RowTiling<512, 4>>(width, body);
 }
 
 template <typename T>
-struct NormBackwardArguments {
-  T* dx;                   // may be x
-  float* partial_dweight;  // [blocks, width]
-  const T *x, *weight, *dy, *residual;
-  const float* inv_rms;
+struct NormArguments {
+  const T *x, *weight, *bias;  // a bias makes it LayerNorm
+  float2* statistics;          // each row's mean and 1 / rms
   int64_t rows;
   int width;
 };
 
-template <typename T, int kPacks>
-__global__ void __launch_bounds__(kThreads) RmsNormBackwardKernel(const NormBackwardArguments<T> args) {
+template <typename T>
+NormArguments<T> ArgumentsOf(const NormTensors& norm) {
+  return {norm.x.As<T>(), norm.weight.As<T>(),          norm.bias.As<T>(), norm.statistics.As<float2>(),
+          norm.x.rows,    static_cast<int>(norm.x.cols)};
+}
+
+template <typename T, typename Tiling>
+__global__ void __launch_bounds__(Tiling::kRowThreads)
+    NormKernel(T* y, const NormArguments<T> args, float epsilon) {
+  const int64_t row_start = int64_t{blockIdx.x} * args.width;
+  const auto width = static_cast<float>(args.width);
+  Pack x[Tiling::kRowPacks];
+  float sum = 0, squares = 0;
+#pragma unroll
+  for (int p = 0; p < Tiling::kRowPacks; ++p) {
+    x[p] = Load(args.x + row_start + Tiling::Column(p), args.width - Tiling::Column(p));
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) sum += x[p][i];
+  }
+  const float mean = args.bias == nullptr ? 0 : BlockSum<Tiling::kRowThreads>(sum) / width;
+#pragma unroll
+  for (int p = 0; p < Tiling::kRowPacks; ++p) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) {
+      x[p][i] = Tiling::Column(p) + i < args.width ? x[p][i] - mean : 0;
+      squares += x[p][i] * x[p][i];
+    }
+  }
+  const float inv_rms = rsqrtf(BlockSum<Tiling::kRowThreads>(squares) / width + epsilon);
+  if (threadIdx.x == 0) args.statistics[blockIdx.x] = {mean, inv_rms};
+#pragma unroll
+  for (int p = 0; p < Tiling::kRowPacks; ++p) {
+    const int column = Tiling::Column(p), available = args.width - column;
+    const Pack weight = Load(args.weight + column, available);
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) x[p][i] = x[p][i] * inv_rms * weight[i];
+    if (args.bias != nullptr) x[p] += Load(args.bias + column, available);
+    Store(y + row_start + column, available, x[p]);
+  }
+}
+
+// `dx` may be `args.x`, and `residual` null. `partial_dweight` is [blocks, width].
+template <typename T, typename Tiling>
+__global__ void __launch_bounds__(Tiling::kRowThreads)
+    NormBackwardKernel(T* dx, float* partial_dweight, const NormArguments<T> args, const T* dy_rows,
+                       const T* residual_rows) {
+  constexpr int kPacks = Tiling::kRowPacks;
+  const auto width = static_cast<float>(args.width);
   StoredPack<T> weight[kPacks];
   Pack dweight[kPacks] = {};
 #pragma unroll
   for (int p = 0; p < kPacks; ++p)
-    weight[p] = LoadStored(args.weight + NormColumn(p), args.width - NormColumn(p));
+    weight[p] = LoadStored(args.weight + Tiling::Column(p), args.width - Tiling::Column(p));
 
   for (int64_t row = blockIdx.x; row < args.rows; row += gridDim.x) {
     StoredPack<T> x[kPacks], dy[kPacks], residual[kPacks];
-    const float inv_rms = args.inv_rms[row];
+    const float2 statistics = args.statistics[row];
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      const int64_t at = row * args.width + NormColumn(p);
-      const int available = args.width - NormColumn(p);
+      const int64_t at = row * args.width + Tiling::Column(p);
+      const int available = args.width - Tiling::Column(p);
       x[p] = LoadStored(args.x + at, available);
-      dy[p] = LoadStored(args.dy + at, available);
-      residual[p] = LoadStored(args.residual + at, args.residual == nullptr ? 0 : available);
+      dy[p] = LoadStored(dy_rows + at, available);
+      residual[p] = residual_rows == nullptr ? StoredPack<T>{} : LoadStored(residual_rows + at, available);
     }
-    float dot = 0;
+    const auto normalized = [&](int p, int i) {
+      return (float(x[p].values[i]) - statistics.x) * statistics.y;
+    };
+    const auto weighted = [&](int p, int i) { return float(dy[p].values[i]) * float(weight[p].values[i]); };
+    float sum = 0, dot = 0;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
 #pragma unroll
       for (int i = 0; i < kPack; ++i) {
-        const float product = float(dy[p].values[i]) * float(x[p].values[i]);
-        dot += product * float(weight[p].values[i]);
-        dweight[p][i] += product * inv_rms;
+        sum += weighted(p, i);
+        dot += weighted(p, i) * normalized(p, i);
+        dweight[p][i] += float(dy[p].values[i]) * normalized(p, i);
       }
     }
-    const float along_x = BlockSum<kThreads>(dot) * inv_rms * inv_rms / static_cast<float>(args.width);
+    const float along_x = BlockSum<Tiling::kRowThreads>(dot) / width;
+    const float mean = args.bias == nullptr ? 0 : BlockSum<Tiling::kRowThreads>(sum) / width;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
-      Pack dx = Widen(residual[p]);
+      Pack out = Widen(residual[p]);
 #pragma unroll
-      for (int i = 0; i < kPack; ++i) {
-        dx[i] +=
-            inv_rms * (float(dy[p].values[i]) * float(weight[p].values[i]) - float(x[p].values[i]) * along_x);
-      }
-      Store(args.dx + row * args.width + NormColumn(p), args.width - NormColumn(p), dx);
+      for (int i = 0; i < kPack; ++i)
+        out[i] += statistics.y * (weighted(p, i) - mean - normalized(p, i) * along_x);
+      Store(dx + row * args.width + Tiling::Column(p), args.width - Tiling::Column(p), out);
     }
   }
 #pragma unroll
   for (int p = 0; p < kPacks; ++p) {
-    Store(args.partial_dweight + int64_t{blockIdx.x} * args.width + NormColumn(p), args.width - NormColumn(p),
-          dweight[p]);
+    Store(partial_dweight + int64_t{blockIdx.x} * args.width + Tiling::Column(p),
+          args.width - Tiling::Column(p), dweight[p]);
   }
-}
-
-// A block of kWarp x kWarp threads sums kWarp columns.
-__global__ void SumColumnsKernel(float* sums, const float* partial, int rows, int width, bool accumulate) {
-  __shared__ float by_thread[kWarp][kWarp];
-  const int column = static_cast<int>(blockIdx.x * kWarp + threadIdx.x);
-  float sum = 0;
-  if (column < width) {
-#pragma unroll 8
-    for (int row = static_cast<int>(threadIdx.y); row < rows; row += kWarp)
-      sum += partial[row * width + column];
-  }
-  by_thread[threadIdx.y][threadIdx.x] = sum;
-  __syncthreads();
-  if (threadIdx.y != 0 || column >= width) return;
-  for (int other = 1; other < kWarp; ++other) sum += by_thread[other][threadIdx.x];
-  sums[column] = accumulate ? sums[column] + sum : sum;
 }
 
 }  // namespace
 
-void RmsNorm(const Context& context, Tensor y, const NormTensors& norm, float epsilon) {
+void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon) {
   WithElementType(y, [&]<typename T>() {
-    WithPacksPerThread(y.cols, [&]<int kPacks>() {
-      RmsNormKernel<T, kPacks><<<static_cast<unsigned>(y.rows), kThreads, 0, context.stream>>>(
-          y.As<T>(), norm.inv_rms.As<float>(), norm.x.As<T>(), norm.weight.As<T>(), static_cast<int>(y.cols),
-          epsilon);
+    WithTiling(y.cols, [&]<typename Tiling>() {
+      NormKernel<T, Tiling><<<static_cast<unsigned>(y.rows), Tiling::kRowThreads, 0, context.stream>>>(
+          y.As<T>(), ArgumentsOf<T>(norm), epsilon);
     });
   });
 }
 
-void RmsNormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients) {
+void NormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients) {
+  if (!norm.bias.empty()) SumRows(context, gradients.dbias, gradients.dy, gradients.accumulate);
   // The grid depends on the shape alone, so the order of the sums is the same on every GPU.
   constexpr int64_t kMinRowsPerBlock = 4;
-  const int blocks = static_cast<int>(std::min(CeilDiv(norm.x.rows, kMinRowsPerBlock), kMaxNormBlocks));
-  const int width = static_cast<int>(norm.x.cols);
+  const int blocks = static_cast<int>(std::min(CeilDiv(norm.x.rows, kMinRowsPerBlock), kMaxPartialRows));
   auto* partial = context.workspace.As<float>();
   WithElementType(norm.x, [&]<typename T>() {
-    WithPacksPerThread(width, [&]<int kPacks>() {
-      RmsNormBackwardKernel<T, kPacks><<<blocks, kThreads, 0, context.stream>>>(
-          {gradients.dx.As<T>(), partial, norm.x.As<T>(), norm.weight.As<T>(), gradients.dy.As<T>(),
-           gradients.residual.As<T>(), norm.inv_rms.As<float>(), norm.x.rows, width});
+    WithTiling(norm.x.cols, [&]<typename Tiling>() {
+      NormBackwardKernel<T, Tiling><<<blocks, Tiling::kRowThreads, 0, context.stream>>>(
+          gradients.dx.As<T>(), partial, ArgumentsOf<T>(norm), gradients.dy.As<T>(),
+          gradients.residual.As<T>());
     });
   });
-  SumColumnsKernel<<<static_cast<unsigned>(CeilDiv(width, kWarp)), dim3(kWarp, kWarp), 0, context.stream>>>(
-      gradients.dweight.As<float>(), partial, blocks, width, gradients.accumulate);
+  SumPartialRows(context, gradients.dweight, partial, blocks, gradients.accumulate);
 }
 
 }  // namespace eagerpipe::cuda

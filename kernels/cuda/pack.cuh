@@ -31,6 +31,11 @@ struct Pack {
 
   __device__ float& operator[](int i) { return values[i]; }
   __device__ float operator[](int i) const { return values[i]; }
+
+  __device__ void operator+=(const Pack& other) {
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) values[i] += other[i];
+  }
 };
 
 template <typename T>

@@ -53,9 +53,7 @@ struct AddPack {
 
   __device__ void operator()(int64_t at, int64_t available) const {
     Pack sum = Load(to + at, available);
-    const Pack other = Load(from + at, available);
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) sum[i] += other[i];
+    sum += Load(from + at, available);
     Store(to + at, available, sum);
   }
 };

@@ -58,8 +58,12 @@ template <typename T>
 struct PlainArguments {
   T *qkv, *out, *dqkv, *dout;
   float *log_sum_exp, *out_dot_dout;
+  const int32_t* positions;
   AttentionShape shape;
 
+  __device__ int FirstKey(int sequence, int query) const {
+    return positions == nullptr ? 0 : query - positions[int64_t{sequence} * shape.seq + query];
+  }
   __device__ int KeyHead(int head) const { return shape.heads + head / (shape.heads / shape.kv_heads); }
 };
 
@@ -74,9 +78,10 @@ __global__ void __launch_bounds__(kThreads) PlainForwardKernel(const PlainArgume
   const auto score = [&](int key) { return shape.scale() * WarpDot(q, qkv.Read(key, key_head)); };
 
   float largest = -FLT_MAX, sum = 0;
-  for (int key = 0; key <= task.position; ++key) largest = fmaxf(largest, score(key));
+  for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key)
+    largest = fmaxf(largest, score(key));
   Pack weighted = {}, out = {};
-  for (int key = 0; key <= task.position; ++key) {
+  for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key) {
     const float weight = expf(score(key) - largest);
     sum += weight;
     AddScaled(weighted, weight, qkv.Read(key, key_head + shape.kv_heads));
@@ -101,7 +106,7 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
   if (threadIdx.x % kWarp == 0) args.out_dot_dout[task.index] = mean;
 
   Pack dq = {};
-  for (int key = 0; key <= task.position; ++key) {
+  for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key) {
     const Pack k = qkv.Read(key, key_head), v = qkv.Read(key, key_head + shape.kv_heads);
     const float weight = expf(shape.scale() * WarpDot(q, k) - args.log_sum_exp[task.index]);
     AddScaled(dq, shape.scale() * weight * (WarpDot(dout, v) - mean), k);
@@ -122,7 +127,8 @@ __global__ void __launch_bounds__(kThreads) PlainKeyValueGradientKernel(const Pl
 
   Pack dk = {}, dv = {};
   for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
-    for (int query = task.position; query < shape.seq; ++query) {
+    for (int query = task.position; query < shape.seq && args.FirstKey(task.sequence, query) <= task.position;
+         ++query) {
       const int64_t index = (int64_t{task.sequence} * shape.heads + head) * shape.seq + query;
       const Pack q = qkv.Read(query, head), dout = douts.Read(query, head);
       const float weight = expf(shape.scale() * WarpDot(q, k) - args.log_sum_exp[index]);
@@ -141,7 +147,7 @@ void PlainAttention(const Context& context, const AttentionTensors& tensors, con
   WithElementType(tensors.qkv, [&]<typename T>() {
     PlainForwardKernel<T><<<BlocksFor(shape.tokens() * shape.heads * kWarp), kThreads, 0, context.stream>>>(
         {tensors.qkv.As<T>(), tensors.out.As<T>(), nullptr, nullptr, tensors.log_sum_exp.As<float>(), nullptr,
-         shape});
+         tensors.positions.As<int32_t>(), shape});
   });
 }
 
@@ -154,6 +160,7 @@ void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, co
                                  dout.As<T>(),
                                  tensors.log_sum_exp.As<float>(),
                                  context.workspace.As<float>(),
+                                 tensors.positions.As<int32_t>(),
                                  shape};
     const int64_t threads_per_head = shape.tokens() * kWarp;
     PlainQueryGradientKernel<<<BlocksFor(threads_per_head * shape.heads), kThreads, 0, context.stream>>>(

@@ -62,7 +62,7 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
       if (found == tensors_.end() && spec.is_tied_copy) continue;
       if (found == tensors_.end()) return Invalid("config.json needs tensor %s, which is missing", part.name);
       const StoredTensor& tensor = found->second;
-      const auto shape = spec.is_vector ? std::vector{spec.cols} : std::vector{part.rows, spec.cols};
+      const auto shape = HfShape(spec, part);
       if (tensor.shape != shape) {
         return Invalid("tensor %s has shape [%s], but config.json needs [%s]", part.name,
                        absl::StrJoin(tensor.shape, ", "), absl::StrJoin(shape, ", "));
@@ -84,10 +84,16 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
 }
 
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
+  const int64_t cols = parameter.spec->is_vector ? 1 : parameter.spec->cols;
+  const Tensor master{parameter.master.data, DType::kF32, parameter.master.size() / cols, cols};
   int64_t row = 0;
   for (const HfPart& part : parameter.spec->parts) {
-    copier.Upload(parameter.master.Rows(row, part.rows),
-                  std::bind_front(&StoredTensor::Read, &tensors_.at(part.name)));
+    const StoredTensor& tensor = tensors_.at(part.name);
+    copier.Upload(master.Rows(row, part.rows), [&](int64_t first, std::span<float> values) {
+      if (!part.transposed) return tensor.Read(first, values);
+      for (int64_t i = first; i < first + std::ssize(values); ++i)
+        tensor.Read(i % cols * part.rows + i / cols, values.subspan(i - first, 1));
+    });
     row += part.rows;
   }
 }

@@ -56,7 +56,7 @@ TEST_P(ClosedForm, HugeLogitsGiveAFiniteLoss) {
   Backend backend(GetParam());
   const Tensor logits = backend.Upload(DType::kF32, 1, 4, {1e4F, -1e4F, 0, NAN}),
                loss = backend.Upload(DType::kF64, 1, 1, {0});
-  backend.ops().CrossEntropy(loss, logits, backend.Upload(DType::kI32, 1, 1, {1}), 3, 1);
+  backend.ops().CrossEntropy(logits, {loss, backend.Upload(DType::kI32, 1, 1, {1}), 3, 1});
   EXPECT_THAT(backend.Download(loss), ElementsAre(2e4F));
   EXPECT_THAT(backend.Download(logits), ElementsAre(1, -1, 0, 0));
 }
@@ -82,12 +82,13 @@ TEST_P(PastTwoBillionElements, LastRowOfLogitsAndOfAnEmbeddingIsRight) {
   targets.back() = kVocabulary - 1;
   expected.back() = -1;
   const Tensor loss = backend.Upload(DType::kF64, 1, 1, {0});
-  backend.ops().CrossEntropy(loss, logits, backend.Upload(DType::kI32, kTokens, 1, targets), kVocabulary, 1);
+  backend.ops().CrossEntropy(logits,
+                             {loss, backend.Upload(DType::kI32, kTokens, 1, targets), kVocabulary, 1});
   EXPECT_NEAR(backend.Download(loss)[0], std::log(kVocabulary), 1e-5);
   EXPECT_TRUE(backend.Download(logits.Rows(kTokens - 1, 1)) == expected);
 
   const Tensor row = backend.Output(DType::kBF16, 1, kVocabulary);
-  backend.ops().Embed(row, logits, backend.Upload(DType::kI32, 1, 1, {kTokens - 1}));
+  backend.ops().Embed(row, logits, backend.Upload(DType::kI32, 1, 1, {kTokens - 1}), false);
   EXPECT_TRUE(backend.Download(row) == expected);
 }
 

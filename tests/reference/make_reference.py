@@ -1,6 +1,6 @@
 """Writes the losses, gradients and trained weights that the tests hold eagerpipe to.
 
-Each case is a small Llama, trained in FP32 by Hugging Face transformers and torch.optim.AdamW.
+Each case is a small model, trained in FP32 by Hugging Face transformers and torch.optim.AdamW.
 Run it with torch, transformers and safetensors installed; it rewrites the folders beside it.
 """
 
@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from safetensors.torch import save_file
 from torch import Tensor
-from transformers import LlamaConfig, LlamaForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
 
 STEPS = 3
 LEARNING_RATE = 1e-2
@@ -28,7 +28,25 @@ class Case:
     micro_batch_size: int
     micro_batches: int
     unmasked_per_sample: tuple[int, ...] = ()  # empty: no target is masked
+    model_type: str = "llama"
+    documents: tuple[tuple[int, ...], ...] = ()  # each sample's lengths; each document runs alone
 
+
+SMALL = {
+    "num_hidden_layers": 2,
+    "hidden_size": 16,
+    "num_attention_heads": 2,
+    "vocab_size": 37,
+}
+GROUPED = SMALL | {"num_key_value_heads": 1, "intermediate_size": 24}
+NO_DROPOUT = {
+    "resid_pdrop": 0,
+    "embd_pdrop": 0,
+    "attn_pdrop": 0,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+PACKED = ((3, 1, 8), (12,), (5, 7), (1, 1, 9, 1))
 
 CASES = (
     Case(
@@ -88,21 +106,39 @@ CASES = (
         micro_batches=4,
         unmasked_per_sample=(1, 31, 0, 8),
     ),
+    Case(
+        "mistral",
+        4,
+        GROUPED | {"sliding_window": 12, "pad_token_id": 5},
+        12,
+        2,
+        2,
+        model_type="mistral",
+    ),
+    Case("qwen2", 5, GROUPED | {"tie_word_embeddings": True}, 12, 2, 2, model_type="qwen2"),
+    Case(
+        "qwen3", 6, GROUPED | {"head_dim": 24, "attention_bias": True}, 12, 2, 2, model_type="qwen3"
+    ),
+    Case("gpt2", 7, SMALL | NO_DROPOUT, 12, 2, 2, model_type="gpt2"),
+    Case("packed", 8, GROUPED, 12, 2, 2, (7, 12, 4, 9), documents=PACKED),
+    Case("packed-gpt2", 9, SMALL | NO_DROPOUT, 12, 2, 2, (7, 12, 4, 9), "gpt2", PACKED),
 )
 
 
-def make_model(case: Case) -> LlamaForCausalLM:
+def make_model(case: Case) -> PreTrainedModel:
     """Large weights, and norm weights other than 1, so that a wrong formula shows."""
-    config = LlamaConfig(
+    config = AutoConfig.for_model(
+        case.model_type,
         **case.config,
-        max_position_embeddings=256,
+        max_position_embeddings=16 if case.model_type == "gpt2" else 256,
         initializer_range=0.2,
         attn_implementation="eager",
     )
-    model = LlamaForCausalLM(config)
-    for weight in model.parameters():
+    model = AutoModelForCausalLM.from_config(config)
+    for name, weight in model.named_parameters():
         if weight.dim() == 1:
-            torch.nn.init.uniform_(weight, 0.5, 1.5)
+            middle = 0 if name.endswith("bias") else 1
+            torch.nn.init.uniform_(weight, middle - 0.5, middle + 0.5)
     return model
 
 
@@ -117,7 +153,14 @@ def make_samples(case: Case) -> tuple[Tensor, Tensor]:
     return inputs, targets
 
 
-def make_optimizer(model: LlamaForCausalLM) -> torch.optim.AdamW:
+def compute_logits(case: Case, model: PreTrainedModel, inputs: Tensor) -> Tensor:
+    if not case.documents:
+        return model(inputs, use_cache=False).logits
+    documents = inputs.flatten().split([length for sample in case.documents for length in sample])
+    return torch.cat([model(ids[None], use_cache=False).logits for ids in documents], dim=1)
+
+
+def make_optimizer(model: PreTrainedModel) -> torch.optim.AdamW:
     groups = [
         {"params": [p for p in model.parameters() if p.dim() == 2], "weight_decay": 0.1},
         {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
@@ -139,7 +182,7 @@ def write_case(case: Case, folder: Path) -> None:
     losses, grad_norms = [], []
     for step in range(STEPS):
         optimizer.zero_grad()
-        logits = model(inputs[step], use_cache=False).logits
+        logits = compute_logits(case, model, inputs[step])
         loss = torch.nn.functional.cross_entropy(
             logits.flatten(0, 1), targets[step].flatten(), ignore_index=MASKED
         )
@@ -162,6 +205,8 @@ def write_case(case: Case, folder: Path) -> None:
         "loss": losses,
         "grad_norm": grad_norms,
     }
+    if case.documents:
+        expected["positions"] = [[i for n in sample for i in range(n)] for sample in case.documents]
     (folder / "expected.json").write_text(json.dumps(expected) + "\n")
 
 

@@ -29,6 +29,15 @@ void ExpectClose(const NamedTensors& actual, const NamedTensors& expected, doubl
     EXPECT_LE(RelativeError(actual.at(name), values), tolerance) << name;
 }
 
+// Softmax ignores GPT-2's key bias, so its gradient is rounding noise, which Adam turns into full steps.
+NamedTensors WithoutKeyBiases(NamedTensors tensors) {
+  for (auto& [name, values] : tensors) {
+    if (name.ends_with("c_attn.bias"))
+      std::fill_n(values.begin() + std::ssize(values) / 3, values.size() / 3, 0);
+  }
+  return tensors;
+}
+
 // What transformers and torch.optim.AdamW gave, from tests/reference/make_reference.py.
 class Reference {
  public:
@@ -42,6 +51,7 @@ class Reference {
     training.spec.micro_batch_size = expected["micro_batch_size"];
     training.spec.micro_batches = expected["micro_batches"];
     training.spec.deterministic = false;
+    training.spec.separate_documents = expected.contains("positions");
     training.options.load_weights = HfLoader(folder, table);
     training.learning_rate = expected["lr"];
     training.steps = static_cast<int>(expected["loss"].size());
@@ -52,6 +62,9 @@ class Reference {
                           batch.Tokens(sample).begin());
         std::ranges::copy(data["targets"][step][sample].get<std::vector<int32_t>>(),
                           batch.Targets(sample).begin());
+        if (!data.contains("positions")) continue;
+        std::ranges::copy(data["positions"][sample].get<std::vector<int32_t>>(),
+                          batch.Positions(sample).begin());
       }
     };
   }
@@ -75,7 +88,7 @@ class Transformers : public OnEachDevice {};
 // Covers tied weights across stages, clipping by the global norm, and micro-batches with 1, 31, 0 and 8
 // targets.
 TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
-  ASSERT_GE(ReferenceNames().size(), 3);
+  ASSERT_GE(ReferenceNames().size(), 8);
   for (const std::string& name : ReferenceNames()) {
     for (const int ranks : {1, 3}) {
       SCOPED_TRACE(name + " on " + std::to_string(ranks) + " ranks");
@@ -88,7 +101,8 @@ TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
       }
       EXPECT_GT(record.norms[0], 1) << "the case must clip";
       ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
-      ExpectClose(record.final_weights, ReadTensors(reference.folder / "trained.safetensors"), 1e-4);
+      ExpectClose(WithoutKeyBiases(record.final_weights),
+                  WithoutKeyBiases(ReadTensors(reference.folder / "trained.safetensors")), 1e-4);
     }
   }
 }

@@ -46,6 +46,19 @@ TEST(Presets, HaveThePublishedParameterCounts) {
   EXPECT_EQ(CountParameters(FindPreset("llama-3.2-1b").value()), 1'235'814'400);
   EXPECT_EQ(CountParameters(FindPreset("llama-3.2-3b").value()), 3'212'749'824);
   EXPECT_EQ(CountParameters(FindPreset("smollm2-135m").value()), 134'515'008);
+  EXPECT_EQ(CountParameters(FindPreset("mistral-7b").value()), 7'248'023'552);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-0.5b").value()), 494'032'768);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-1.5b").value()), 1'543'714'304);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-3b").value()), 3'085'938'688);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-7b").value()), 7'615'616'512);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-0.6b").value()), 596'049'920);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-1.7b").value()), 1'720'574'976);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-4b").value()), 4'022'468'096);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-8b").value()), 8'190'735'360);
+  EXPECT_EQ(CountParameters(FindPreset("gpt2").value()), 124'439'808);
+  EXPECT_EQ(CountParameters(FindPreset("gpt2-medium").value()), 354'823'168);
+  EXPECT_EQ(CountParameters(FindPreset("gpt2-large").value()), 774'030'080);
+  EXPECT_EQ(CountParameters(FindPreset("gpt2-xl").value()), 1'557'611'200);
 }
 
 TEST(Presets, FlopsAreSixPerMatrixParameterPlusCausalAttention) {

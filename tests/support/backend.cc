@@ -15,6 +15,7 @@ template <typename Body>
 void WithHostType(DType dtype, Body body) {
   if (dtype == DType::kBF16) body.template operator()<BFloat16>();
   if (dtype == DType::kF32) body.template operator()<float>();
+  if (dtype == DType::kU8) body.template operator()<uint8_t>();
   if (dtype == DType::kF64) body.template operator()<double>();
   if (dtype == DType::kI32) body.template operator()<int32_t>();
 }
@@ -24,8 +25,9 @@ void WithHostType(DType dtype, Body body) {
 Backend::Backend(DeviceKind kind, bool deterministic, int cpu_threads)
     : device_(kind == DeviceKind::kCuda ? OpenGpu(0).value() : std::make_unique<CpuDevice>(cpu_threads)),
       stream_(device_->CreateStream(StreamPriority::kNormal)) {
-  const int64_t workspace = WorkspaceBytes(kind, {4, 2048, 32, 8, 128}, kMaxHiddenSize, false);
-  ops_ = CreateOps(*device_, *stream_, {deterministic, Uninitialized(DType::kU8, workspace, 1)}).value();
+  const int64_t workspace = WorkspaceBytes(kind, {4, 2048, 32, 8, 128}, kMaxHiddenSize, false, true);
+  ops_ =
+      CreateOps(*device_, *stream_, {deterministic, false, Uninitialized(DType::kU8, workspace, 1)}).value();
 }
 
 Backend::~Backend() { stream_->Synchronize(); }

@@ -24,8 +24,8 @@ Tensor RandomTokens(Backend& backend, int64_t count, int64_t vocabulary, bool ma
 }
 
 // out [rows, cols] = op(a) op(b), over `depth`. A weight gradient is FP32 and adds to itself.
-OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, MatmulOptions options,
-               bool adds) {
+OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, MatmulOptions options, bool adds,
+               bool biased = false) {
   return {std::move(name), [=](Backend& backend, DType dtype) {
             const Tensor a =
                 options.transpose_a ? backend.Random(dtype, depth, rows) : backend.Random(dtype, rows, depth);
@@ -34,6 +34,7 @@ OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, Matm
             const Tensor out = options.transpose_a ? backend.Random(DType::kF32, rows, cols)
                                                    : backend.Output(dtype, rows, cols);
             MatmulOptions all = options;
+            if (biased) all.bias = backend.Random(dtype, 1, cols);
             if (adds) all.addend = options.transpose_a ? out : backend.Random(dtype, rows, cols);
             return PreparedOp{[=, &backend] { backend.ops().Matmul(out, a, b, all); },
                               {out},
@@ -49,21 +50,24 @@ void AddLinear(std::vector<OpCase>& cases, const std::string& name, int64_t toke
   cases.push_back(Product(name + "_weight_grad", outputs, inputs, tokens, {.transpose_a = true}, true));
 }
 
-PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, Backend& backend, DType dtype) {
+PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, bool centered, Backend& backend,
+                DType dtype) {
   const int64_t tokens = sizes.shape.tokens();
   const NormTensors norm{backend.Random(dtype, tokens, sizes.hidden), backend.Random(dtype, 1, sizes.hidden),
-                         backend.Output(DType::kF32, tokens, 1)};
+                         centered ? backend.Random(dtype, 1, sizes.hidden) : Tensor(),
+                         backend.Output(DType::kF32, tokens, 2)};
   const Tensor y = backend.Output(dtype, tokens, sizes.hidden);
-  const auto forward = [=, &backend] { backend.ops().RmsNorm(y, norm, 1e-3F); };
-  if (!backward) return {forward, {y, norm.inv_rms}, BytesOf({y, y})};
+  const auto forward = [=, &backend] { backend.ops().Norm(y, norm, 1e-3F); };
+  if (!backward) return {forward, {y, norm.statistics}, BytesOf({y, y})};
   forward();
   const NormGradients gradients{.dy = backend.Random(dtype, tokens, sizes.hidden),
                                 .residual = in_block ? backend.Random(dtype, tokens, sizes.hidden) : Tensor(),
                                 .dx = in_block ? norm.x : backend.Output(dtype, tokens, sizes.hidden),
                                 .dweight = backend.Random(DType::kF32, 1, sizes.hidden),
+                                .dbias = backend.Random(DType::kF32, 1, sizes.hidden),
                                 .accumulate = in_block};
-  return {[=, &backend] { backend.ops().RmsNormBackward(norm, gradients); },
-          {gradients.dx, gradients.dweight},
+  return {[=, &backend] { backend.ops().NormBackward(norm, gradients); },
+          {gradients.dx, gradients.dweight, gradients.dbias},
           BytesOf({y, y, y, gradients.residual})};
 }
 
@@ -77,11 +81,22 @@ PreparedOp Rope(const OpSizes& sizes, bool inverse, Backend& backend, DType dtyp
       [=, &backend] { backend.ops().Rope(out, qkv, table, shape, inverse); }, {out}, BytesOf({moved, moved})};
 }
 
-PreparedOp Attention(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+// Documents of 1, 4, 16, 64 and 256 tokens, in turn.
+Tensor DocumentPositions(Backend& backend, const AttentionShape& shape) {
+  std::vector<float> positions(shape.tokens());
+  for (int64_t i = 0, document = 0, position = 0; i < shape.tokens(); ++i, ++position) {
+    if (i % shape.seq == 0 || position == 1 << document % 5 * 2) position = 0, ++document;
+    positions[i] = static_cast<float>(position);
+  }
+  return backend.Upload(DType::kI32, shape.tokens(), 1, positions);
+}
+
+PreparedOp Attention(const OpSizes& sizes, bool backward, bool packed, Backend& backend, DType dtype) {
   const AttentionShape shape = sizes.shape;
   const AttentionTensors tensors{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
                                  backend.Output(dtype, shape.tokens(), shape.query_width()),
-                                 backend.Output(DType::kF32, 1, shape.tokens() * shape.heads)};
+                                 backend.Output(DType::kF32, 1, shape.tokens() * shape.heads),
+                                 packed ? DocumentPositions(backend, shape) : Tensor()};
   const double flops = 2 * static_cast<double>(shape.tokens() * shape.seq * shape.query_width());
   const auto forward = [=, &backend] { backend.ops().Attention(tensors, shape); };
   if (!backward) return {forward, {tensors.out, tensors.log_sum_exp}, 0, flops};
@@ -102,12 +117,39 @@ PreparedOp SwiGlu(const OpSizes& sizes, bool backward, Backend& backend, DType d
           BytesOf({gate_up, gate_up, out})};
 }
 
+PreparedOp Gelu(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const Tensor x = backend.Random(dtype, sizes.shape.tokens(), sizes.ffn, 3),
+               y = backend.Random(dtype, x.rows, x.cols);
+  if (!backward) return {[=, &backend] { backend.ops().Gelu(y, x); }, {y}, BytesOf({x, y})};
+  return {[=, &backend] { backend.ops().GeluBackward(x, y); }, {x}, BytesOf({x, x, y})};
+}
+
+PreparedOp HeadNorm(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const HeadNormTensors norm{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
+                             backend.Random(dtype, 1, int64_t{2} * shape.head_dim), shape, 1e-2F};
+  const Tensor y = backend.Random(dtype, norm.qkv.rows, norm.qkv.cols),
+               dweight = backend.Random(DType::kF32, 1, norm.weight.cols);
+  if (!backward) return {[=, &backend] { backend.ops().HeadNorm(y, norm); }, {y}, BytesOf({y, y})};
+  return {[=, &backend] { backend.ops().HeadNormBackward(norm, y, dweight, true); },
+          {norm.qkv, dweight},
+          BytesOf({y, y, y})};
+}
+
+PreparedOp SumRows(const OpSizes& sizes, Backend& backend, DType dtype) {
+  const Tensor x = backend.Random(dtype, sizes.shape.tokens(), sizes.ffn),
+               sums = backend.Output(DType::kF32, 1, x.cols);
+  return {[=, &backend] { backend.ops().SumRows(sums, x, false); }, {sums}, BytesOf({x})};
+}
+
 PreparedOp Embed(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
   const Tensor tokens = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, false);
   const Tensor table = backend.Random(backward ? DType::kF32 : dtype, sizes.vocabulary, sizes.hidden);
   const Tensor rows = backend.Random(dtype, tokens.rows, sizes.hidden);
   if (!backward)
-    return {[=, &backend] { backend.ops().Embed(rows, table, tokens); }, {rows}, BytesOf({rows, rows})};
+    return {[=, &backend] { backend.ops().Embed(rows, table, tokens, true); },
+            {rows},
+            BytesOf({rows, rows, rows})};
   return {[=, &backend] { backend.ops().EmbedBackward(table, rows, tokens); }, {table}, 5 * BytesOf({rows})};
 }
 
@@ -115,7 +157,7 @@ PreparedOp CrossEntropy(const OpSizes& sizes, int64_t multiple, Backend& backend
   const Tensor targets = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, true);
   const Tensor logits = backend.Random(dtype, targets.rows, RoundUp(sizes.vocabulary, multiple), 5);
   const Tensor loss = backend.Upload(DType::kF64, 1, 1, {3});
-  return {[=, &backend] { backend.ops().CrossEntropy(loss, logits, targets, sizes.vocabulary, 0.25F); },
+  return {[=, &backend] { backend.ops().CrossEntropy(logits, {loss, targets, sizes.vocabulary, 0.25F}); },
           {loss, logits},
           BytesOf({logits, logits})};
 }
@@ -160,13 +202,22 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
   using std::bind_front;
   std::vector<OpCase> cases = {
       {"copy", bind_front(Flat, sizes, FlatOp::kCopy)},
-      {"norm", bind_front(Norm, sizes, false, false)},
-      {"norm_backward", bind_front(Norm, sizes, true, true)},
-      {"head_norm_backward", bind_front(Norm, sizes, true, false)},
+      {"norm", bind_front(Norm, sizes, false, false, false)},
+      {"norm_backward", bind_front(Norm, sizes, true, true, false)},
+      {"head_norm_backward", bind_front(Norm, sizes, true, false, false)},
+      {"layer_norm", bind_front(Norm, sizes, false, false, true)},
+      {"layer_norm_backward", bind_front(Norm, sizes, true, true, true)},
+      {"qk_norm", bind_front(HeadNorm, sizes, false)},
+      {"qk_norm_backward", bind_front(HeadNorm, sizes, true)},
+      {"gelu", bind_front(Gelu, sizes, false)},
+      {"gelu_backward", bind_front(Gelu, sizes, true)},
+      {"sum_rows", bind_front(SumRows, sizes)},
+      {"packed_attention", bind_front(Attention, sizes, false, true)},
+      {"packed_attention_backward", bind_front(Attention, sizes, true, true)},
       {"rope", bind_front(Rope, sizes, false)},
       {"rope_backward", bind_front(Rope, sizes, true)},
-      {"attention", bind_front(Attention, sizes, false)},
-      {"attention_backward", bind_front(Attention, sizes, true)},
+      {"attention", bind_front(Attention, sizes, false, false)},
+      {"attention_backward", bind_front(Attention, sizes, true, false)},
       {"swiglu", bind_front(SwiGlu, sizes, false)},
       {"swiglu_backward", bind_front(SwiGlu, sizes, true)},
       {"embed", bind_front(Embed, sizes, false)},
@@ -180,6 +231,8 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"fill_normal", bind_front(Flat, sizes, FlatOp::kFillNormal)},
   };
   const int64_t tokens = sizes.shape.tokens();
+  cases.push_back(
+      Product("biased_forward", tokens, sizes.hidden, sizes.ffn, {.transpose_b = true}, true, true));
   AddLinear(cases, "qkv", tokens, sizes.hidden, sizes.shape.qkv_width(), false);
   AddLinear(cases, "out", tokens, sizes.shape.query_width(), sizes.hidden, true);
   AddLinear(cases, "gate_up", tokens, sizes.hidden, 2 * sizes.ffn, false);

@@ -12,7 +12,8 @@ namespace eagerpipe {
 struct PreparedOp {
   std::function<void()> run;
   std::vector<Tensor> outputs;
-  double bytes = 0, flops = 0;  // the least that it must move, or compute
+  double bytes = 0, flops = 0;           // the least that it must move, or compute
+  Fp8Format format = Fp8Format::kPlain;  // of its U8 outputs
 };
 
 struct OpCase {
@@ -28,5 +29,6 @@ struct OpSizes {
 // Every operation, as a model of these sizes would call it. The parity tests and the benchmarks share the
 // list.
 std::vector<OpCase> OpCases(const OpSizes& sizes);
+std::vector<OpCase> Fp8OpCases(const OpSizes& sizes);
 
 }  // namespace eagerpipe

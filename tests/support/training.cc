@@ -17,10 +17,14 @@ namespace {
 NamedTensors DownloadAll(Trainer& trainer, Tensor AdamTensors::* which) {
   NamedTensors tensors;
   for (const Parameter& parameter : trainer.parameters().owned()) {
-    int64_t row = 0;
+    const std::vector<float> all = trainer.host_copier().Download(parameter.*which);
+    auto next = all.begin();
     for (const HfPart& part : parameter.spec->parts) {
-      tensors[part.name] = trainer.host_copier().Download((parameter.*which).Rows(row, part.rows));
-      row += part.rows;
+      const int64_t cols = parameter.spec->is_vector ? 1 : parameter.spec->cols;
+      std::vector<float>& values = tensors[part.name];
+      values.resize(part.rows * cols);
+      for (int64_t i = 0; i < std::ssize(values); ++i)
+        values[part.transposed ? i % cols * part.rows + i / cols : i] = *next++;
     }
   }
   return tensors;

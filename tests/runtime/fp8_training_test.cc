@@ -1,0 +1,69 @@
+#include "tests/support/checks.h"
+#include "tests/support/training.h"
+
+namespace eagerpipe {
+namespace {
+
+class Fp8Training : public OnEachDevice {
+ protected:
+  static Training InFp8(Family family) {
+    Training training(GetParam());
+    training.spec.model = {.vocabulary = 67,
+                           .hidden = 32,
+                           .blocks = 2,
+                           .heads = 2,
+                           .kv_heads = 2,
+                           .head_dim = 16,
+                           .ffn = 48,
+                           .max_positions = 16,
+                           .tied_embeddings = family != Family::kLlama,
+                           .init_stddev = 0.1,
+                           .family = family};
+    training.spec.seq = 16;
+    training.spec.dtype = DType::kBF16;
+    training.spec.fp8 = true;
+    training.steps = 3;
+    return training;
+  }
+};
+
+// Gradients this small flush to zero without their scales, which the first step must already have.
+TEST_P(Fp8Training, GradientsMatchFp32WithinRounding) {
+  for (const Family family : {Family::kLlama, Family::kQwen3, Family::kGpt2}) {
+    Training training = InFp8(family);
+    training.spec.model.init_stddev = 1e-3;
+    training.spec.model.norm_epsilon = 1e-12;
+    const TrainingRecord record = training.Run();
+    training.spec.fp8 = false;
+    training.spec.dtype = DType::kF32;
+    const TrainingRecord expected = training.Run();
+    EXPECT_NEAR(record.losses[0], expected.losses[0], 1e-2);
+    for (const auto& [name, values] : expected.first_gradients) {
+      const double error = RelativeError(record.first_gradients.at(name), values);
+      EXPECT_LT(error, 0.25) << name;
+      EXPECT_GT(error, 0.01) << name << " shows no FP8 rounding";
+    }
+  }
+}
+
+TEST_P(Fp8Training, EqualsOneRankUnderAnySchedule) {
+  for (const Family family : {Family::kLlama, Family::kGpt2}) {
+    Training training = InFp8(family);
+    const TrainingRecord expected = training.Run();
+    training.spec.ranks = 3;
+    training.spec.variants = {{RegisterRandomSchedule(2, 3)}};
+    training.spec.evaluates = true;
+    training.before_step = [](int step, Trainer& trainer) {
+      if (step > 0) trainer.Evaluate("");  // which must leave no trace in the scales
+    };
+    for (const bool recompute : {false, true}) {
+      training.spec.recompute = recompute;
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "");
+    }
+  }
+}
+
+EP_INSTANTIATE_ON_EACH_DEVICE(Fp8Training);
+
+}  // namespace
+}  // namespace eagerpipe
