@@ -43,5 +43,6 @@ install_python_packages() {
 }
 
 install_tokenizer_packages() {
-  install_python_packages tokenizers==0.23.3 huggingface_hub==2.9.0 tqdm==4.70.2
+  install_python_packages tokenizers==0.23.3 huggingface_hub==2.9.0 tqdm==4.70.2 jinja2==3.1.6 \
+    xxhash==4.1.0
 }

@@ -2,12 +2,14 @@
 
 import json
 import random
+import shutil
 import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from harness import REFERENCES
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 SCRIPT = Path(__file__).parents[2] / "launch" / "tokenize_text.py"
@@ -201,3 +203,38 @@ def test_output_is_replaced_only_on_request_and_only_by_a_whole_one(work):
     assert "b.jsonl:1" in work.error({"a.txt": TEXTS[1], "b.jsonl": "{"}, "--overwrite")
     assert read_documents(work.prefix)[1] == first
     assert work.documents({"a.txt": TEXTS[1]}, "--overwrite") == work.expected(TEXTS[1:2])
+
+
+def train_with_tokenizer(run, folder, tokenizer_json):
+    """A pretrained model that comes with this tokenizer, on out/corpus."""
+    model = folder / "pretrained"
+    shutil.copytree(REFERENCES / "untied", model, dirs_exist_ok=True)
+    (model / "tokenizer.json").write_text(tokenizer_json)
+    flags = ["--data-path", "out/corpus", "--seq-length", 4, "--train-iters", 1]
+    return run("train", "--model", model, *flags)
+
+
+@pytest.mark.parametrize("kind", ["words", "unigram"])
+def test_another_tokenizer_is_refused_but_not_a_saved_or_extended_copy(work, run, kind):
+    def tokenizer_of(*words):
+        tokens = ["<s>", "</s>", *words]
+        if kind == "unigram":
+            return Tokenizer(models.Unigram([(token, -1.0) for token in tokens], 0))
+        return Tokenizer(models.WordLevel({token: i for i, token in enumerate(tokens)}, "<s>"))
+
+    work.use(tokenizer_of("a", "é"))
+    work.documents({"a.jsonl": json_lines("aéaéaé")})
+    copy = tokenizer_of("a", "é")
+    copy.add_special_tokens(["</s>", "<pad>"])
+    saved_again = json.dumps(json.loads(copy.to_str()), sort_keys=True)
+    train_with_tokenizer(run, work.folder, saved_again).ok()
+    other = train_with_tokenizer(run, work.folder, tokenizer_of("é", "a").to_str())
+    other.refused("out/corpus.bin was made with the tokenizer of", work.model, "launch/tokenize")
+
+
+def test_files_from_two_tokenizers_do_not_mix(work, run):
+    work.documents({"a.txt": TEXTS[0]})
+    work.use(make_tokenizer("sentencepiece"))
+    assert work.run({"a.txt": TEXTS[0]}, "--output", "other").returncode == 0
+    train = ["train", "--model", "tiny", "--seq-length", 4, "--data-path"]
+    run(*train, "out/corpus,other").refused("out/corpus.bin", "other.bin", "tokenise both with one")

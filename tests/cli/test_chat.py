@@ -1,0 +1,137 @@
+"""Conversations, from JSON Lines through a chat template to a step's loss."""
+
+import json
+from itertools import groupby
+
+import pytest
+from test_tokenize import Workspace, json_lines
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+
+PLAIN = """\
+{{ bos_token }}{% for message in messages %}
+<turn>{{ message.role }}
+{{ message.content }}<end>
+{% endfor %}
+{% if add_generation_prompt %}<turn>assistant
+{% endif %}"""
+# As Qwen3's: only the last turn shows its reasoning.
+REASONING = PLAIN.replace(
+    "{{ message.content }}",
+    "{% if loop.last and message.role == 'assistant' %}({{ message.reasoning }}){% endif %}"
+    "{{ message.content }}",
+)
+# As Mistral's: there is no prompt, and the system message moves to a user's turn that is last.
+INSTRUCT = (
+    "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}"
+    "[{% if loop.last %}{{ messages[0].content }}{% endif %}{{ m.content }}]"
+    "{% else %}{% generation %}{{ m.content | trim }} {{ eos_token }}{% endgeneration %}"
+    "{% endif %}{% endfor %}"
+)
+TOOLS = PLAIN.replace("<end>", "{{ message.tool_calls | tojson if message.tool_calls }}<end>")
+
+
+def turns(*contents):
+    return [{"role": ("user", "assistant")[i % 2], "content": c} for i, c in enumerate(contents)]
+
+
+CHAT = [{"role": "system", "content": "be kind"}, *turns("hi", "hi", "and?", " né 語")]
+CHAT[-1]["reasoning"] = "hm"
+
+
+@pytest.fixture
+def work(tmp_path):
+    alphabet = sorted(set(pre_tokenizers.ByteLevel.alphabet()) - set("ĀāĂă"))  # 256 ids in all
+    tokens = ["<s>", "</s>", "<turn>", "<end>", *alphabet]
+    tokenizer = Tokenizer(models.BPE({token: i for i, token in enumerate(tokens)}, []))
+    tokenizer.add_special_tokens(tokens[:4])
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.post_processor = processors.ByteLevel(trim_offsets=True)
+    tokenizer.decoder = decoders.ByteLevel()
+    workspace = Workspace(tmp_path)
+    workspace.use(tokenizer)
+    save_template(workspace, PLAIN)
+    return workspace
+
+
+def save_template(work, template):
+    settings = {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "chat_template": template}
+    (work.model / "tokenizer_config.json").write_text(json.dumps(settings))
+
+
+def chats(*conversations):
+    return {"chat.jsonl": json_lines(conversations, key="messages")}
+
+
+def marked_text(work, messages, *flags):
+    """The conversation as stored, with what is learned in «»."""
+    (tokens,) = work.documents(chats(messages), *flags)
+    mask = work.prefix.with_suffix(".mask").read_bytes()
+    text = ""
+    for learned, run in groupby(zip(tokens, mask, strict=True), key=lambda pair: pair[1]):
+        part = work.tokenizer.decode([token for token, _ in run], skip_special_tokens=False)
+        text += f"«{part}»" if learned else part
+    return text
+
+
+MARKED = (
+    "<s><turn>system\nbe kind<end>\n<turn>user\nhi<end>\n<turn>assistant\n«hi<end>»\n"
+    "<turn>user\nand?<end>\n<turn>assistant\n« né 語<end>»\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [
+        (PLAIN, MARKED),
+        ([{"name": "rag", "template": ""}, {"name": "default", "template": PLAIN}], MARKED),
+        (REASONING, MARKED.replace("« né", "«(hm) né")),
+        (INSTRUCT, "[hi]«hi </s>»[and?]«né 語 </s>»"),
+    ],
+    ids=["plain", "named", "reasoning", "instruct"],
+)
+def test_the_mask_covers_each_assistant_turn_with_its_end_token(work, template, expected):
+    save_template(work, template)
+    assert marked_text(work, CHAT) == expected
+
+
+def test_parts_spellings_weights_and_tool_calls_under_a_template_file(work):
+    (work.model / "chat_template.jinja").write_text(TOOLS)
+    messages = turns([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}], "c", "d", None)
+    messages[1] |= {"weight": 0, "role": "Assistant ", "tool_calls": None}
+    messages[3]["tool_calls"] = [{"name": "<é>"}]
+    assert marked_text(work, messages) == (
+        "<s><turn>user\nab<end>\n<turn>assistant\nc<end>\n<turn>user\nd<end>\n"
+        '<turn>assistant\n«[{"name": "<é>"}]<end>»\n'
+    )
+
+
+def test_a_model_without_a_template_needs_the_flag(work):
+    save_template(work, None)
+    assert "--chat-template" in work.error(chats(CHAT))
+    (work.folder / "mine.jinja").write_text("\ufeff" + PLAIN, newline="\r\n")
+    assert marked_text(work, CHAT, "--chat-template", "mine.jinja") == MARKED
+
+
+@pytest.mark.parametrize(
+    ("record", "message"),
+    [
+        ({"messages": [{"from": "human", "value": "a"}]}, ':2: message 1 must look like {"role"'),
+        ({"messages": [{"role": "bot", "content": "a"}]}, ':2: message 1 has the role "bot"'),
+        ({"messages": turns("a", None)}, ":2: message 2: 'content' must be text, not null"),
+        ({"messages": [{"role": "assistant", "tool_calls": [1]}]}, ":2: the chat template would"),
+        ({"messages": turns("no", "a")}, ":2: the chat template refuses it: never"),
+        ({"text": "a"}, ":1 is a conversation, but chat.jsonl:2 is text"),
+    ],
+    ids=["sharegpt", "role", "null", "tools", "template", "mixed"],
+)
+def test_a_bad_conversation_is_named_by_its_line(work, record, message):
+    save_template(work, "{{ raise_exception('never') if messages[0].content == 'no' }}" + PLAIN)
+    lines = json_lines([CHAT], key="messages") + json.dumps(record)
+    assert "chat.jsonl" + message in work.error({"chat.jsonl": lines})
+    assert not list(work.prefix.parent.iterdir())
+
+
+def test_text_written_over_conversations_leaves_no_mask(work):
+    work.documents(chats(CHAT))
+    work.documents({"a.txt": "a"}, "--overwrite")
+    assert not work.prefix.with_suffix(".mask").exists()
