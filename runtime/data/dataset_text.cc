@@ -25,12 +25,12 @@ void VisitSpread(int64_t count, int64_t runs, int64_t length, Visit visit) {
 }
 
 // Hashes ids, not bytes, so that a file converted to another format keeps its hash.
-uint64_t HashContent(const TokenFile& file, bool with_documents, uint64_t seed) {
-  constexpr int64_t kRuns = 16, kRunLength = 1024;
+uint64_t HashContent(const TokenFile& file, bool with_documents, int64_t runs, uint64_t seed) {
+  constexpr int64_t kRunLength = 1024;
   std::vector<int64_t> values = {file.size()};
-  VisitSpread(file.size(), kRuns, kRunLength,
+  VisitSpread(file.size(), runs, kRunLength,
               [&](int64_t i) { values.push_back(file.IsTarget(i) ? file.IdAt(i) : ~file.IdAt(i)); });
-  VisitSpread(with_documents ? file.documents() : 0, kRuns, kRunLength / 8,
+  VisitSpread(with_documents ? file.documents() : 0, runs, kRunLength / 8,
               [&](int64_t i) { values.push_back(file.Document(i).value_or(Range()).end); });
   return XXH64(values.data(), values.size() * sizeof(int64_t), seed);
 }
@@ -68,6 +68,8 @@ std::string Dataset::Fingerprint() const {
     return absl::StrFormat("content=random vocabulary=%d seq=%d seed=%d", options_.vocabulary, options_.seq,
                            options_.seed);
   }
+  // Each run costs a read from the disk, so many files get fewer: at the least, their two ends.
+  const int64_t runs = std::clamp<int64_t>(256 / std::ssize(files_), 2, 16);
   uint64_t content = 0;
   std::vector<int64_t> tokens;
   std::vector<std::string> weights;
@@ -75,7 +77,7 @@ std::string Dataset::Fingerprint() const {
     weights.push_back(absl::StrFormat("%.12g", blend_.Share(static_cast<int>(tokens.size()))));
     tokens.push_back(0);
     for (const FileSamples& part : source.parts) {
-      content = HashContent(part.file(), separates_documents_ || part.file().is_chat(), content);
+      content = HashContent(part.file(), separates_documents_ || part.file().is_chat(), runs, content);
       tokens.back() += part.file().size();
     }
   }

@@ -1,3 +1,5 @@
+// Sources: runtime/data/llmc_shard.cc
+// Seeds: tests/fuzz/seeds/llmc_shard
 #include <cstdlib>
 
 #include "runtime/data/llmc_shard.h"

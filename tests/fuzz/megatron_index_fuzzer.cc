@@ -1,4 +1,6 @@
 // The input is the size of a .bin in four bytes, then its .idx.
+// Sources: runtime/data/megatron_index.cc
+// Seeds: tests/fuzz/seeds/megatron_index
 #include <cstdlib>
 
 #include "runtime/data/megatron_index.h"

@@ -1,3 +1,5 @@
+// Sources: runtime/data/token_record.cc models/json_file.cc
+// Seeds: tests/fuzz/seeds/token_record.json
 #include <cstdlib>
 
 #include "runtime/data/token_record.h"
