@@ -3,7 +3,7 @@ eagerpipe_library(eagerpipe_comm comm
   PUBLIC eagerpipe_device MPI::MPI_CXX)
 
 if(EAGERPIPE_HAS_CUDA)
-  target_sources(eagerpipe_comm PRIVATE nccl_link.cc)
+  target_sources(eagerpipe_comm PRIVATE gpu_memory_sharing.cc nccl_link.cc)
   target_link_libraries(eagerpipe_comm PRIVATE nccl)
 else()
   target_sources(eagerpipe_comm PRIVATE gpu_links_not_built.cc)

@@ -7,4 +7,6 @@ absl::StatusOr<Transport> NcclTransport(int /*rank*/, const NcclOptions& /*optio
   return OpenGpu(0).status();
 }
 
+absl::StatusOr<MemorySharing> GpuMemorySharing() { return OpenGpu(0).status(); }
+
 }  // namespace eagerpipe

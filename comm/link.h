@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "comm/peers.h"
@@ -29,6 +30,13 @@ class Link {
 
   // Advances earlier messages. True when they need nothing more from this thread.
   virtual bool Flush() = 0;
+
+  // Called on both ends after the first message, with a buffer of the usual size that it may overwrite.
+  virtual void Probe(Tensor /*buffer*/) {}
+
+  // Whether transfers occupy the device until the other end's run. All ranks must then issue all their
+  // transfers in the plan's one order.
+  virtual bool BlocksDevice() const { return false; }
 };
 
 struct LinkEnd {
@@ -43,13 +51,24 @@ struct LinkEnd {
 struct Transport {
   // Both ends call this together, and all ranks connect their links in one order.
   std::function<absl::StatusOr<std::unique_ptr<Link>>(const LinkEnd&)> connect;
-
-  // Transfers occupy the device while they wait, so a rank must issue all of them in the plan's order.
-  bool needs_global_order = false;
 };
 
-// Through pinned host memory and the Group: MPI, in a real run.
-Transport StagedTransport();
+// Through pinned host memory and the Group: MPI, in a real run. `delay` holds back every message, to study
+// schedules on a link slower than the one at hand.
+Transport StagedTransport(Seconds delay = Seconds(0));
+
+// How one process comes to write another's device memory.
+struct MemorySharing {
+  size_t handle_bytes = 0;
+  std::function<absl::StatusOr<std::string>(std::byte* memory)> share;
+  std::function<absl::StatusOr<Memory>(const std::string& handle)> open;
+};
+
+// Through a ring in the receiver's device memory, which the sender writes. Only signals go through the Group.
+Transport SharedRingTransport(const MemorySharing& sharing);
+
+// CUDA IPC: the copies run on copy engines, and use no multiprocessor. It works within one host.
+absl::StatusOr<MemorySharing> GpuMemorySharing();
 
 struct NcclOptions {
   bool shares_gpu = false;     // two ranks of the run use one GPU

@@ -11,40 +11,56 @@
 namespace eagerpipe {
 namespace {
 
-// Sends a pattern that depends on the route, and checks it at the far end.
-absl::Status Prove(const LinkEnd& end, Link& link, const Route& route) {
-  const int64_t count = std::min<int64_t>(CeilDiv(end.usual_message_bytes, 4), 1 << 20);
-  EP_ASSIGN_OR_RETURN(const Memory host_memory, end.device.Allocate(count * 4, MemoryKind::kPinnedHost));
-  EP_ASSIGN_OR_RETURN(const Memory device_memory, end.device.Allocate(count * 4, MemoryKind::kDevice));
-  const Tensor host{host_memory.get(), DType::kI32, count, 1},
-      data{device_memory.get(), DType::kI32, count, 1};
+// Sends a pattern that depends on the route, and checks it at the far end. There it returns how long a
+// message of the usual size takes.
+absl::StatusOr<Seconds> Prove(const LinkEnd& end, Link& link, const Route& route) {
+  const int64_t count = std::min(end.usual_message_bytes, kMaxNcclBufferedBytes) / 2;
+  EP_ASSIGN_OR_RETURN(const Memory host_memory, end.device.Allocate(count * 2, MemoryKind::kPinnedHost));
+  EP_ASSIGN_OR_RETURN(const Memory device_memory, end.device.Allocate(count * 2, MemoryKind::kDevice));
+  const Tensor host{host_memory.get(), DType::kBF16, count, 1},
+      data{device_memory.get(), DType::kBF16, count, 1};
   const auto pattern = [&](int64_t i) {
-    return static_cast<uint32_t>(i * 2654435761 + int64_t{route.from} * 4099 + route.to);
+    return static_cast<uint16_t>((i * 2654435761 >> 13) + int64_t{route.from} * 4099 + route.to);
   };
-  for (int64_t i = 0; i < count; ++i) host.As<uint32_t>()[i] = end.sends ? pattern(i) : ~pattern(i);
+  for (int64_t i = 0; i < count; ++i)
+    host.As<uint16_t>()[i] = end.sends ? pattern(i) : static_cast<uint16_t>(~pattern(i));
 
   const auto filled = end.device.CreateEvent(), started = end.device.CreateEvent();
   const auto finished = end.device.CreateEvent();
   const auto stream = end.device.CreateStream(StreamPriority::kNormal);
   stream->Copy(data, host);
   stream->Record(*filled);
-  end.peers.PollUntil([&] { return link.TryEnqueue({data, filled.get(), started.get(), finished.get()}); });
-  end.peers.PollUntil([&] { return link.Flush() && finished->Done(); });
+  const auto transfer = [&] {
+    end.peers.PollUntil([&] { return link.TryEnqueue({data, filled.get(), started.get(), finished.get()}); });
+    end.peers.PollUntil([&] { return link.Flush() && finished->Done(); });
+  };
+  transfer();
+  link.Probe(data);
+  if (!end.sends) stream->Copy(data, host);
+  stream->Synchronize();
+  // The receiver starts the clock, and the sender with it.
+  Group& group = end.peers.group();
+  const auto start = std::chrono::steady_clock::now();
+  const auto signal =
+      end.sends ? group.Receive(end.peer, kTagConnect, {}) : group.Send(end.peer, kTagConnect, {});
+  end.peers.PollUntil([&] { return signal->Done(); });
+  transfer();
+  const Seconds taken = std::chrono::steady_clock::now() - start;
   stream->Copy(host, data);
   stream->Synchronize();
   for (int64_t i = 0; i < count; ++i) {
-    if (host.As<uint32_t>()[i] != pattern(i)) {
-      return absl::DataLossError(absl::StrFormat("a test message arrived with wrong data at byte %d", i * 4));
+    if (host.As<uint16_t>()[i] != pattern(i)) {
+      return absl::DataLossError(absl::StrFormat("a test message arrived with wrong data at byte %d", i * 2));
     }
   }
-  return absl::OkStatus();
+  return end.sends ? Seconds(0)
+                   : taken * static_cast<double>(end.usual_message_bytes) / static_cast<double>(data.bytes());
 }
 
 }  // namespace
 
 Links::Links(Peers& peers, Device& device, const Transport& transport, const std::set<Route>& routes,
-             int64_t usual_message_bytes)
-    : needs_global_order_(transport.needs_global_order) {
+             int64_t usual_message_bytes) {
   // Connecting blocks both ends, so all ranks keep one order. Even pairs first lets them work in parallel.
   std::vector<Route> order(routes.begin(), routes.end());
   std::ranges::stable_sort(order, {}, [](const Route& route) { return std::min(route.from, route.to) % 2; });
@@ -55,9 +71,15 @@ Links::Links(Peers& peers, Device& device, const Transport& transport, const std
     peers.watchdog().Report("while connecting " + name);
     const LinkEnd end{peers, device, sends ? route.to : route.from, sends, usual_message_bytes};
     absl::StatusOr<std::unique_ptr<Link>> link = transport.connect(end);
-    DieIfError(WithContext(name, link.ok() ? Prove(end, **link, route) : link.status()));
+    const absl::StatusOr<Seconds> taken = link.ok() ? Prove(end, **link, route) : link.status();
+    DieIfError(WithContext(name, taken.status()));
+    slowest_arrival_ = std::max(slowest_arrival_, *taken);
     entries_.push_back({route, *std::move(link)});
   }
+  double blocking =
+      std::ranges::any_of(entries_, [](const Entry& entry) { return entry.link->BlocksDevice(); }) ? 1 : 0;
+  peers.Sum({&blocking, 1}, "after connecting its links");
+  needs_global_order_ = blocking > 0;
 }
 
 Links::~Links() {

@@ -31,13 +31,17 @@ class Links {
 
   bool needs_global_order() const { return needs_global_order_; }
 
+  // How long a message of the usual size took on the slowest link into this rank.
+  Seconds slowest_arrival() const { return slowest_arrival_; }
+
  private:
   struct Entry {
     Route route;
     std::unique_ptr<Link> link;
   };
 
-  bool needs_global_order_;
+  bool needs_global_order_ = false;
+  Seconds slowest_arrival_{0};
   std::vector<Entry> entries_;  // in the order of connection
 };
 

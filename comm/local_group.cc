@@ -51,7 +51,8 @@ class Exchange {
     const auto& [destination, received] = channel.receives.front();
     CHECK_EQ(source.size(), destination.size());
     std::ranges::copy(source, destination.begin());
-    *sent = *received = true;
+    *sent = true;
+    *received = true;
     channel.sends.pop_front();
     channel.receives.pop_front();
     return posted;

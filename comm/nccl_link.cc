@@ -27,7 +27,7 @@ class NcclLink final : public HandshakeLink {
   static constexpr int kSender = 0, kReceiver = 1;  // ranks in the communicator
 
   NcclLink(const LinkEnd& end, int64_t buffered_bytes, ncclComm_t communicator)
-      : HandshakeLink(end, buffered_bytes), communicator_(communicator) {}
+      : HandshakeLink(end, buffered_bytes, /*patience=*/Seconds(2)), communicator_(communicator) {}
   ~NcclLink() override { ncclCommDestroy(communicator_); }
 
   bool Flush() override {
@@ -91,8 +91,7 @@ absl::StatusOr<Transport> NcclTransport(int rank, const NcclOptions& options) {
     setenv("NCCL_P2P_NET_CHUNKSIZE",
            absl::StrCat(std::bit_ceil(std::max<uint64_t>(chunk, 128 << 10))).c_str(), /*replace=*/0);
   }
-  return Transport{.connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); },
-                   .needs_global_order = true};
+  return Transport{.connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); }};
 }
 
 }  // namespace eagerpipe

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <chrono>
 #include <span>
 #include <utility>
 
@@ -9,8 +10,12 @@
 namespace eagerpipe {
 namespace {
 
-// A message travels in chunks through a ring of pinned buffers, so its copies overlap its time on the wire.
-// Chunks are counted from the link's start: chunk n uses buffer n mod kRing.
+// A message travels in chunks through a ring of buffers, so its copies overlap its time on the wire. Chunks
+// are counted from the link's start: chunk n uses buffer n mod kRing.
+//
+// Either each end has a ring in pinned memory, and the Group carries the bytes; or both use one ring on the
+// receiver's device, and the Group carries only "filled" and "emptied". Hosts poll for those, because a
+// stream that waits on a flag holds up every stream that shares its hardware queue.
 class StagedLink : public Link {
  public:
   static constexpr int kRing = 8;
@@ -19,8 +24,10 @@ class StagedLink : public Link {
     return std::clamp<int64_t>(RoundUp(CeilDiv(end.usual_message_bytes, 4), 256), 64 << 10, 8 << 20);
   }
 
-  StagedLink(const LinkEnd& end, Memory ring)
+  StagedLink(const LinkEnd& end, Memory ring, bool shares_ring)
       : group_(end.peers.group()),
+        shares_ring_(shares_ring),
+        peers_(end.peers),
         peer_(end.peer),
         chunk_bytes_(ChunkBytes(end)),
         ring_(std::move(ring)),
@@ -30,18 +37,32 @@ class StagedLink : public Link {
 
  protected:
   struct Chunk {
-    std::span<std::byte> host;
-    std::unique_ptr<Event> copied;  // between `host` and the device
-    std::unique_ptr<Request> request;
+    std::span<std::byte> buffer;
+    std::unique_ptr<Event> copied;  // between `buffer` and the device
+    std::unique_ptr<Request> request, emptied;
+    std::chrono::steady_clock::time_point ready_since;
   };
+
+  std::span<std::byte> OnTheWire(const Chunk& chunk) const {
+    return shares_ring_ ? std::span<std::byte>() : chunk.buffer;
+  }
+
+  // The receiver may free a shared ring only after the sender has closed it.
+  void CloseRing(bool sends) {
+    if (!shares_ring_) return;
+    stream_->Synchronize();
+    if (sends) ring_.reset();
+    const auto closed = sends ? group_.Send(peer_, kTagConnect, {}) : group_.Receive(peer_, kTagConnect, {});
+    peers_.PollUntil([&] { return closed->Done(); });
+  }
 
   Chunk& ChunkAt(int64_t number) { return chunks_[number % kRing]; }
 
   // Sizes chunk `number` for the part of `message` from `offset`.
   Chunk& Claim(int64_t number, const Message& message, int64_t offset) {
     Chunk& chunk = ChunkAt(number);
-    chunk.host = {ring_.get() + number % kRing * chunk_bytes_,
-                  static_cast<size_t>(std::min(chunk_bytes_, message.data.bytes() - offset))};
+    chunk.buffer = {ring_.get() + number % kRing * chunk_bytes_,
+                    static_cast<size_t>(std::min(chunk_bytes_, message.data.bytes() - offset))};
     return chunk;
   }
 
@@ -51,11 +72,11 @@ class StagedLink : public Link {
       stream_->Wait(*message.after);
       stream_->Record(*message.started);
     }
-    const Tensor host{chunk.host.data(), DType::kU8, std::ssize(chunk.host), 1};
-    const Tensor device = message.data.AsBytes().Rows(copied_bytes_, host.rows);
-    stream_->Copy(to_device ? device : host, to_device ? host : device);
+    const Tensor staged{chunk.buffer.data(), DType::kU8, std::ssize(chunk.buffer), 1};
+    const Tensor device = message.data.AsBytes().Rows(copied_bytes_, staged.rows);
+    stream_->Copy(to_device ? device : staged, to_device ? staged : device);
     stream_->Record(*chunk.copied);
-    copied_bytes_ += host.rows;
+    copied_bytes_ += staged.rows;
     if (copied_bytes_ < message.data.bytes()) return false;
     stream_->Record(*message.finished);
     copied_bytes_ = 0;
@@ -63,6 +84,8 @@ class StagedLink : public Link {
   }
 
   Group& group_;
+  bool shares_ring_;
+  Peers& peers_;
   int peer_;
   int64_t copied_bytes_ = 0;  // of the current message
 
@@ -75,7 +98,9 @@ class StagedLink : public Link {
 
 class StagedSender final : public StagedLink {
  public:
-  using StagedLink::StagedLink;
+  StagedSender(const LinkEnd& end, Memory ring, bool shares_ring, Seconds delay)
+      : StagedLink(end, std::move(ring), shares_ring), delay_(delay) {}
+  ~StagedSender() override { CloseRing(/*sends=*/true); }
 
   bool TryEnqueue(const Message& message) override {
     Flush();
@@ -86,27 +111,35 @@ class StagedSender final : public StagedLink {
   }
 
   bool Flush() override {
-    for (; sending_ < copying_ && ChunkAt(sending_).copied->Done(); ++sending_) {
-      ChunkAt(sending_).request = group_.Send(peer_, kTagData, ChunkAt(sending_).host);
+    const auto now = std::chrono::steady_clock::now();
+    while (copied_ < copying_ && ChunkAt(copied_).copied->Done()) ChunkAt(copied_++).ready_since = now;
+    for (; sending_ < copied_ && now - ChunkAt(sending_).ready_since >= delay_; ++sending_) {
+      Chunk& chunk = ChunkAt(sending_);
+      chunk.request = group_.Send(peer_, kTagData, OnTheWire(chunk));
+      if (shares_ring_) chunk.emptied = group_.Receive(peer_, kTagGo, {});
     }
-    while (delivered_ < sending_ && ChunkAt(delivered_).request->Done()) ++delivered_;
+    while (delivered_ < sending_ && ChunkAt(delivered_).request->Done() &&
+           (!shares_ring_ || ChunkAt(delivered_).emptied->Done()))
+      ++delivered_;
     return delivered_ == copying_;
   }
 
  private:
-  int64_t copying_ = 0, sending_ = 0, delivered_ = 0;  // chunks that have reached each state
+  Seconds delay_;
+  int64_t copying_ = 0, copied_ = 0, sending_ = 0, delivered_ = 0;  // chunks that have reached each state
 };
 
 class StagedReceiver final : public StagedLink {
  public:
   using StagedLink::StagedLink;
+  ~StagedReceiver() override { CloseRing(/*sends=*/false); }
 
   bool TryEnqueue(const Message& message) override {
-    while (posted_bytes_ < message.data.bytes() && posted_ - arrived_ < kRing &&
-           ChunkAt(posted_).copied->Done()) {
+    Flush();
+    while (posted_bytes_ < message.data.bytes() && posted_ - freed_ < kRing) {
       Chunk& chunk = Claim(posted_++, message, posted_bytes_);
-      chunk.request = group_.Receive(peer_, kTagData, chunk.host);
-      posted_bytes_ += std::ssize(chunk.host);
+      chunk.request = group_.Receive(peer_, kTagData, OnTheWire(chunk));
+      posted_bytes_ += std::ssize(chunk.buffer);
     }
     while (arrived_ < posted_ && ChunkAt(arrived_).request->Done()) {
       if (!CopyNext(ChunkAt(arrived_++), message, /*to_device=*/true)) continue;
@@ -116,22 +149,51 @@ class StagedReceiver final : public StagedLink {
     return false;
   }
 
-  bool Flush() override { return true; }
+  bool Flush() override {
+    for (; emptied_ < arrived_ && ChunkAt(emptied_).copied->Done(); ++emptied_) {
+      if (shares_ring_) ChunkAt(emptied_).emptied = group_.Send(peer_, kTagGo, {});
+    }
+    while (freed_ < emptied_ && (!shares_ring_ || ChunkAt(freed_).emptied->Done())) ++freed_;
+    return !shares_ring_ || freed_ == arrived_;
+  }
 
  private:
-  int64_t posted_ = 0, arrived_ = 0;  // chunks that have reached each state
-  int64_t posted_bytes_ = 0;          // of the current message
+  int64_t posted_ = 0, arrived_ = 0, emptied_ = 0, freed_ = 0;  // chunks that have reached each state
+  int64_t posted_bytes_ = 0;                                    // of the current message
 };
 
-absl::StatusOr<std::unique_ptr<Link>> ConnectStaged(const LinkEnd& end) {
-  EP_ASSIGN_OR_RETURN(Memory ring, end.device.Allocate(StagedLink::kRing * StagedLink::ChunkBytes(end),
-                                                       MemoryKind::kPinnedHost));
-  if (end.sends) return std::make_unique<StagedSender>(end, std::move(ring));
-  return std::make_unique<StagedReceiver>(end, std::move(ring));
+absl::StatusOr<Memory> AllocateRing(const LinkEnd& end, MemoryKind kind) {
+  return end.device.Allocate(StagedLink::kRing * StagedLink::ChunkBytes(end), kind);
+}
+
+absl::StatusOr<std::unique_ptr<Link>> ConnectStaged(Seconds delay, const LinkEnd& end) {
+  EP_ASSIGN_OR_RETURN(Memory ring, AllocateRing(end, MemoryKind::kPinnedHost));
+  if (end.sends) return std::make_unique<StagedSender>(end, std::move(ring), false, delay);
+  return std::make_unique<StagedReceiver>(end, std::move(ring), false);
+}
+
+absl::StatusOr<std::unique_ptr<Link>> ConnectSharedRing(const MemorySharing& sharing, const LinkEnd& end) {
+  Group& group = end.peers.group();
+  if (end.sends) {
+    std::string handle(sharing.handle_bytes, '\0');
+    const auto request = group.Receive(end.peer, kTagConnect, std::as_writable_bytes(std::span(handle)));
+    end.peers.PollUntil([&] { return request->Done(); });
+    EP_ASSIGN_OR_RETURN(Memory ring, sharing.open(handle));
+    return std::make_unique<StagedSender>(end, std::move(ring), true, Seconds(0));
+  }
+  EP_ASSIGN_OR_RETURN(Memory ring, AllocateRing(end, MemoryKind::kDevice));
+  EP_ASSIGN_OR_RETURN(const std::string handle, sharing.share(ring.get()));
+  const auto request = group.Send(end.peer, kTagConnect, std::as_bytes(std::span(handle)));
+  end.peers.PollUntil([&] { return request->Done(); });
+  return std::make_unique<StagedReceiver>(end, std::move(ring), true);
 }
 
 }  // namespace
 
-Transport StagedTransport() { return {.connect = ConnectStaged}; }
+Transport StagedTransport(Seconds delay) { return {.connect = std::bind_front(ConnectStaged, delay)}; }
+
+Transport SharedRingTransport(const MemorySharing& sharing) {
+  return {.connect = std::bind_front(ConnectSharedRing, sharing)};
+}
 
 }  // namespace eagerpipe

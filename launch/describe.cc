@@ -36,14 +36,15 @@ std::string DescribeRun(const std::string& model_name, bool pretrained, const Ru
 }
 
 std::string DescribeLayers(const RunSpec& spec, const Layout& layout, int rank) {
-  const std::vector<double> split = SplitOfCuts(layout.cuts);
+  const std::vector<double> split = SplitOfCuts(layout.staging.cuts);
   std::vector<std::string> parts;
   for (int stage = 0; stage < std::ssize(split); ++stage) {
     if (layout.plans[0].stage_rank[stage] != rank) continue;
-    if (layout.cuts[stage] == 0) parts.emplace_back("embedding");
+    if (layout.staging.cuts[stage] == 0) parts.emplace_back("embedding");
     if (split[stage] > 0)
       parts.push_back(absl::StrFormat("%g block%s", split[stage], split[stage] == 1 ? "" : "s"));
-    if (layout.cuts[stage + 1] == spec.model.layers()) parts.emplace_back("head");
+    if (layout.staging.cuts[stage + 1] == spec.model.layers()) parts.emplace_back("head");
+    if (layout.staging.recompute[stage] && !spec.recompute && !parts.empty()) parts.back() += " (recomputed)";
   }
   return parts.empty() ? "none" : absl::StrJoin(parts, " + ");
 }

@@ -2,23 +2,41 @@
 
 #include "kernels/device/status.h"
 #include "launch/resolve.h"
+#include "runtime/measure_costs.h"
 
 namespace eagerpipe {
 
 absl::StatusOr<Transport> ChooseTransport(const Settings& settings, const RunSpec& spec,
                                           const Cluster& cluster, Peers& peers) {
-  if (LinkName(settings, spec.device) == "mpi") return StagedTransport();
-  return NcclTransport(peers.rank(),
-                       {.shares_gpu = std::ssize(RoomsOf(cluster.ranks)) < peers.size(),
-                        .buffered_bytes = spec.link_buffers_messages ? spec.message_bytes() : 0});
+  const std::string name = LinkName(settings, spec.device);
+  if (name == "mpi") return StagedTransport(Seconds(settings.link_delay_ms / 1e3));
+  EP_ASSIGN_OR_RETURN(
+      const Transport nccl,
+      NcclTransport(peers.rank(), {.shares_gpu = std::ssize(RoomsOf(cluster.ranks)) < peers.size(),
+                                   .buffered_bytes = spec.link_buffers_messages ? spec.message_bytes() : 0}));
+  if (name == "nccl") return nccl;
+
+  EP_ASSIGN_OR_RETURN(const MemorySharing sharing, GpuMemorySharing());
+  const Transport copy = SharedRingTransport(sharing);
+  const std::vector<Placement>& ranks = cluster.ranks;
+  return Transport{.connect = [=](const LinkEnd& end) {
+    return (ranks[end.peer].host == ranks[end.peers.rank()].host ? copy : nccl).connect(end);
+  }};
 }
 
 absl::StatusOr<Layout> ChooseLayout(const Settings& settings, RunSpec& spec, const Cluster& cluster,
                                     Peers& peers) {
-  const DeviceModel& device = ClosestModel(cluster.ranks[0].device);
-  const std::vector<MemoryRoom> rooms = WithMemoryLimit(settings, peers.size(), RoomsOf(cluster.ranks));
-  absl::StatusOr<Layout> layout = MakeLayout(spec, device, rooms);
-  EP_RETURN_IF_ERROR(peers.Agree(layout.ok() ? CheckFits(spec, *layout, device, rooms) : layout.status()));
+  const std::vector<MemoryRoom> devices = RoomsOf(cluster.ranks),
+                                rooms = WithMemoryLimit(settings, peers.size(), devices);
+  const int sharers = spec.device == DeviceKind::kCuda ? static_cast<int>(devices[0].ranks.size()) : 1;
+  MachineCosts costs =
+      PredictCosts(spec, ClosestModel(cluster.ranks[0].device), kSlowLinkGbPerSecond, sharers);
+  if (spec.variants[0].is_auto() || spec.variants.size() > 1) {
+    EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings, spec, cluster, peers));
+    EP_ASSIGN_OR_RETURN(costs, MeasureCosts(spec, transport, peers, *cluster.device));
+  }
+  absl::StatusOr<Layout> layout = MakeLayout(spec, costs, rooms);
+  EP_RETURN_IF_ERROR(peers.Agree(layout.ok() ? CheckFits(spec, *layout, rooms) : layout.status()));
   return layout;
 }
 

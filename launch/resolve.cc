@@ -4,15 +4,30 @@
 #include <cmath>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "comm/link.h"
 #include "kernels/device/status.h"
 #include "launch/flag_parser.h"
+#include "models/json_file.h"
 #include "runtime/layer_split.h"
 #include "scheduler/registry.h"
+#include "scheduler/schedule_csv.h"
 
 namespace eagerpipe {
+
+namespace {
+
+absl::StatusOr<Variant> FindSchedule(const std::string& name) {
+  if (!absl::EndsWithIgnoreCase(name, ".csv")) return Variant{absl::AsciiStrToLower(name)};
+  EP_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(name));
+  const absl::StatusOr<Schedule> schedule = ParseScheduleCsv(text);
+  EP_RETURN_IF_ERROR(WithContext(name, schedule.status()));
+  return Variant{.schedule = name, .given = *schedule};
+}
+
+}  // namespace
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
   if (settings.model) return FindModel(*settings.model);
@@ -20,8 +35,9 @@ absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
                  absl::StrJoin(PresetNames(), ", "));
 }
 
-absl::StatusOr<int> ResolveMicroBatches(const Settings& settings) {
-  if (!settings.global_batch_size) return settings.micro_batches.value_or(16);
+absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant& variant) {
+  if (!settings.global_batch_size)
+    return settings.micro_batches.value_or(variant.given ? variant.given->micro_batches : 16);
   const int samples = *settings.global_batch_size, count = samples / settings.micro_batch_size;
   if (samples % settings.micro_batch_size != 0) {
     return Invalid("--global-batch-size %d is not a multiple of --micro-batch-size %d", samples,
@@ -36,15 +52,17 @@ absl::StatusOr<int> ResolveMicroBatches(const Settings& settings) {
 }
 
 absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings) {
-  if (command != kBench) {
-    return std::vector<Variant>{{absl::AsciiStrToLower(settings.schedule.value_or(Variant().schedule)),
-                                 settings.send_recv_overlap.value_or(true)}};
-  }
+  std::vector<std::string> names = {settings.schedule.value_or(Variant().schedule)};
+  if (command == kBench)
+    names = settings.schedule ? SplitList(*settings.schedule)
+                              : std::vector<std::string>{"fthenb", "1f1b", "eager1f1b", "zb-h1", "zb-h2"};
   std::vector<Variant> variants;
-  for (const std::string& schedule : settings.schedule ? SplitList(*settings.schedule) : ScheduleNames()) {
+  for (const std::string& name : names) {
+    EP_ASSIGN_OR_RETURN(Variant variant, FindSchedule(name));
     for (const bool overlap : {false, true}) {
-      if (settings.send_recv_overlap.value_or(overlap) == overlap)
-        variants.push_back({absl::AsciiStrToLower(schedule), overlap});
+      variant.overlap = overlap;
+      if (settings.send_recv_overlap.value_or(command == kBench ? overlap : true) == overlap)
+        variants.push_back(variant);
     }
   }
   if (variants.empty()) return Invalid("--schedule names no schedule");
@@ -60,6 +78,8 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   if (device == DeviceKind::kCpu && LinkName(settings, device) != "mpi") {
     return Invalid("--link %s needs GPUs, and this run is on the CPU; use --link mpi", *settings.link);
   }
+  if (settings.link_delay_ms > 0 && LinkName(settings, device) != "mpi")
+    return Invalid("--link-delay-ms needs --link mpi");
   const std::string precision = settings.precision.value_or(device == DeviceKind::kCuda ? "bf16" : "fp32");
   RunSpec spec{.model = model,
                .seq = settings.seq_length.value_or(std::min(2048, model.max_positions)),
@@ -69,9 +89,10 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
                .dtype = precision == "fp32" ? DType::kF32 : DType::kBF16,
                .fp8 = precision == "fp8",
                .recompute = settings.recompute,
-               .deterministic = settings.deterministic};
-  EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings));
+               .deterministic = settings.deterministic,
+               .stages_per_rank = settings.stages_per_rank};
   EP_ASSIGN_OR_RETURN(spec.variants, ResolveVariants(command, settings));
+  EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings, spec.variants[0]));
   if (settings.layer_split) {
     EP_ASSIGN_OR_RETURN(spec.layer_split, ParseLayerSplit(*settings.layer_split));
   }

@@ -15,7 +15,7 @@ namespace eagerpipe {
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
 
-absl::StatusOr<int> ResolveMicroBatches(const Settings& settings);
+absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant& variant);
 
 absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings);
 

@@ -149,7 +149,7 @@ nlohmann::ordered_json Run::SettingsJson() const {
   json["seq_length"] = spec_.seq;
   json["micro_batches"] = spec_.micro_batches;
   json["global_batch_size"] = spec_.samples_per_step();
-  json["layer_split"] = SplitOfCuts(layout_.cuts);
+  json["layer_split"] = SplitOfCuts(layout_.staging.cuts);
   json["device"] = spec_.device == DeviceKind::kCuda ? "cuda" : "cpu";
   json["precision"] = PrecisionName(spec_);
   json["link"] = Link();

@@ -109,7 +109,6 @@ bool NcclUsesOnlySockets(const std::vector<Placement>& ranks) {
 }
 
 std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks) {
-  constexpr int64_t kGpuLibraryBytes = 512 << 20;  // what cuBLASLt, cuDNN and NCCL take outside the arena
   std::vector<MemoryRoom> rooms;
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
     const Placement& placement = ranks[rank];

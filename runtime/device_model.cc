@@ -25,7 +25,7 @@ constexpr std::array kGpus = {
 constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
 
 // Shares of the data sheet that sustained work reaches on an H100.
-constexpr double kMatmulEfficiency = 0.67, kAttentionEfficiency = 0.28, kBandwidthEfficiency = 0.8;
+constexpr double kMatmulEfficiency = 0.7, kAttentionEfficiency = 0.25, kBandwidthEfficiency = 0.8;
 
 double MemoryMilliseconds(double bytes, const DeviceModel& device) {
   return bytes / (device.memory_gb_per_s * 1e6 * kBandwidthEfficiency);
@@ -59,30 +59,25 @@ const DeviceModel& ClosestModel(const DeviceInfo& info) {
   return known != nullptr ? *known : *FindGpuModel("h100");
 }
 
-std::vector<StageCost> LayerCosts(const RunSpec& spec, const DeviceModel& device) {
+MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, double link_gb_per_s, int sharers) {
+  constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05;
+  constexpr double kUpdateBytes = 4 + 16 + 14;  // a parameter: the norm reads; AdamW reads and writes
   const auto milliseconds = [&](const Work& work) {
-    const double flops = work.matmul_flops / kMatmulEfficiency + work.attention_flops / kAttentionEfficiency;
-    return 1e3 * flops / device.PeakFlops(spec.dtype) +
-           MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device);
+    const double flops = work.matmul_flops / (kMatmulEfficiency * (spec.fp8 ? kFp8Speedup : 1)) +
+                         work.attention_flops / kAttentionEfficiency;
+    return sharers *
+           (1e3 * flops / device.PeakFlops(spec.dtype) +
+            MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device));
   };
-  std::vector<StageCost> costs;
-  for (int layer = 0; layer < spec.model.layers(); ++layer) {
+  MachineCosts costs{
+      .latency = kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (link_gb_per_s * 1e6),
+      .update_per_parameter = sharers * MemoryMilliseconds(kUpdateBytes, device)};
+  for (const int layer : {0, 1, 2, spec.model.layers() - 1}) {
     const LayerWork work = WorkOfLayer(spec.model, spec.shape(), layer);
-    StageCost cost{milliseconds(work.forward), milliseconds(work.input_grad), milliseconds(work.weight_grad)};
-    if (spec.recompute) cost = {cost.forward, cost.forward + cost.input_grad + cost.weight_grad, 0};
-    costs.push_back(cost);
+    costs.layers[static_cast<int>(KindOfLayer(spec.model, layer))] = {
+        milliseconds(work.forward), milliseconds(work.input_grad), milliseconds(work.weight_grad)};
   }
   return costs;
-}
-
-double OptimizerMilliseconds(int64_t parameters, const DeviceModel& device) {
-  constexpr double kBytesEach = 4 + 16 + 14;  // the norm reads; AdamW reads and writes
-  return MemoryMilliseconds(kBytesEach * static_cast<double>(parameters), device);
-}
-
-double TransferMilliseconds(const RunSpec& spec, double gb_per_s) {
-  constexpr double kLaunchMilliseconds = 0.05;
-  return kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (gb_per_s * 1e6);
 }
 
 }  // namespace eagerpipe

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "runtime/machine_costs.h"
 #include "runtime/run_spec.h"
-#include "scheduler/simulator.h"
 
 namespace eagerpipe {
 
@@ -31,13 +31,8 @@ const DeviceModel* RecogniseGpu(const DeviceInfo& info);
 // The best model at hand. Splits and transfer orders depend only on ratios, which vary little.
 const DeviceModel& ClosestModel(const DeviceInfo& info);
 
-// Predicted milliseconds of each layer, for one micro-batch.
-std::vector<StageCost> LayerCosts(const RunSpec& spec, const DeviceModel& device);
-
-// Predicted milliseconds to update this many parameters.
-double OptimizerMilliseconds(int64_t parameters, const DeviceModel& device);
-
-// Predicted milliseconds to move one message.
-double TransferMilliseconds(const RunSpec& spec, double gb_per_s);
+// What the data sheet predicts, with transfers at `link_gb_per_s`. Each rank has 1 / `sharers` of the device.
+MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, double link_gb_per_s,
+                          int sharers = 1);
 
 }  // namespace eagerpipe

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -39,7 +40,7 @@ Executor::Executor(const Plan& plan, StepWork& work, Peers& peers, Device& devic
 }
 
 void Executor::Run(const std::string& when) {
-  next_job_ = 0;
+  next_job_ = oldest_job_ = pieces_ahead_ = 0;
   for (Timed& job : jobs_) job.enqueued = false;
   for (const int id : mine_.transfers) transfers_[id].enqueued = false;
   for (Queue& queue : queues_) queue.next = 0;
@@ -97,7 +98,7 @@ bool Executor::AdvanceJob() {
     timed.enqueued = true;
     VLOG(2) << "enqueued " << ToString(planned.job);
     ++next_job_;
-    next_piece_ = 0;
+    pieces_ahead_ += std::exchange(next_piece_, 0);
   }
   return true;
 }
@@ -106,8 +107,12 @@ bool Executor::MayStartJob() {
   if (MissingTransfer(mine_.jobs[next_job_]) != kNone) return false;
   // The baseline's stream sync before a send, polled so that earlier transfers go on meanwhile.
   if (!plan_.overlap() && next_job_ > 0 && sends_[next_job_ - 1]) return compute_.Idle();
-  // One job ahead keeps the device busy. More could fill the driver's queue, where a launch blocks.
-  return next_job_ < 2 || jobs_[next_job_ - 2].finished->Done();
+  // Running ahead keeps the device busy and lets receives start early. Too far would fill the driver's queue,
+  // where a launch blocks.
+  constexpr int kMostPiecesAhead = 40;
+  while (oldest_job_ < next_job_ && jobs_[oldest_job_].finished->Done())
+    pieces_ahead_ -= work_.Pieces(oldest_job_++);
+  return next_job_ - oldest_job_ < 2 || pieces_ahead_ + work_.Pieces(next_job_) <= kMostPiecesAhead;
 }
 
 int Executor::MissingTransfer(const PlannedJob& planned) const {

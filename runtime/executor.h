@@ -82,6 +82,8 @@ class Executor {
   std::vector<bool> sends_;       // by position: whether a transfer carries the job's result
   std::vector<Queue> queues_;
   int next_job_ = 0, next_piece_ = 0;
+  int oldest_job_ = 0,
+      pieces_ahead_ = 0;  // the first job not known to have finished, and the pieces from it on
 };
 
 }  // namespace eagerpipe

@@ -1,43 +1,125 @@
 #include "runtime/layout.h"
 
 #include <algorithm>
-#include <functional>
 #include <limits>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
+#include "runtime/auto_layout.h"
 #include "runtime/layer_split.h"
 #include "runtime/stage_memory.h"
 #include "scheduler/lowering.h"
 #include "scheduler/registry.h"
+#include "scheduler/schedule_csv.h"
 
 namespace eagerpipe {
 namespace {
 
-// Transfers are ordered for a slow network, since too high a guess costs almost nothing.
-constexpr double kPessimisticGbPerSecond = 3;
+// With several stages on a rank, an even split of stages is an even split of ranks too.
+absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& machine, Staging staging,
+                                       const std::vector<Schedule>& schedules,
+                                       const std::vector<MemoryRoom>& rooms) {
+  const std::vector<double> layer_times = StagingCosts(spec, machine).LayerTimes(spec.recompute);
+  staging.cuts = Partition(layer_times, staging.stages(), [](int, int, int) { return true; }).value();
+  EP_ASSIGN_OR_RETURN(Layout fastest, LayoutOf(spec, machine, staging, schedules));
+  if (MostOverfullRoom(fastest, rooms) == nullptr) return fastest;
 
-absl::StatusOr<Layout> LayoutWithCuts(const RunSpec& spec, const std::vector<Schedule>& schedules,
-                                      const std::vector<StageCost>& layer_costs, Cuts cuts) {
-  Layout layout{.table = ParameterTable(spec.model), .cuts = std::move(cuts)};
-  for (size_t stage = 0; stage + 1 < layout.cuts.size(); ++stage) {
-    StageCost& cost = layout.stage_costs.emplace_back(StageCost{0, 0, 0});
-    for (int layer = layout.cuts[stage]; layer < layout.cuts[stage + 1]; ++layer) cost += layer_costs[layer];
+  const StageMemory memory(spec, fastest.table);
+  const std::vector<StageSlots> slots = SlotsOf(fastest.plans);
+  const std::vector<int64_t> shares = EqualShares(spec.ranks, rooms);
+  // A rank's stages keep their proportions of its memory.
+  std::vector<double> room(staging.stages()), rank_bytes(spec.ranks);
+  for (int stage = 0; stage < staging.stages(); ++stage) {
+    room[stage] = static_cast<double>(
+        memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], spec.recompute, slots[stage]));
+    rank_bytes[staging.stage_rank[stage]] += room[stage];
   }
-  const Costs costs{layout.stage_costs, TransferMilliseconds(spec, kPessimisticGbPerSecond)};
-  for (size_t i = 0; i < schedules.size(); ++i) {
-    EP_ASSIGN_OR_RETURN(
-        layout.plans.emplace_back(),
-        Lower(schedules[i], costs,
-              {spec.ReceiveTimeOf(spec.variants[i % spec.variants.size()]), spec.model.tied_embeddings}));
+  std::optional<Cuts> fitting = Partition(layer_times, staging.stages(), [&](int stage, int begin, int end) {
+    const int rank = staging.stage_rank[stage];
+    return static_cast<double>(memory.Bytes(begin, end, spec.recompute, slots[stage])) <=
+           room[stage] / rank_bytes[rank] * static_cast<double>(shares[rank]);
+  });
+  if (!fitting) return fastest;
+  staging.cuts = *std::move(fitting);
+  return LayoutOf(spec, machine, staging, schedules);
+}
+
+}  // namespace
+
+int64_t Layout::ArenaBytes(int rank) const {
+  return std::ranges::max(memory[rank], {}, &MemoryUse::total).total();
+}
+
+absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const Variant& variant) {
+  EP_ASSIGN_OR_RETURN(Schedule schedule,
+                      variant.given ? *variant.given
+                                    : BuildSchedule(variant.schedule, {spec.ranks, spec.micro_batches,
+                                                                       spec.stages_per_rank.value_or(2)}));
+  if (schedule.ranks() != spec.ranks || schedule.micro_batches != spec.micro_batches) {
+    return Invalid("schedule %s is for %d ranks and %d micro-batches, but the run has %d and %d",
+                   variant.schedule, schedule.ranks(), schedule.micro_batches, spec.ranks,
+                   spec.micro_batches);
+  }
+  if (spec.stages_per_rank && schedule.stages() != *spec.stages_per_rank * spec.ranks) {
+    return Invalid(
+        "schedule %s has %d stages on %d ranks, not --stages-per-rank %d; interleaved and auto take any "
+        "number",
+        variant.schedule, schedule.stages(), spec.ranks, *spec.stages_per_rank);
+  }
+  return schedule;
+}
+
+absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine, const Staging& staging,
+                                std::vector<Schedule> schedules) {
+  if (spec.evaluates) schedules.push_back(ForwardsOf(schedules[0]));
+  Layout layout{.table = ParameterTable(spec.model),
+                .staging = staging,
+                .machine = machine,
+                .costs = StagingCosts(spec, machine).Of(staging),
+                .schedules = std::move(schedules)};
+  for (const Schedule& schedule : layout.schedules) {
+    const Variant& variant = spec.variants[layout.plans.size() % spec.variants.size()];
+    absl::StatusOr<Plan> plan =
+        Lower(schedule, layout.costs,
+              {spec.ReceiveTimeOf(variant), spec.model.tied_embeddings, !spec.deterministic});
+    const absl::Status status =
+        plan.ok() && spec.deterministic ? CheckGradientOrder(schedule) : plan.status();
+    if (!status.ok()) return WithContext(variant.schedule, WithGrid(status, schedule));
+    layout.plans.push_back(*std::move(plan));
   }
   for (int rank = 0; rank < spec.ranks; ++rank) {
-    const RankState counted(spec, layout.table, layout.cuts, layout.plans, rank, Arena());
+    const RankState counted(spec, layout.table, staging, layout.plans, rank, Arena());
     std::vector<MemoryUse>& memory = layout.memory.emplace_back();
     for (int plan = 0; plan < std::ssize(layout.plans); ++plan) memory.push_back(counted.memory(plan));
   }
   return layout;
+}
+
+absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machine,
+                                  const std::vector<MemoryRoom>& rooms) {
+  EP_RETURN_IF_ERROR(CheckBatchSize(spec));
+  if (std::ranges::all_of(spec.variants, &Variant::is_auto)) return SearchLayout(spec, machine, rooms);
+  std::vector<Schedule> schedules;
+  for (const Variant& variant : spec.variants) {
+    EP_ASSIGN_OR_RETURN(schedules.emplace_back(), ScheduleOf(spec, variant));
+    if (schedules.back().stage_rank != schedules[0].stage_rank) {
+      return Invalid("schedules %s and %s place their stages differently, so they cannot share weights",
+                     spec.variants[0].schedule, variant.schedule);
+    }
+  }
+  // A file may name no job of some stage, which then has no rank.
+  if (const absl::Status coverage = CheckCoverage(schedules[0]); !coverage.ok())
+    return WithContext(spec.variants[0].schedule, WithGrid(coverage, schedules[0]));
+  Staging staging{.stage_rank = schedules[0].stage_rank,
+                  .recompute = std::vector(schedules[0].stages(), spec.recompute)};
+  if (spec.layer_split.empty()) return FastestThatFits(spec, machine, staging, schedules, rooms);
+  EP_ASSIGN_OR_RETURN(staging.cuts, CutsOfSplit(spec.layer_split, spec.model, staging.stages()));
+  return LayoutOf(spec, machine, staging, schedules);
+}
+
+absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
+                                  const std::vector<MemoryRoom>& rooms) {
+  return MakeLayout(spec, PredictCosts(spec, device, kSlowLinkGbPerSecond), rooms);
 }
 
 int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room) {
@@ -46,10 +128,10 @@ int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room) {
   return needed;
 }
 
-const MemoryRoom* FirstOverfullRoom(const Layout& layout, const std::vector<MemoryRoom>& rooms) {
-  const auto found = std::ranges::find_if(
-      rooms, [&](const MemoryRoom& room) { return BytesNeeded(layout, room) > room.bytes; });
-  return found == rooms.end() ? nullptr : &*found;
+const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<MemoryRoom>& rooms) {
+  const auto excess = [&](const MemoryRoom& room) { return BytesNeeded(layout, room) - room.bytes; };
+  const auto worst = std::ranges::max_element(rooms, {}, excess);
+  return worst != rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
 }
 
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms) {
@@ -59,118 +141,6 @@ std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms
       shares[rank] = std::min(shares[rank], room.bytes / std::ssize(room.ranks));
   }
   return shares;
-}
-
-// A change of flags that saves memory. `apply` returns false if it changes nothing.
-struct Remedy {
-  const char* flags;
-  std::function<bool(RunSpec&)> apply;
-};
-
-std::vector<Remedy> Remedies() {
-  return {
-      {"no --layer-split", [](RunSpec& spec) { return !std::exchange(spec.layer_split, {}).empty(); }},
-      {"--schedule 1f1b",
-       [](RunSpec& spec) {
-         const auto old = std::exchange(spec.variants, {{.schedule = "1f1b"}});
-         return old.size() > 1 || old[0].schedule != "1f1b";
-       }},
-      {"--micro-batch-size 1 with more --micro-batches",
-       [](RunSpec& spec) {
-         spec.micro_batches *= spec.micro_batch_size;
-         return std::exchange(spec.micro_batch_size, 1) != 1;
-       }},
-      {"--recompute", [](RunSpec& spec) { return !std::exchange(spec.recompute, true); }},
-  };
-}
-
-// Each remedy that is enough alone; failing that, the first few that are enough together.
-std::string SuggestFlags(const RunSpec& spec, const DeviceModel& device,
-                         const std::vector<MemoryRoom>& rooms) {
-  const auto fits = [&](const RunSpec& changed) {
-    const absl::StatusOr<Layout> layout = MakeLayout(changed, device, rooms);
-    return layout.ok() && FirstOverfullRoom(*layout, rooms) == nullptr;
-  };
-  std::vector<std::string> flags;
-  for (const Remedy& remedy : Remedies()) {
-    if (RunSpec changed = spec; remedy.apply(changed) && fits(changed)) flags.emplace_back(remedy.flags);
-  }
-  if (!flags.empty()) return "It would fit with " + absl::StrJoin(flags, ", or with ") + ".";
-  RunSpec changed = spec;
-  for (const Remedy& remedy : Remedies()) {
-    if (!remedy.apply(changed)) continue;
-    flags.emplace_back(remedy.flags);
-    if (fits(changed)) return "It would fit with " + absl::StrJoin(flags, " and ") + ".";
-  }
-  return "Even --schedule 1f1b --micro-batch-size 1 --recompute would not fit: use more GPUs or a shorter "
-         "--seq-length.";
-}
-
-}  // namespace
-
-int64_t Layout::ArenaBytes(int rank) const {
-  return std::ranges::max(memory[rank], {}, &MemoryUse::total).total();
-}
-
-absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
-                                  const std::vector<MemoryRoom>& rooms) {
-  EP_RETURN_IF_ERROR(CheckBatchSize(spec));
-  std::vector<Schedule> schedules;
-  for (const Variant& variant : spec.variants) {
-    EP_ASSIGN_OR_RETURN(schedules.emplace_back(),
-                        BuildSchedule(variant.schedule, spec.ranks, spec.micro_batches));
-    if (schedules.back().ranks() != spec.ranks || schedules.back().stage_rank != schedules[0].stage_rank) {
-      return Invalid("schedule %s does not place its stages on the %d ranks as this run needs",
-                     variant.schedule, spec.ranks);
-    }
-  }
-  if (spec.evaluates) schedules.push_back(ForwardsOf(schedules[0]));
-  const int stages = schedules[0].stages();
-  const std::vector<StageCost> layer_costs = LayerCosts(spec, device);
-  if (!spec.layer_split.empty()) {
-    EP_ASSIGN_OR_RETURN(Cuts cuts, CutsOfSplit(spec.layer_split, spec.model, stages));
-    return LayoutWithCuts(spec, schedules, layer_costs, std::move(cuts));
-  }
-
-  std::vector<double> layer_times(layer_costs.size());
-  std::ranges::transform(layer_costs, layer_times.begin(), &StageCost::total);
-  EP_ASSIGN_OR_RETURN(Layout fastest,
-                      LayoutWithCuts(spec, schedules, layer_costs,
-                                     *Partition(layer_times, stages, [](int, int, int) { return true; })));
-  if (FirstOverfullRoom(fastest, rooms) == nullptr) return fastest;
-
-  const StageMemory memory(spec, fastest.table, fastest.plans);
-  const std::vector<int64_t> shares = EqualShares(spec.ranks, rooms);
-  const std::vector<int>& stage_rank = schedules[0].stage_rank;
-  std::optional<Cuts> fitting = Partition(layer_times, stages, [&](int stage, int begin, int end) {
-    return memory.Bytes(stage, begin, end) <=
-           shares[stage_rank[stage]] / std::ranges::count(stage_rank, stage_rank[stage]);
-  });
-  if (!fitting) return fastest;
-  return LayoutWithCuts(spec, schedules, layer_costs, *std::move(fitting));
-}
-
-absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const DeviceModel& device,
-                       const std::vector<MemoryRoom>& rooms) {
-  const MemoryRoom* room = FirstOverfullRoom(layout, rooms);
-  if (room == nullptr) return absl::OkStatus();
-  const int fullest = std::ranges::max(room->ranks, {}, [&](int rank) { return layout.ArenaBytes(rank); });
-  const std::vector<int>& stage_rank = layout.plans[0].stage_rank;
-  const std::string together = room->ranks.size() == 1
-                                   ? ""
-                                   : absl::StrFormat(" and %d ranks together need %s", room->ranks.size(),
-                                                     FormatBytes(BytesNeeded(layout, *room)));
-  return absl::ResourceExhaustedError(
-      absl::StrFormat("not enough memory: stage %d on rank %d needs %s%s, but %s has room for %s. %s",
-                      std::ranges::find(stage_rank, fullest) - stage_rank.begin(), fullest,
-                      FormatBytes(layout.ArenaBytes(fullest)), together, room->name, FormatBytes(room->bytes),
-                      SuggestFlags(spec, device, rooms)));
-}
-
-std::string FormatBytes(int64_t bytes) {
-  const double mebibytes = static_cast<double>(bytes) / (1 << 20);
-  return mebibytes < 102.4 ? absl::StrFormat("%.1f MiB", mebibytes)
-                           : absl::StrFormat("%.2f GiB", mebibytes / 1024);
 }
 
 }  // namespace eagerpipe

@@ -22,21 +22,43 @@ struct MemoryRoom {
 // How a run is cut and scheduled. It is a pure function of its inputs, so all ranks work out the same one.
 struct Layout {
   std::vector<ParameterSpec> table;
-  Cuts cuts;
-  std::vector<StageCost> stage_costs;          // predicted milliseconds
+  Staging staging;
+  MachineCosts machine;
+  Costs costs;                                 // of its stages
+  std::vector<Schedule> schedules;             // like `plans`
   std::vector<Plan> plans;                     // by variant, then evaluation's
   std::vector<std::vector<MemoryUse>> memory;  // by rank, then variant
 
   int64_t ArenaBytes(int rank) const;
+  Timeline Predict(int variant) const { return Simulate(plans[variant], costs, Rules::kDataFlow).value(); }
 };
 
 // Without a `layer_split` it takes the fastest split that fits `rooms`, or the fastest of all if none does.
-absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
+absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machine,
                                   const std::vector<MemoryRoom>& rooms);
 
+// The same from a data sheet, over a slow network: too high a guess of latency costs almost nothing.
+absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
+                                  const std::vector<MemoryRoom>& rooms);
+inline constexpr double kSlowLinkGbPerSecond = 3;
+
+// A named or given schedule, checked against the run's sizes.
+absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const Variant& variant);
+
+// With everything decided: a schedule for each variant, all placed as in `staging`.
+absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine, const Staging& staging,
+                                std::vector<Schedule> schedules);
+
+int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room);
+
+// Null if the layout fits.
+const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<MemoryRoom>& rooms);
+
+// What each rank may take if those in one room take alike.
+std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms);
+
 // If `layout` does not fit, says which stage, its need, the room, and flags that would fit.
-absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const DeviceModel& device,
-                       const std::vector<MemoryRoom>& rooms);
+absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const std::vector<MemoryRoom>& rooms);
 
 // "1.25 GiB", or MiB below a tenth of that.
 std::string FormatBytes(int64_t bytes);

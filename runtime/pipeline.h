@@ -7,7 +7,7 @@
 #include "models/stage.h"
 #include "runtime/data/batch.h"
 #include "runtime/executor.h"
-#include "scheduler/partitioner.h"
+#include "runtime/machine_costs.h"
 #include "scheduler/plan.h"
 
 namespace eagerpipe {
@@ -25,7 +25,7 @@ struct StepContext {
 class Pipeline final : public StepWork {
  public:
   // `plan` and what `context` refers to outlive this.
-  Pipeline(const ModelContext& context, const Cuts& cuts, const Plan& plan, int rank, bool recompute);
+  Pipeline(const ModelContext& context, const Staging& staging, const Plan& plan, int rank);
 
   void AllocateScratch(Arena& arena);
   void AllocateSaved(Arena& arena);
@@ -48,7 +48,7 @@ class Pipeline final : public StepWork {
 
   Tensor At(const Slot& slot) const;
   StageEdges Edges(const JobSlots& slots) const;
-  void EnqueuePiece(const Job& job, const JobSlots& slots, int piece, bool accumulate_input,
+  void EnqueuePiece(const Job& job, const JobSlots& slots, int count, int piece, bool accumulate_input,
                     bool accumulate_weight);
   void Poison(std::initializer_list<Slot> slots) const;
 

@@ -25,9 +25,10 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
           .statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1)};
 }
 
-RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Cuts& cuts,
+RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
                      const std::vector<Plan>& plans, int rank, Arena arena)
-    : parameters_(table, [&](int layer) { return plans[0].stage_rank[StageOfLayer(cuts, layer)] == rank; }) {
+    : parameters_(table,
+                  [&](int layer) { return staging.stage_rank[StageOfLayer(staging.cuts, layer)] == rank; }) {
   MemoryUse shared;
   shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype, spec.fp8); });
   shared.optimizer = BytesTaken(arena, [&] { parameters_.AllocateOptimizerState(arena); });
@@ -36,8 +37,7 @@ RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& tabl
   const ModelContext context{spec.model,  parameters_, spec.shape(), spec.dtype, spec.separate_documents,
                              tables_.rope};
   for (const Plan& plan : plans) {
-    Pipeline& pipeline =
-        *pipelines_.emplace_back(std::make_unique<Pipeline>(context, cuts, plan, rank, spec.recompute));
+    Pipeline& pipeline = *pipelines_.emplace_back(std::make_unique<Pipeline>(context, staging, plan, rank));
     MemoryUse& use = memory_.emplace_back(shared);
     Arena rest = arena;
     use.scratch += BytesTaken(rest, [&] { pipeline.AllocateScratch(rest); });

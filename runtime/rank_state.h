@@ -7,7 +7,6 @@
 #include "models/parameters.h"
 #include "runtime/pipeline.h"
 #include "runtime/run_spec.h"
-#include "scheduler/partitioner.h"
 
 namespace eagerpipe {
 
@@ -36,7 +35,7 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
 class RankState {
  public:
   // `spec`, `table` and `plans` outlive this. The plans place stages alike.
-  RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Cuts& cuts,
+  RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
             const std::vector<Plan>& plans, int rank, Arena arena);
   RankState(const RankState&) = delete;
   RankState& operator=(const RankState&) = delete;

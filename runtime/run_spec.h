@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,9 @@ namespace eagerpipe {
 struct Variant {
   std::string schedule = "eager1f1b";
   bool overlap = true;
+  std::optional<Schedule> given;  // if present, `schedule` is only its name
+
+  bool is_auto() const { return schedule == "auto" && !given; }
 };
 
 // All that decides a run's plans and memory.
@@ -31,6 +35,7 @@ struct RunSpec {
   bool separate_documents = false;  // attention stays inside the documents that the batch marks
   bool evaluates = false;           // adds a forward-only plan after the variants' plans
   std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
+  std::optional<int> stages_per_rank;
   std::vector<Variant> variants = {Variant()};
 
   ReceiveTime ReceiveTimeOf(const Variant& variant) const {

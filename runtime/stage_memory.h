@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
@@ -9,23 +10,29 @@
 
 namespace eagerpipe {
 
-// What any run of layers would need as a given stage, fast enough to ask about every candidate split. It
-// comes from laying each layer out alone on a counting arena, and is never below the true figure.
+struct StageSlots {
+  int saved = 0, messages = 0;
+};
+
+// The most that any of `plans` gives each stage. It depends on the schedules alone, not on the split.
+std::vector<StageSlots> SlotsOf(const std::vector<Plan>& plans);
+
+// What any run of layers would need as a stage, fast enough to ask about every candidate split. It comes from
+// laying each layer out alone on a counting arena, and is never below the true figure.
 class StageMemory {
  public:
-  // Pool sizes depend on the schedule alone, so `plans` may come from any split.
-  StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table, const std::vector<Plan>& plans);
+  StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table);
 
-  int64_t Bytes(int stage, int begin, int end) const;
+  int64_t Bytes(int begin, int end, bool recompute, const StageSlots& slots) const;
 
  private:
   struct LayerBytes {
-    int64_t parameters, saved_per_slot, scratch;
+    int64_t parameters;
+    std::array<int64_t, 2> saved_per_slot, scratch;  // without and with recompute
   };
 
   int64_t message_bytes_, tables_;
   std::vector<LayerBytes> layers_;
-  std::vector<int> saved_slots_, message_slots_;  // by stage
 };
 
 }  // namespace eagerpipe

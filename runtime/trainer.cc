@@ -23,7 +23,6 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const RunSpec& spec, co
   if (status.ok()) trainer->WarmUp();
   EP_RETURN_IF_ERROR(peers.Agree(status, "after loading its weights"));
   trainer->Connect(options.transport);
-  EP_RETURN_IF_ERROR(peers.Agree(absl::OkStatus(), "after connecting its links"));
   peers.StartTraining();
   trainer->RestartClock();
   return trainer;
@@ -44,8 +43,8 @@ Trainer::Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device
 Trainer::~Trainer() { stream_->Synchronize(); }
 
 absl::Status Trainer::CheckSameRunOnAllRanks() {
-  std::string run =
-      absl::StrCat(Serialize(spec_.model), " ", spec_.message_bytes(), " ", absl::StrJoin(layout_.cuts, ","));
+  std::string run = absl::StrCat(Serialize(spec_.model), " ", spec_.message_bytes(), " ",
+                                 absl::StrJoin(layout_.staging.cuts, ","));
   for (const Plan& plan : layout_.plans) run += Serialize(plan);
   const std::vector<std::string> hashes =
       peers_.Gather(absl::StrCat(XXH64(run.data(), run.size(), 0)), "while starting");
@@ -61,7 +60,7 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
   const int64_t bytes = layout_.ArenaBytes(peers_.rank());
   EP_ASSIGN_OR_RETURN(arena_, device_.Allocate(bytes, MemoryKind::kDevice));
   stream_->Zero({arena_.get(), DType::kU8, bytes, 1});
-  state_ = std::make_unique<RankState>(spec_, layout_.table, layout_.cuts, layout_.plans, peers_.rank(),
+  state_ = std::make_unique<RankState>(spec_, layout_.table, layout_.staging, layout_.plans, peers_.rank(),
                                        Arena(arena_.get()));
   const RankTables& tables = state_->tables();
   EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(tables.statistics.bytes(), MemoryKind::kPinnedHost));
@@ -99,7 +98,7 @@ void Trainer::WarmUp() {
   if (parameters.tied_copy().spec != nullptr && !parameters.owns_tied_weight()) {
     ops_->FillNormal(parameters.tied_copy().weight, 0, 0, parameters.tied_copy().spec->init_stddev);
   }
-  for (int64_t sample = 0; sample < spec_.micro_batch_size; ++sample) {
+  for (int64_t sample = 0; sample < batch_->samples(); ++sample) {
     for (const std::span<int32_t> tokens : {batch_->Tokens(sample), batch_->Targets(sample)}) {
       for (size_t i = 0; i < tokens.size(); ++i)
         tokens[i] = static_cast<int32_t>(RandomBits(sample, i) % spec_.model.vocabulary);
@@ -219,10 +218,10 @@ StepTiming Trainer::FinishStep() {
   const auto at = [&](const std::unique_ptr<Event>& event) {
     return event->MillisecondsSince(*clock_started_);
   };
-  Activity activity = executors_[last_variant_]->Measure(*clock_started_);
-  activity.compute.push_back({at(norm_started_), at(norm_finished_)});
-  activity.compute.push_back({at(update_started_), at(update_finished_)});
-  const StepTiming timing = BreakDown(activity, at(update_finished_));
+  activity_ = executors_[last_variant_]->Measure(*clock_started_);
+  activity_.compute.push_back({at(norm_started_), at(norm_finished_)});
+  activity_.compute.push_back({at(update_started_), at(update_finished_)});
+  const StepTiming timing = BreakDown(activity_, at(update_finished_));
   std::swap(clock_started_, update_finished_);
   return timing;
 }

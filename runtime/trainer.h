@@ -68,6 +68,9 @@ class Trainer {
   StepTiming FinishStep();
   void RestartClock();
 
+  // That step's spans. Its compute is the jobs in plan order, then the norm and the update.
+  const Activity& activity() const { return activity_; }
+
   // The loss of `batch()` through the forward-only plan, between steps. Needs `RunSpec::evaluates`.
   Evaluation Evaluate(const std::string& when);
 
@@ -110,6 +113,7 @@ class Trainer {
   std::vector<std::unique_ptr<Executor>> executors_;  // by variant
 
   std::unique_ptr<Event> clock_started_, norm_started_, norm_finished_, update_started_, update_finished_;
+  Activity activity_;
   int last_variant_ = 0;
   bool calibrated_ = false;
   std::string when_;  // for the watchdog

@@ -85,6 +85,26 @@ void AddTiedTransfers(Plan& plan, const std::vector<JobPositions>& last_stage) {
               {.payload = Payload::kTiedGradient, .from = head, .to = owner, .send_after = last_input_grad});
 }
 
+// One product over several micro-batches reads and writes the FP32 gradient once. Their slots must be
+// adjacent.
+void MergeWeightGrads(std::vector<PlannedJob>& jobs, int most) {
+  for (size_t first = 0, next = 1; next < jobs.size(); ++next) {
+    PlannedJob &leader = jobs[first], &planned = jobs[next];
+    const auto follows = [&](const Slot JobSlots::* slot) {
+      return !(planned.slots.*slot).exists() ||
+             (planned.slots.*slot).index == (leader.slots.*slot).index + leader.merged;
+    };
+    if (leader.job.kind == JobKind::kWeightGrad && planned.job.micro_batch % most != 0 &&
+        planned.job == Job{leader.job.stage, JobKind::kWeightGrad, leader.job.micro_batch + leader.merged} &&
+        follows(&JobSlots::saved) && follows(&JobSlots::output_grad)) {
+      ++leader.merged;
+      planned.merged = 0;
+    } else {
+      first = next;
+    }
+  }
+}
+
 // Times must be positive, so that simulated order is causal order. A transfer that turns out slower than
 // planned costs far more than one that turns out faster, so its time is at least a tenth of a mean job.
 Costs Pessimistic(Costs costs) {
@@ -95,6 +115,7 @@ Costs Pessimistic(Costs costs) {
     for (double* time : {&stage.forward, &stage.input_grad, &stage.weight_grad}) {
       *time = std::max(*time, mean_job / 1000);
     }
+    stage.merge_saving = std::min(stage.merge_saving, 0.9 * stage.weight_grad);
   }
   costs.latency = std::max(costs.latency, mean_job / 10);
   return costs;
@@ -118,6 +139,7 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   Plan plan{.micro_batches = schedule.micro_batches,
             .receive_time = options.receive_time,
             .forward_only = schedule.forward_only,
+            .weight_group = options.merge_weight_grads ? schedule.weight_group : 1,
             .stage_rank = schedule.stage_rank};
   for (const std::vector<Job>& jobs : schedule.jobs) {
     RankPlan& rank = plan.ranks.emplace_back();
@@ -133,6 +155,7 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   absl::StatusOr<Timeline> timeline = Simulate(plan, equal_costs, Rules::kDataFlow);
   if (!timeline.ok()) return timeline.status();
   AssignSlots(plan, positions, *handovers, *timeline);
+  for (RankPlan& rank : plan.ranks) MergeWeightGrads(rank.jobs, plan.weight_group);
 
   timeline = Simulate(plan, Pessimistic(costs), Rules::kSlots);
   if (!timeline.ok()) return timeline.status();

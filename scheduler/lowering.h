@@ -10,6 +10,7 @@ namespace eagerpipe {
 struct LoweringOptions {
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool tied_embeddings = false;
+  bool merge_weight_grads = false;  // it changes the order of sums
 };
 
 // Adds transfers, slots and one global order of transfers to a schedule, and proves that the result

@@ -40,6 +40,7 @@ struct PlannedJob {
   Job job;
   JobSlots slots;
   std::vector<int> inputs;   // transfers that bring what it reads
+  int merged = 1;            // a W job runs this many W jobs, from itself on; the others then have 0
   std::vector<int> drained;  // transfers that must have left a slot that it overwrites
 };
 
@@ -77,6 +78,7 @@ struct Plan {
   int micro_batches = 0;
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool forward_only = false;
+  int weight_group = 1;
   std::vector<int> stage_rank;
   std::vector<RankPlan> ranks;
   std::vector<Transfer> transfers;

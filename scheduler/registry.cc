@@ -19,7 +19,10 @@ struct NamedSchedule {
 
 std::vector<NamedSchedule>& Registry() {
   static std::vector<NamedSchedule> registry = {
-      {"fthenb", FThenB}, {"1f1b", OneFOneB}, {"eager1f1b", Eager1F1B}};
+      {"fthenb", FThenB},           {"1f1b", OneFOneB},      {"eager1f1b", Eager1F1B},
+      {"interleaved", Interleaved}, {"zb-h1", ZeroBubbleH1}, {"zb-h2", ZeroBubbleH2},
+      {"zb-v", ZeroBubbleV},
+  };
   return registry;
 }
 
@@ -45,14 +48,18 @@ std::vector<std::string> ScheduleNames() {
   return names;
 }
 
-absl::StatusOr<Schedule> BuildSchedule(const std::string& name, int ranks, int micro_batches) {
+absl::StatusOr<Schedule> BuildSchedule(const std::string& name, const ScheduleSize& size) {
   const NamedSchedule* entry = FindSchedule(name);
   if (entry == nullptr) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("unknown schedule '", name, "'; choose one of ", absl::StrJoin(ScheduleNames(), ", ")));
+    return absl::InvalidArgumentError(absl::StrCat("unknown schedule '", name, "'; choose one of ",
+                                                   absl::StrJoin(ScheduleNames(), ", "),
+                                                   ", auto, or a .csv file"));
   }
-  if (absl::Status size = CheckScheduleSize(ranks, micro_batches); !size.ok()) return size;
-  return entry->build(ranks, micro_batches);
+  if (absl::Status limits = CheckScheduleSize(size.ranks, size.micro_batches); !limits.ok()) return limits;
+  if (absl::Status limits = CheckScheduleSize(size.ranks * size.stages_per_rank, 1);
+      !limits.ok() && size.stages_per_rank > 2)
+    return limits;
+  return entry->build(size);
 }
 
 }  // namespace eagerpipe

@@ -89,4 +89,20 @@ absl::Status CheckCoverage(const Schedule& schedule) {
   return absl::OkStatus();
 }
 
+absl::Status CheckGradientOrder(const Schedule& schedule) {
+  std::vector<int> input_grads(schedule.stages()), weight_grads(schedule.stages());
+  for (const std::vector<Job>& jobs : schedule.jobs) {
+    for (const Job& job : jobs) {
+      if ((job.ComputesInputGrad() && job.micro_batch != input_grads[job.stage]++) ||
+          (job.ComputesWeightGrad() && job.micro_batch != weight_grads[job.stage]++)) {
+        return absl::InvalidArgumentError(
+            absl::StrFormat("job %s comes before an earlier micro-batch's, and --deterministic needs "
+                            "gradients added in order",
+                            ToString(job)));
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace eagerpipe

@@ -34,9 +34,16 @@ struct Schedule {
   std::vector<int> stage_rank;
   std::vector<std::vector<Job>> jobs;  // by rank
   bool forward_only = false;           // for evaluation
+  int weight_group = 1;  // W jobs in a row, within such a group of micro-batches, may share their products
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
   int ranks() const { return static_cast<int>(jobs.size()); }
+};
+
+// What a schedule is built for. One that has a fixed number of stages per rank ignores that member.
+struct ScheduleSize {
+  int ranks = 1, micro_batches = 1;
+  int stages_per_rank = 2;
 };
 
 // The forward jobs alone, in their order.
@@ -48,5 +55,9 @@ absl::Status CheckScheduleSize(int stages, int micro_batches);
 // Checks that every stage runs, for every micro-batch, one F and then one B (or one I and then one W), all on
 // the stage's rank. Whether the ranks' orders fit together is for `Lower` to prove.
 absl::Status CheckCoverage(const Schedule& schedule);
+
+// Refuses a stage that adds up its gradients in another order than the micro-batches'. `schedule` has
+// coverage.
+absl::Status CheckGradientOrder(const Schedule& schedule);
 
 }  // namespace eagerpipe

@@ -21,7 +21,8 @@ class StepGraph {
     for (const RankPlan& rank : plan.ranks) {
       first_job_.push_back(static_cast<int>(nodes_.size()));
       for (const PlannedJob& planned : rank.jobs) {
-        nodes_.push_back({.duration = costs.stages[planned.job.stage].Of(planned.job)});
+        const StageCost& cost = costs.stages[planned.job.stage];
+        nodes_.push_back({.duration = cost.Of(planned.job) - (planned.merged == 0 ? cost.merge_saving : 0)});
       }
     }
     for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) AddRankEdges(rank, rules);
@@ -115,6 +116,13 @@ class StepGraph {
 
 }  // namespace
 
+double StepTime(const std::vector<Span>& busy, const Costs& costs) {
+  double delay = 0;
+  for (size_t rank = 0; rank < costs.updates.size(); ++rank)
+    delay = std::max(delay, costs.updates[rank] - busy[rank].start);
+  return delay + std::ranges::max(busy, {}, &Span::end).end;
+}
+
 absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules rules) {
   StepGraph graph(plan, costs, rules);
   if (!graph.Solve()) {
@@ -133,6 +141,10 @@ absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules ru
   }
   for (int id = 0; id < std::ssize(plan.transfers); ++id) timeline.transfers.push_back(graph.SpanOf(id));
   timeline.makespan = last_end - first_start;
+  std::vector<Span> busy_spans;
+  for (const std::vector<Span>& spans : timeline.jobs)
+    busy_spans.push_back({spans.front().start, spans.back().end});
+  timeline.step = StepTime(busy_spans, costs);
   const double available = static_cast<double>(plan.ranks.size()) * timeline.makespan;
   timeline.bubble = available > 0 ? std::max(0.0, 1 - busy / available) : 0;
   return timeline;

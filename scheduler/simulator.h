@@ -10,6 +10,7 @@ namespace eagerpipe {
 // Times for one micro-batch, in any one unit.
 struct StageCost {
   double forward = 1, input_grad = 1, weight_grad = 1;
+  double merge_saving = 0;  // of a W job that shares the products of the one before it
 
   double total() const { return forward + input_grad + weight_grad; }
 
@@ -17,6 +18,11 @@ struct StageCost {
     forward += other.forward;
     input_grad += other.input_grad;
     weight_grad += other.weight_grad;
+    merge_saving += other.merge_saving;
+  }
+
+  void Scale(double factor) {
+    *this = {factor * forward, factor * input_grad, factor * weight_grad, factor * merge_saving};
   }
 
   double Of(const Job& job) const {
@@ -27,7 +33,8 @@ struct StageCost {
 
 struct Costs {
   std::vector<StageCost> stages;
-  double latency = 0;  // from a transfer's start to its arrival
+  double latency = 0;           // from a transfer's start to its arrival
+  std::vector<double> updates;  // each rank's optimizer step; empty if it is free
 };
 
 // Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
@@ -45,8 +52,13 @@ struct Timeline {
   std::vector<std::vector<Span>> jobs;  // by rank, then position
   std::vector<Span> transfers;
   double makespan = 0;  // from the first job's start to the last job's end
+  double step = 0;      // with the optimizer
   double bubble = 0;    // 1 - busy time / (ranks x makespan)
 };
+
+// From one meeting at the optimizer to the next, given when each rank is busy. A rank's update is hidden for
+// as long as its first job would have waited anyway.
+double StepTime(const std::vector<Span>& busy, const Costs& costs);
 
 // Starts everything as early as the rules allow. If the step cannot finish, the error prints the cycle.
 absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules rules);

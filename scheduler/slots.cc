@@ -105,7 +105,10 @@ class SlotAssigner {
     if (stays.empty()) return 0;
     std::ranges::stable_sort(stays, {}, [](const Stay& stay) { return stay.span.start; });
     const bool ends_a_link = stays[0].writer.transfer != kNone || stays[0].last_reader.transfer != kNone;
-    const int size = std::min(MostAtOnce(stays) + (ends_a_link ? 1 : 0), static_cast<int>(stays.size()));
+    // W jobs that share a product need adjacent slots, so their pools hold whole groups.
+    const int group = pool == Pool::kSaved || pool == Pool::kOutputGrad ? plan_.weight_group : 1;
+    const int needed = MostAtOnce(stays) + (ends_a_link ? 1 : 0);
+    const int size = std::min((needed + group - 1) / group * group, static_cast<int>(stays.size()));
 
     MinHeap<std::pair<double, int>> free_since;
     for (int index = 0; index < size; ++index) free_since.emplace(-1, index);

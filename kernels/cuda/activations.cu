@@ -88,7 +88,7 @@ struct SwiGluSource {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       if constexpr (kBackward) {
-        SwiGluGradient(float(loaded.dout.values[i]), gate[i], up[i]);
+        SwiGluGradient(loaded.dout[i], gate[i], up[i]);
       } else {
         gate[i] = SwiGluValue(gate[i], up[i]);
       }

@@ -70,10 +70,12 @@ struct alignas(16) RowSoftmax {
   float scale = 0;
 
   __device__ Pack Gradient(Pack pack, int column, int vocabulary) const {
+    pack = HidePadding(pack, vocabulary - column);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) {
-      const float probability = column + i < vocabulary ? FastExp(pack[i] - largest) * factor : 0;
-      pack[i] = probability - (column + i == target ? scale : 0);
+    for (int i = 0; i < kPack; ++i) pack[i] = FastExp(pack[i] - largest) * factor;
+    if (target >= column && target < column + kPack) {
+#pragma unroll
+      for (int i = 0; i < kPack; ++i) pack[i] -= column + i == target ? scale : 0;
     }
     return pack;
   }

@@ -148,7 +148,7 @@ std::unique_ptr<CublasMatmul::Product> CublasMatmul::Describe(const Call& call) 
   if (call.bias != nullptr) Set<uint32_t>(description, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS);
   // FP8 units keep fewer bits of a running sum than FP32, unless it is moved out now and then, which is
   // slower. That is worth its cost only where sums are long.
-  const int64_t kLongestFastSum = getenv("EP_FAST") ? atoi(getenv("EP_FAST")) : 16384;
+  constexpr int64_t kLongestFastSum = 16384;
   if (call.a.inverse_scale != nullptr && call.a.cols <= kLongestFastSum)
     Set<int8_t>(description, CUBLASLT_MATMUL_DESC_FAST_ACCUM, 1);
   product->PointAt(call);

@@ -23,8 +23,9 @@ struct HeadNormArguments {
 
   // 0 for a query head, 1 for a key head, 2 for a value head.
   __device__ int KindOf(int64_t head) const {
-    const auto index = static_cast<int>(head % HeadsPerToken());
-    return index < shape.heads ? 0 : 1 + (index - shape.heads) / shape.kv_heads;
+    const auto index = static_cast<int>(head <= UINT32_MAX ? static_cast<unsigned>(head) % HeadsPerToken()
+                                                           : head % HeadsPerToken());
+    return index < shape.heads ? 0 : index < shape.heads + shape.kv_heads ? 1 : 2;
   }
 
   __device__ Pack Weight(int kind) const {
@@ -76,9 +77,10 @@ __global__ void __launch_bounds__(kThreads)
   for (int64_t head = group; head < args.Heads(); head += groups) {
     const int64_t at = head * dim + args.Offset();
     const int kind = args.KindOf(head);
+    const StoredPack<T> stored_x = LoadStored(args.qkv + at, available);
     Pack dy = Load(dout + at, available);
     if (kind < 2) {
-      Pack x = Load(args.qkv + at, available), dweight;
+      Pack x = Widen(stored_x), dweight;
       const Pack weight = args.Weight(kind);
       const float inv_rms = rsqrtf(args.MeanProduct(x, x) + args.epsilon);
 #pragma unroll

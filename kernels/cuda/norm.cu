@@ -29,7 +29,7 @@ void WithFirstTiling(int64_t width, Body body) {
 
 template <typename Body>
 void WithTiling(int64_t width, Body body) {
-  WithFirstTiling<RowTiling<128, 1>, RowTiling<128, 2>, RowTiling<256, 2>, RowTiling<512, 2>,
+  WithFirstTiling<RowTiling<128, 1>, RowTiling<256, 1>, RowTiling<256, 2>, RowTiling<512, 2>,
                   RowTiling<512, 4>>(width, body);
 }
 
@@ -106,10 +106,8 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
       dy[p] = LoadStored(dy_rows + at, available);
       residual[p] = residual_rows == nullptr ? StoredPack<T>{} : LoadStored(residual_rows + at, available);
     }
-    const auto normalized = [&](int p, int i) {
-      return (float(x[p].values[i]) - statistics.x) * statistics.y;
-    };
-    const auto weighted = [&](int p, int i) { return float(dy[p].values[i]) * float(weight[p].values[i]); };
+    const auto normalized = [&](int p, int i) { return (x[p][i] - statistics.x) * statistics.y; };
+    const auto weighted = [&](int p, int i) { return dy[p][i] * weight[p][i]; };
     float sum = 0, dot = 0;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
@@ -117,7 +115,7 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
       for (int i = 0; i < kPack; ++i) {
         sum += weighted(p, i);
         dot += weighted(p, i) * normalized(p, i);
-        dweight[p][i] += float(dy[p].values[i]) * normalized(p, i);
+        dweight[p][i] += dy[p][i] * normalized(p, i);
       }
     }
     const float along_x = BlockSum<Tiling::kRowThreads>(dot) / width;

@@ -38,10 +38,35 @@ struct Pack {
   }
 };
 
+// A pack as it lies in memory. It is kept as whole words, so that nothing waits for a load before its first
+// use.
 template <typename T>
 struct alignas(16) StoredPack {
-  T values[kPack];
+  uint32_t words[kPack * sizeof(T) / 4];
+
+  __device__ float operator[](int i) const {
+    if constexpr (sizeof(T) == 4) {
+      return __uint_as_float(words[i]);
+    } else {
+      return __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000U);
+    }
+  }
 };
+
+template <typename T>
+__device__ StoredPack<T> Narrow(const Pack& pack) {
+  StoredPack<T> stored;
+#pragma unroll
+  for (int i = 0; i < kPack * sizeof(T) / 4; ++i) {
+    if constexpr (sizeof(T) == 4) {
+      stored.words[i] = __float_as_uint(pack[i]);
+    } else {
+      const __nv_bfloat162_raw pair = __floats2bfloat162_rn(pack[2 * i], pack[2 * i + 1]);
+      stored.words[i] = pair.x | uint32_t{pair.y} << 16;
+    }
+  }
+  return stored;
+}
 
 template <typename T>
 __device__ bool IsWholeAndAligned(const T* address, int64_t available) {
@@ -52,17 +77,17 @@ __device__ bool IsWholeAndAligned(const T* address, int64_t available) {
 template <typename T>
 __device__ StoredPack<T> LoadStored(const T* from, int64_t available) {
   if (IsWholeAndAligned(from, available)) return *reinterpret_cast<const StoredPack<T>*>(from);
-  StoredPack<T> stored;
+  Pack pack;
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) stored.values[i] = i < available ? from[i] : T(0.0F);
-  return stored;
+  for (int i = 0; i < kPack; ++i) pack[i] = i < available ? float(from[i]) : 0;
+  return Narrow<T>(pack);
 }
 
 template <typename T>
 __device__ Pack Widen(const StoredPack<T>& stored) {
   Pack pack;
 #pragma unroll
-  for (int i = 0; i < kPack; ++i) pack[i] = float(stored.values[i]);
+  for (int i = 0; i < kPack; ++i) pack[i] = stored[i];
   return pack;
 }
 
@@ -74,16 +99,13 @@ __device__ Pack Load(const T* from, int64_t available) {
 // Writes min(kPack, available) elements.
 template <typename T>
 __device__ void Store(T* to, int64_t available, const Pack& pack) {
-  StoredPack<T> stored;
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) stored.values[i] = T(pack[i]);
   if (IsWholeAndAligned(to, available)) {
-    *reinterpret_cast<StoredPack<T>*>(to) = stored;
+    *reinterpret_cast<StoredPack<T>*>(to) = Narrow<T>(pack);
     return;
   }
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
-    if (i < available) to[i] = stored.values[i];
+    if (i < available) to[i] = T(pack[i]);
   }
 }
 

@@ -7,6 +7,7 @@ namespace eagerpipe::cuda {
 namespace {
 
 constexpr int kSumColumns = 8, kSumLanes = 128;  // a block's columns, and its threads for each
+constexpr int kRowsInFlight = 4;
 
 __global__ void __launch_bounds__(kSumColumns* kSumLanes)
     SumPartialRowsKernel(float* sums, const float* partial, int rows, int width, bool accumulate) {
@@ -36,8 +37,16 @@ struct SumRowsItem {
   __device__ void operator()(int64_t group, int item) const {
     const int column = item * kPack, available = width - column;
     Pack sum = {};
-#pragma unroll 4
-    for (int64_t row = group; row < rows; row += groups) sum += Load(x + row * width + column, available);
+    for (int64_t first = group; first < rows; first += kRowsInFlight * groups) {
+      StoredPack<T> stored[kRowsInFlight];
+#pragma unroll
+      for (int i = 0; i < kRowsInFlight; ++i) {
+        const int64_t row = first + i * groups;
+        stored[i] = LoadStored(x + row * width + column, row < rows ? available : 0);
+      }
+#pragma unroll
+      for (int i = 0; i < kRowsInFlight; ++i) sum += Widen(stored[i]);
+    }
     Store(partial + group * width + column, available, sum);
   }
 };
@@ -51,7 +60,7 @@ void SumPartialRows(const Context& context, Tensor sums, const float* partial, i
 }
 
 void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate) {
-  constexpr int64_t kMinRowsPerGroup = 16;
+  constexpr int64_t kMinRowsPerGroup = 64;
   const int64_t groups = std::min(CeilDiv(x.rows, kMinRowsPerGroup), kMaxPartialRows);
   auto* partial = context.workspace.As<float>();
   WithElementType(x, [&]<typename T>() {

@@ -2,6 +2,8 @@
 
 #include <numeric>
 
+#include "scheduler/builtin_schedules.h"
+#include "scheduler/greedy.h"
 #include "scheduler/registry.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
@@ -50,6 +52,45 @@ TEST_P(EqualsOneRank, WithFewerMicroBatchesThanRanks) {
       EXPECT_EQ(FirstDifference(training.Run(), expected), "")
           << schedule << " " << training.spec.micro_batches;
     }
+  }
+}
+
+TEST_P(EqualsOneRank, UnderZeroBubbleInterleavedAndAutoSchedules) {
+  Training training = Base(DType::kBF16, true);
+  for (const int micro_batches : {2, 7}) {
+    training.spec.micro_batches = micro_batches;
+    const TrainingRecord expected = training.Run();
+    for (const char* schedule : {"interleaved", "zb-h1", "zb-h2", "zb-v", "auto"}) {
+      for (const bool recompute : {false, true}) {
+        Training pipelined = training;
+        pipelined.spec.ranks = 3;
+        pipelined.spec.recompute = recompute;
+        pipelined.spec.variants = {{schedule}};
+        EXPECT_EQ(FirstDifference(pipelined.Run(), expected), "") << schedule << micro_batches << recompute;
+      }
+    }
+  }
+}
+
+// One product over several micro-batches adds in another order, and nothing else may differ.
+TEST_P(EqualsOneRank, WithinRoundingWhenWeightGradientsShareAProduct) {
+  for (const bool fp8 : {false, true}) {
+    Training training = Base(fp8 ? DType::kBF16 : DType::kF32, true);
+    training.spec.model.hidden = training.spec.model.ffn = training.spec.seq = 16;
+    training.spec.fp8 = fp8;
+    training.spec.micro_batches = 11;
+    const TrainingRecord expected = training.Run();
+    const Schedule schedule =
+        ScheduleGreedily({VPlacement(2, 2), 11, {8, 8, 4, 4}, true, 4}, {std::vector<StageCost>(4)}).schedule;
+    training.spec.ranks = 2;
+    training.spec.variants = {{.given = schedule}};
+    EXPECT_EQ(FirstDifference(training.Run(), expected), "");
+    training.spec.deterministic = false;
+    const TrainingRecord merged = training.Run();
+    for (const auto& [name, values] : expected.first_gradients)
+      EXPECT_LT(RelativeError(merged.first_gradients.at(name), values), fp8 ? 1e-3 : 1e-5) << name;
+    EXPECT_THAT(MakeLayout(training.spec, ClosestModel(DeviceInfo()), {}).value().plans[0].ranks[1].jobs,
+                testing::Contains(testing::Field(&PlannedJob::merged, 4)));
   }
 }
 

@@ -84,33 +84,53 @@ class FaultyDevice final : public CpuDevice {
   unsigned next_seed_;
 };
 
-// Like NCCL: a transfer occupies its stream until the other end's is running too.
+// Like NCCL: a transfer occupies its stream until the other end's is running too, unless it is a send that
+// fits the buffer, which holds one message.
 class RendezvousLink final : public HandshakeLink {
  public:
-  RendezvousLink(const LinkEnd& end, int64_t buffered_bytes, Group& wire)
-      : HandshakeLink(end, buffered_bytes), wire_(wire), peer_(end.peer) {}
+  RendezvousLink(const LinkEnd& end, int64_t expected_bytes, bool really_buffers, Group& wire)
+      : HandshakeLink(end, expected_bytes, Seconds(really_buffers ? 60 : 0.01)),
+        wire_(wire),
+        peer_(end.peer),
+        buffer_(really_buffers ? expected_bytes : 0) {}
 
  private:
   void Launch(Stream& stream, Tensor data) override {
-    static_cast<CpuStream&>(stream).Enqueue([&wire = wire_, peer = peer_, is_sender = sends(), data] {
+    static_cast<CpuStream&>(stream).Enqueue([this, data, probed = !BlocksDevice()] {
       const std::span<std::byte> bytes(data.data, data.bytes());
-      const auto request = is_sender ? wire.Send(peer, kTagData, bytes) : wire.Receive(peer, kTagData, bytes);
+      if (sends() && bytes.size() == buffer_.size()) {
+        for (; last_ != nullptr && !last_->Done(); std::this_thread::yield())
+          ASSERT_FALSE(probed) << "a send found the buffer full";
+        std::ranges::copy(bytes, buffer_.begin());
+        last_ = wire_.Send(peer_, kTagData, buffer_);
+        return;
+      }
+      const auto request =
+          sends() ? wire_.Send(peer_, kTagData, bytes) : wire_.Receive(peer_, kTagData, bytes);
       while (!request->Done()) std::this_thread::sleep_for(microseconds(50));
     });
   }
 
   Group& wire_;
   int peer_;
+  std::vector<std::byte> buffer_;
+  std::unique_ptr<Request> last_;
 };
 
-// It never buffers, even when the plan takes it to: a wrong guess about NCCL may cost time, but must not
-// hang.
-Transport RendezvousTransport(int ranks, int64_t buffered_bytes) {
+Transport RendezvousTransport(int ranks, int64_t expected_bytes, bool really_buffers) {
   const auto wires = std::make_shared<std::vector<std::unique_ptr<Group>>>(CreateLocalGroups(ranks));
   return {[=](const LinkEnd& end) {
-            return std::make_unique<RendezvousLink>(end, buffered_bytes, *(*wires)[end.peers.rank()]);
-          },
-          /*needs_global_order=*/true};
+    return std::make_unique<RendezvousLink>(end, expected_bytes, really_buffers, *(*wires)[end.peers.rank()]);
+  }};
+}
+
+// Threads share an address space, so a handle is the pointer itself.
+Transport ThreadRingTransport() {
+  return SharedRingTransport({sizeof(std::byte*),
+                              [](std::byte* memory) { return PackValues<std::byte*>({&memory, 1}); },
+                              [](const std::string& handle) {
+                                return Memory(UnpackValues<std::byte*>(handle)[0], [](std::byte*) {});
+                              }});
 }
 
 class StreamOrder : public testing::Test {
@@ -128,7 +148,7 @@ class StreamOrder : public testing::Test {
     training.spec.variants = {variant};
     training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
     const int64_t buffered_bytes = training.spec.link_buffers_messages ? training.spec.message_bytes() : 0;
-    if (rendezvous) training.options.transport = RendezvousTransport(ranks, buffered_bytes);
+    if (rendezvous) training.options.transport = RendezvousTransport(ranks, buffered_bytes, really_buffers_);
     return FirstDifference(training.Run(), expected_);
   }
 
@@ -146,10 +166,17 @@ class StreamOrder : public testing::Test {
 
   Training training_;
   TrainingRecord expected_;
+  bool really_buffers_ = false;
 };
 
 TEST_F(StreamOrder, RandomDelaysChangeNoBitOverTheStagedLink) {
   ExpectAllEqualOneRank({.jitter = true}, false);
+}
+
+TEST_F(StreamOrder, RandomDelaysChangeNoBitOverASharedRing) {
+  training_.options.transport = ThreadRingTransport();
+  ExpectAllEqualOneRank({.jitter = true}, false);
+  ExpectAllEqualOneRank({.one_queue = true}, false);
 }
 
 TEST_F(StreamOrder, RandomDelaysChangeNoBitOverABlockingLink) {
@@ -160,16 +187,24 @@ TEST_F(StreamOrder, BlockingTransfersFinishWhenAllStreamsShareOneQueue) {
   ExpectAllEqualOneRank({.jitter = true, .one_queue = true}, true);
 }
 
-TEST_F(StreamOrder, BufferedPlansFinishOverALinkThatDoesNotBuffer) {
-  training_.spec.link_buffers_messages = true;
+TEST_F(StreamOrder, ABufferingLinkNeedsNoGlobalOrder) {
+  training_.spec.link_buffers_messages = really_buffers_ = true;
   ExpectAllEqualOneRank({.jitter = true}, true);
+  ExpectAllEqualOneRank({.one_queue = true}, true);
+}
+
+TEST_F(StreamOrder, ALinkThatDoesNotBufferAsExpectedIsFoundOut) {
+  training_.spec.link_buffers_messages = true;
   ExpectAllEqualOneRank({.one_queue = true}, true);
 }
 
 TEST_F(StreamOrder, MessagesLargerThanTheStagingRingArriveWhole) {
   training_.spec.model.vocabulary = 20000;  // the tied gradient is 30 chunks
   training_.spec.micro_batches = 2;
-  EXPECT_EQ(DifferenceWith(3, {}, {.jitter = true}, false), "");
+  for (const Transport& transport : {StagedTransport(), ThreadRingTransport()}) {
+    training_.options.transport = transport;
+    EXPECT_EQ(DifferenceWith(3, {}, {.jitter = true}, false), "");
+  }
 }
 
 // It races on purpose, so the sanitizer runs leave it out.

@@ -5,6 +5,7 @@
 #include "models/work.h"
 #include "runtime/layer_split.h"
 #include "runtime/stage_memory.h"
+#include "scheduler/registry.h"
 #include "tests/support/checks.h"
 
 namespace eagerpipe {
@@ -35,7 +36,7 @@ Layout OnH100(const RunSpec& spec, const std::vector<MemoryRoom>& rooms = {}) {
 }
 
 std::string FitError(const RunSpec& spec, const std::vector<MemoryRoom>& rooms) {
-  return ErrorOf(CheckFits(spec, OnH100(spec, rooms), *FindGpuModel("h100"), rooms));
+  return ErrorOf(CheckFits(spec, OnH100(spec, rooms), rooms));
 }
 
 TEST(Presets, HaveThePublishedParameterCounts) {
@@ -68,10 +69,10 @@ TEST(Presets, FlopsAreSixPerMatrixParameterPlusCausalAttention) {
 }
 
 TEST(Layout, TheDefaultSplitCountsTheHead) {
-  EXPECT_LE(SplitOfCuts(OnH100(GpuRun("llama-1b", "1f1b")).cuts).back(), 2);
+  EXPECT_LE(SplitOfCuts(OnH100(GpuRun("llama-1b", "1f1b")).staging.cuts).back(), 2);
   RunSpec spec = GpuRun("llama-1b", "1f1b");
   spec.model.vocabulary = 256;
-  EXPECT_THAT(SplitOfCuts(OnH100(spec).cuts), ElementsAre(4, 4, 4, 4));
+  EXPECT_THAT(SplitOfCuts(OnH100(spec).staging.cuts), ElementsAre(4, 4, 4, 4));
 }
 
 TEST(Layout, ASplitWithTheWrongSumIsRefusedWithBothNumbers) {
@@ -115,6 +116,43 @@ TEST(Layout, AStageThatDoesNotFitIsRefusedWithFlagsThatWould) {
   EXPECT_EQ(FitError(spec, RoomEach(12 * kGib)), "");
 }
 
+TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) {
+  int cases = 0, gains = 0, mixed_recompute = 0;
+  EXPECT_TRUE(rc::check([&](bool tied, bool deterministic) {
+    const auto between = [](int low, int high) {
+      return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
+    };
+    RunSpec spec = GpuRun("llama-1b", "auto", between(1, 20));
+    spec.model.blocks = between(3, 10);
+    spec.model.tied_embeddings = tied;
+    spec.deterministic = deterministic;
+    spec.micro_batch_size = 4;
+    MachineCosts machine{.latency = between(0, 30) / 10.0, .update_per_parameter = between(0, 3) * 1e-8};
+    for (StageCost& cost : machine.layers)
+      cost = {between(1, 20) / 10.0, between(1, 20) / 10.0, between(2, 20) / 10.0, 0.1};
+    const std::vector<MemoryRoom> rooms = RoomEach(between(8, 30) * kGib);
+    const Layout found = MakeLayout(spec, machine, rooms).value();
+    const bool fits = MostOverfullRoom(found, rooms) == nullptr;
+    double best_named = INFINITY;
+    for (const std::string& name : ScheduleNames()) {
+      for (const bool recompute : {false, true}) {
+        spec.variants = {{name}};
+        spec.recompute = recompute;
+        const Layout named = MakeLayout(spec, machine, rooms).value();
+        if (MostOverfullRoom(named, rooms) == nullptr)
+          best_named = std::min(best_named, named.Predict(0).step);
+      }
+    }
+    RC_ASSERT(best_named == INFINITY || (fits && found.Predict(0).step <= best_named));
+    const auto recomputed = std::count(found.staging.recompute.begin(), found.staging.recompute.end(), true);
+    cases += fits ? 1 : 0;
+    gains += fits && found.Predict(0).step < 0.99 * best_named ? 1 : 0;
+    mixed_recompute += recomputed > 0 && recomputed < found.staging.stages() ? 1 : 0;
+  }));
+  EXPECT_GT(gains, cases / 2);
+  EXPECT_GT(mixed_recompute, 0);
+}
+
 TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
   EXPECT_TRUE(rc::check([](bool tied, bool recompute) {
     RunSpec spec =
@@ -124,9 +162,10 @@ TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
     spec.ranks = *rc::gen::inRange(2, 9);
     spec.seq = *rc::gen::inRange(1, 300);
     const Layout layout = OnH100(spec);
-    const StageMemory memory(spec, layout.table, layout.plans);
+    const StageMemory memory(spec, layout.table);
     for (int stage = 0; stage < spec.ranks; ++stage) {
-      const int64_t estimate = memory.Bytes(stage, layout.cuts[stage], layout.cuts[stage + 1]);
+      const int64_t estimate = memory.Bytes(layout.staging.cuts[stage], layout.staging.cuts[stage + 1],
+                                            recompute, SlotsOf(layout.plans)[stage]);
       RC_ASSERT(estimate >= layout.ArenaBytes(stage) && estimate <= layout.ArenaBytes(stage) * 101 / 100);
     }
   }));

@@ -30,7 +30,7 @@ class SlotAudit {
   SlotAudit(const Plan& plan, const Timeline& timeline) {
     for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
       for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
-        const auto& [job, slots, inputs, drained] = plan.ranks[rank].jobs[position];
+        const auto& [job, slots, inputs, merged, drained] = plan.ranks[rank].jobs[position];
         const auto use = [&, &job = job](const Slot& slot, bool writes, int cut) {
           Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, cut}});
         };
@@ -97,7 +97,7 @@ TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
     for (int ranks = 1; ranks <= 8; ++ranks) {
       for (int micro_batches = 1; micro_batches <= 32; ++micro_batches) {
         for (const ReceiveTime receive_time : kReceiveTimes) {
-          const Plan plan = LowerEvenly(BuildSchedule(name, ranks, micro_batches).value(),
+          const Plan plan = LowerEvenly(BuildSchedule(name, {ranks, micro_batches}).value(),
                                         {receive_time, micro_batches % 2 == 0});
           ASSERT_EQ(ErrorOf(CheckFinishes(plan)), "") << name << " " << ranks << " " << micro_batches;
         }
@@ -112,8 +112,9 @@ TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
     for (int repeat = 0; repeat < 10; ++repeat) {
       const int ranks = Between(1, 6), micro_batches = Between(1, 12);
       const Schedule schedule =
-          repeat % 2 == 0 ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
-                          : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), ranks, micro_batches).value();
+          repeat % 2 == 0
+              ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
+              : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), {ranks, micro_batches}).value();
       const absl::StatusOr<Plan> plan = Lower(schedule, RandomCosts(schedule.stages()), {receive_time, tied});
       RC_ASSERT(ErrorOf(plan) == "");
       for (const Rules rules : {Rules::kSlots, Rules::kOneAtATime}) {
@@ -124,13 +125,13 @@ TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
 }
 
 TEST(Lowering, TheAuditFailsWithoutTheReuseWaits) {
-  const Plan plan = LowerEvenly(Eager1F1B(4, 16));
+  const Plan plan = LowerEvenly(Eager1F1B({4, 16}));
   EXPECT_FALSE(
       SlotAudit(plan, Simulate(plan, {std::vector<StageCost>(4), 50}, Rules::kDataFlow).value()).Passes());
 }
 
 TEST(Lowering, SwappingTwoTransfersPrintsTheCycle) {
-  Plan plan = LowerEvenly(OneFOneB(2, 2));
+  Plan plan = LowerEvenly(OneFOneB({2, 2}));
   std::swap(plan.ranks[0].transfers[0], plan.ranks[0].transfers[1]);
   EXPECT_THAT(
       ErrorOf(CheckFinishes(plan)),
@@ -139,7 +140,7 @@ TEST(Lowering, SwappingTwoTransfersPrintsTheCycle) {
 }
 
 TEST(Lowering, RanksThatWaitForEachOtherAreRefusedWithTheCycle) {
-  Schedule schedule = FThenB(2, 2);
+  Schedule schedule = FThenB({2, 2});
   std::swap(schedule.jobs[0][1], schedule.jobs[0][2]);
   EXPECT_THAT(ErrorOf(Lower(schedule, {std::vector<StageCost>(2)}, {})),
               AllOf(HasSubstr("waits for job 0B0 on rank 0"), HasSubstr("waits for job 1F1 on rank 1")));
@@ -154,9 +155,9 @@ TEST(Lowering, StagesOnOneRankMustRunInOrder) {
 
 TEST(Lowering, SavedSlotsAreTheWarmUpCounts) {
   for (int stage = 0; stage < 4; ++stage) {
-    EXPECT_EQ(LowerEvenly(FThenB(4, 16)).PoolSize(stage, Pool::kSaved), 16);
-    EXPECT_EQ(LowerEvenly(OneFOneB(4, 16)).PoolSize(stage, Pool::kSaved), 4 - stage);
-    EXPECT_EQ(PeakLiveMicroBatches(LowerEvenly(Eager1F1B(4, 16)), stage), 2 * (4 - stage) - 1);
+    EXPECT_EQ(LowerEvenly(FThenB({4, 16})).PoolSize(stage, Pool::kSaved), 16);
+    EXPECT_EQ(LowerEvenly(OneFOneB({4, 16})).PoolSize(stage, Pool::kSaved), 4 - stage);
+    EXPECT_EQ(PeakLiveMicroBatches(LowerEvenly(Eager1F1B({4, 16})), stage), 2 * (4 - stage) - 1);
   }
 }
 
@@ -164,8 +165,8 @@ TEST(Lowering, PoolsDoNotGrowWithMicroBatches) {
   for (const auto build : {OneFOneB, Eager1F1B}) {
     for (const ReceiveTime receive_time : kReceiveTimes) {
       for (int ranks = 1; ranks <= 4; ++ranks) {
-        EXPECT_EQ(LowerEvenly(build(ranks, 8), {receive_time}).pool_sizes,
-                  LowerEvenly(build(ranks, 64), {receive_time}).pool_sizes);
+        EXPECT_EQ(LowerEvenly(build({ranks, 8}), {receive_time}).pool_sizes,
+                  LowerEvenly(build({ranks, 64}), {receive_time}).pool_sizes);
       }
     }
   }

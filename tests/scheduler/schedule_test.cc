@@ -19,15 +19,15 @@ std::string JobsText(const Schedule& schedule, int rank) {
 Timeline SimulateNamed(const std::string& name, int ranks, int micro_batches, double latency, Rules rules,
                        ReceiveTime receive_time = ReceiveTime::kEarly) {
   const Costs costs{std::vector<StageCost>(ranks), latency};
-  const Plan plan = Lower(BuildSchedule(name, ranks, micro_batches).value(), costs, {receive_time}).value();
+  const Plan plan = Lower(BuildSchedule(name, {ranks, micro_batches}).value(), costs, {receive_time}).value();
   return Simulate(plan, costs, rules).value();
 }
 
 TEST(BuiltinSchedules, HaveTheirPublishedOrders) {
-  EXPECT_EQ(JobsText(FThenB(3, 3), 1), "1F0 1F1 1F2 1B0 1B1 1B2");
-  EXPECT_EQ(JobsText(OneFOneB(3, 4), 1), "1F0 1F1 1B0 1F2 1B1 1F3 1B2 1B3");
-  EXPECT_EQ(JobsText(Eager1F1B(3, 4), 1), "1F0 1F1 1F2 1B0 1F3 1B1 1B2 1B3");
-  EXPECT_EQ(JobsText(Eager1F1B(4, 2), 0), "0F0 0F1 0B0 0B1");
+  EXPECT_EQ(JobsText(FThenB({3, 3}), 1), "1F0 1F1 1F2 1B0 1B1 1B2");
+  EXPECT_EQ(JobsText(OneFOneB({3, 4}), 1), "1F0 1F1 1B0 1F2 1B1 1F3 1B2 1B3");
+  EXPECT_EQ(JobsText(Eager1F1B({3, 4}), 1), "1F0 1F1 1F2 1B0 1F3 1B1 1B2 1B3");
+  EXPECT_EQ(JobsText(Eager1F1B({4, 2}), 0), "0F0 0F1 0B0 0B1");
 }
 
 TEST(BuiltinSchedules, MatchTheClosedFormWithoutLatency) {
@@ -63,15 +63,15 @@ TEST(BuiltinSchedules, WithoutOverlapEveryReceiveIsExposed) {
 }
 
 TEST(Registry, IgnoresCaseAndListsNamesOnAMistake) {
-  EXPECT_EQ(ErrorOf(BuildSchedule("Eager1F1B", 2, 2)), "");
-  EXPECT_THAT(ErrorOf(BuildSchedule("gpipe", 2, 2)), HasSubstr("fthenb, 1f1b, eager1f1b"));
+  EXPECT_EQ(ErrorOf(BuildSchedule("Eager1F1B", {2, 2})), "");
+  EXPECT_THAT(ErrorOf(BuildSchedule("gpipe", {2, 2})), HasSubstr("fthenb, 1f1b, eager1f1b"));
   EXPECT_THAT(ErrorOf(RegisterSchedule("1F1B", FThenB)), HasSubstr("already registered"));
-  EXPECT_THAT(ErrorOf(BuildSchedule("1f1b", 1024, 1 << 20)), HasSubstr("at most 1048576"));
+  EXPECT_THAT(ErrorOf(BuildSchedule("1f1b", {1024, 1 << 20})), HasSubstr("at most 1048576"));
 }
 
 TEST(Coverage, NamesTheJobAtFault) {
   const auto error_after = [](const std::function<void(std::vector<Job>&)>& edit) {
-    Schedule schedule = OneFOneB(2, 2);
+    Schedule schedule = OneFOneB({2, 2});
     edit(schedule.jobs[1]);
     return ErrorOf(CheckCoverage(schedule));
   };

@@ -114,8 +114,8 @@ std::string FirstDifference(const TrainingRecord& actual, const TrainingRecord& 
 
 std::string RegisterRandomSchedule(int stages_per_rank, uint64_t seed) {
   const std::string name = absl::StrCat("random-", stages_per_rank, "-", seed);
-  RegisterSchedule(name, [=](int ranks, int micro_batches) {
-    return RandomSchedule(ranks, ranks * stages_per_rank, micro_batches, seed);
+  RegisterSchedule(name, [=](const ScheduleSize& size) {
+    return RandomSchedule(size.ranks, size.ranks * stages_per_rank, size.micro_batches, seed);
   }).IgnoreError();  // it may be there already
   return name;
 }

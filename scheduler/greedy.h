@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "scheduler/schedule.h"
+#include "scheduler/simulator.h"
+
+namespace eagerpipe {
+
+// How a greedy schedule is built. A free rank starts whichever job is ready: an I or an F if it can, since
+// other ranks wait for those, and otherwise a W. So forwards run ahead as far as memory lets them, and W
+// fills the gaps.
+struct GreedyRules {
+  std::vector<int> stage_rank;
+  int micro_batches = 1;
+  std::vector<int> live_limit;  // by stage: micro-batches between F and W; at least 1
+  bool alternate = false;       // after an I prefer an F, even if a W must first make room for it
+  int weight_group = 1;
+};
+
+struct GreedyResult {
+  Schedule schedule;
+  std::vector<Span> busy;      // by rank: from its first job's start to its last job's end
+  std::vector<int> peak_live;  // by stage
+};
+
+// Its times are those of `Simulate` under `Rules::kDataFlow`.
+GreedyResult ScheduleGreedily(const GreedyRules& rules, const Costs& costs);
+
+}  // namespace eagerpipe
