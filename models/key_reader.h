@@ -36,7 +36,7 @@ class KeyReader {
 
   template <typename Value>
   Value Typed(const char* key, const Value& otherwise) {
-    const Json example = otherwise;
+    const Json& example = otherwise;
     if (Has(key) && object_[key].type() == example.type()) return object_[key].get<Value>();
     if (Has(key)) Refuse(key, absl::StrCat("it must be of type ", example.type_name()));
     return otherwise;

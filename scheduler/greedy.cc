@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <optional>
 #include <queue>
 #include <utility>
@@ -49,14 +50,29 @@ class GreedyScheduler {
     bool owes_forward = false;
   };
 
+  // The ranks of two neighbouring stages, if they are two.
+  std::optional<std::pair<int, int>> RouteOf(int from, int to) const {
+    if (from < 0 || from == std::ssize(stages_) || rules_.stage_rank[from] == rules_.stage_rank[to])
+      return std::nullopt;
+    return std::pair(rules_.stage_rank[from], rules_.stage_rank[to]);
+  }
+
+  double ArrivalOf(double over_a_free_link, int from, int to) const {
+    const auto route = rules_.buffered ? RouteOf(from, to) : std::nullopt;
+    const auto next = route ? next_arrival_.find(*route) : next_arrival_.end();
+    return next == next_arrival_.end() ? over_a_free_link : std::max(over_a_free_link, next->second);
+  }
+
   bool HasInput(int stage, double now) const {
     const StageState& state = stages_[stage];
-    return state.forwards < std::ssize(state.input_at) && state.input_at[state.forwards] <= now;
+    return state.forwards < std::ssize(state.input_at) &&
+           ArrivalOf(state.input_at[state.forwards], stage - 1, stage) <= now;
   }
 
   bool HasGradient(int stage, double now) const {
     const StageState& state = stages_[stage];
-    return state.input_grads < std::ssize(state.gradient_at) && state.gradient_at[state.input_grads] <= now;
+    return state.input_grads < std::ssize(state.gradient_at) &&
+           ArrivalOf(state.gradient_at[state.input_grads], stage + 1, stage) <= now;
   }
 
   bool HasRoom(int stage) const {
@@ -108,6 +124,10 @@ class GreedyScheduler {
     wake_ups_.emplace(end, rank);
     if (job.kind == JobKind::kWeightGrad) return;
 
+    if (const auto route = RouteOf(job.stage + (job.IsForward() ? -1 : 1), job.stage);
+        route && rules_.buffered) {
+      wake_ups_.emplace(next_arrival_[*route] = now + costs_.latency, rank);
+    }
     ranks_[rank].owes_forward = !job.IsForward();
     StageState& state = stages_[job.stage];
     result_.peak_live[job.stage] =
@@ -127,6 +147,7 @@ class GreedyScheduler {
   std::vector<StageState> stages_;
   std::vector<RankState> ranks_;
   std::priority_queue<WakeUp, std::vector<WakeUp>, std::greater<>> wake_ups_;
+  std::map<std::pair<int, int>, double> next_arrival_;  // the earliest, by route, once its buffer is emptied
   GreedyResult result_;
 };
 

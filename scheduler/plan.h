@@ -69,7 +69,7 @@ struct RankPlan {
 // When a receive may start.
 enum class ReceiveTime : uint8_t {
   kEarly,     // as soon as its slot is free
-  kBuffered,  // the link carries the data at once, and delivers it after the job before its consumer
+  kBuffered,  // the link carries one message ahead, and delivers it after the job before its consumer
   kLate,      // nothing moves before that job has ended: the baseline, with overlap off
 };
 

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <string>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
@@ -13,7 +15,7 @@ namespace {
 // A step's transfers, then each rank's jobs, as nodes that wait for one another.
 class StepGraph {
  public:
-  StepGraph(const Plan& plan, const Costs& costs, Rules rules) : plan_(plan) {
+  StepGraph(const Plan& plan, const Costs& costs, Rules rules) : plan_(plan), latency_(costs.latency) {
     // A buffered transfer spends its time on the wire before its node, which is only the delivery.
     const double delivery =
         plan.receive_time == ReceiveTime::kBuffered ? costs.latency / 1024 : costs.latency;
@@ -98,6 +100,12 @@ class StepGraph {
       if (rules < Rules::kSlots) continue;
       for (const int transfer : mine.jobs[position].drained) AddEdge(transfer, node);
     }
+    std::map<int, int> last_from;  // a link's buffers hold one message
+    for (const int id : mine.transfers) {
+      if (plan_.receive_time != ReceiveTime::kBuffered || plan_.transfers[id].to != rank) continue;
+      if (const auto [last, is_first] = last_from.emplace(plan_.transfers[id].from, id); !is_first)
+        AddEdge(std::exchange(last->second, id), id, latency_);
+    }
     if (rules < Rules::kOneAtATime) return;
     for (size_t i = 1; i < mine.transfers.size(); ++i) AddEdge(mine.transfers[i - 1], mine.transfers[i]);
   }
@@ -110,6 +118,7 @@ class StepGraph {
   }
 
   const Plan& plan_;
+  double latency_;
   std::vector<Node> nodes_;
   std::vector<int> first_job_;  // node of each rank's first job
 };

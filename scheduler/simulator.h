@@ -38,7 +38,7 @@ struct Costs {
 };
 
 // Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
-enum class Rules {
+enum class Rules : uint8_t {
   kDataFlow,    // a job needs its input; a receive that is not early, the job before its consumer
   kSlots,       // a slot is written only after its last reader
   kOneAtATime,  // a rank's transfers run singly, in issue order, and a send ends only with its receive

@@ -28,8 +28,10 @@ TEST_P(ClosedForm, LargeProductIsExact) {
   std::vector<float> a(size_t{kRows} * kDepth), b(size_t{kCols} * kDepth), expected(size_t{kRows} * kCols);
   for (size_t i = 0; i < a.size(); ++i) a[i] = static_cast<float>(i / kDepth % 7);
   for (size_t i = 0; i < b.size(); ++i) b[i] = static_cast<float>(i / kDepth % 5 + i % kDepth % 2);
-  for (size_t i = 0; i < expected.size(); ++i)
-    expected[i] = static_cast<float>(i / kCols % 7 * (i % kCols % 5 * kDepth + kDepth / 2));
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const size_t sum = i / kCols % 7 * (i % kCols % 5 * kDepth + kDepth / 2);
+    expected[i] = static_cast<float>(sum);
+  }
   for (const DType dtype : {DType::kF32, DType::kBF16}) {
     Backend backend(GetParam());
     const Tensor out = backend.Output(DType::kF32, kRows, kCols);
