@@ -10,7 +10,7 @@
 namespace eagerpipe {
 
 Peers::Peers(Group& group, Seconds timeout)
-    : group_(group), timeout_(timeout), watchdog_(group.rank(), std::max(timeout, Seconds(600))) {}
+    : group_(group), timeout_(timeout), watchdog_(group.rank(), StartUpTimeout()) {}
 
 void Peers::PollUntil(const std::function<bool()>& done) const {
   const Seconds spin_for(spin_ ? 2 : 20e-6), longest_sleep(500e-6);

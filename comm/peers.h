@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <functional>
 #include <span>
@@ -33,6 +34,7 @@ class Peers {
   Peers(Group& group, Seconds timeout);
 
   void StartTraining() { watchdog_.SetTimeout(timeout_); }
+  void StopTraining() { watchdog_.SetTimeout(StartUpTimeout()); }
 
   // A GPU rank has a core to spare, and spins to launch transfers promptly. A CPU rank sleeps between polls.
   void SetSpinning(bool spin) { spin_ = spin; }
@@ -57,6 +59,8 @@ class Peers {
   absl::Status Agree(const absl::Status& mine, const std::string& when = "while starting");
 
  private:
+  Seconds StartUpTimeout() const { return std::max(timeout_, Seconds(600)); }
+
   // Folds every rank's bytes together in rank order, and gives all ranks the result. It runs on a binomial
   // tree of plain messages, not on MPI's collectives, so that a rank that hangs can be named.
   std::string AllReduce(std::string mine, const std::function<void(std::string&, const std::string&)>& fold,

@@ -33,9 +33,16 @@ void Watchdog::Report(std::string activity) {
   last_progress_ = std::chrono::steady_clock::now();
 }
 
+void Watchdog::AddPauses(int change) {
+  const std::scoped_lock lock(mutex_);
+  pauses_ += change;
+  last_progress_ = std::chrono::steady_clock::now();
+}
+
 void Watchdog::Watch() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
+    if (pauses_ > 0) last_progress_ = std::chrono::steady_clock::now();
     const Seconds left = timeout_ - (std::chrono::steady_clock::now() - last_progress_);
     if (left.count() <= 0) break;
     changed_.wait_for(lock, left);

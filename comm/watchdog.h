@@ -19,12 +19,25 @@ class Watchdog {
   Watchdog(int rank, Seconds timeout);
   ~Watchdog();
 
+  // While one lives, no wait is too long. It is for work that takes as long as a disk does.
+  class Pause {
+   public:
+    explicit Pause(Watchdog& watchdog) : watchdog_(watchdog) { watchdog_.AddPauses(1); }
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+    ~Pause() { watchdog_.AddPauses(-1); }
+
+   private:
+    Watchdog& watchdog_;
+  };
+
   void SetTimeout(Seconds timeout);
 
   // Counts as progress. `activity` continues "no progress for 60 s ...", as in "in step 3, waiting for ...".
   void Report(std::string activity);
 
  private:
+  void AddPauses(int change);
   void Watch();
 
   int rank_;
@@ -33,6 +46,7 @@ class Watchdog {
   Seconds timeout_;
   std::string activity_ = "while starting";
   std::chrono::steady_clock::time_point last_progress_ = std::chrono::steady_clock::now();
+  int pauses_ = 0;
   bool stopping_ = false;
   std::thread thread_;
 };

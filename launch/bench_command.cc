@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, cons
   const int64_t rounds = 1 + settings.train_iters.value_or(5), variants = std::ssize(run.spec().variants);
   std::vector<std::vector<StepTiming>> timings(variants);
   ProgressLine progress;
-  EP_RETURN_IF_ERROR(run.LoadBatch(1));
+  EP_RETURN_IF_ERROR(run.LoadBatch(1, 0));
   for (int64_t step = 1; step <= rounds * variants; ++step) {
     const int64_t round = (step - 1) / variants;
     const auto variant = static_cast<int>((step - 1 + round) % variants);  // each round starts one further on
@@ -23,7 +23,7 @@ absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, cons
       return Invalid("step %d overflowed and skipped its update, which would flatter its time; lower --lr",
                      step);
     }
-    EP_RETURN_IF_ERROR(run.LoadBatch(step + 1));
+    EP_RETURN_IF_ERROR(run.LoadBatch(step + 1, step * run.spec().samples_per_step()));
     const StepTiming timing = run.trainer().FinishStep();
     if (round > 0) timings[variant].push_back(timing);
     if (run.is_first_rank() && !settings.json && step % variants == 0) {
@@ -69,9 +69,11 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepT
 }  // namespace
 
 absl::Status BenchCommand(const Settings& settings, Peers& peers) {
+  if (settings.train_iters == 0) return Invalid("--train-iters 0: bench needs at least one step to time");
   Run run(kBench, settings, peers);
   EP_RETURN_IF_ERROR(run.Prepare());
   EP_RETURN_IF_ERROR(run.Start());
+  EP_RETURN_IF_ERROR(run.OpenOutput());
   EP_ASSIGN_OR_RETURN(const auto timings, TimeVariants(run, settings));
 
   nlohmann::ordered_json report = {{"settings", run.SettingsJson()}};

@@ -1,5 +1,6 @@
 #include "launch/flag_table.h"
 
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -21,7 +22,7 @@ std::vector<Flag> BatchFlags() {
       {"train-iters", &Settings::train_iters,
        "Steps in all (default: one epoch; 100 on random tokens). For bench, timed steps of each variant "
        "(default: 5)",
-       1, kMostSteps},
+       0, kMostSteps},
       {"epochs", &Settings::epochs, "Passes over the data, in place of --train-iters", 1e-9, 1e6},
   };
 }
@@ -45,6 +46,30 @@ std::vector<Flag> OptimizerFlags() {
   };
 }
 
+std::vector<Flag> KeepingFlags() {
+  return {
+      {"save", &Settings::save,
+       "A folder for checkpoints, which all ranks share. A run saves at its end, and on SIGTERM, SIGUSR1 or "
+       "SIGINT, after which it exits with code 75"},
+      {"save-interval", &Settings::save_interval, "Also save every this many steps", 1, kMostSteps},
+      {"keep-checkpoints", &Settings::keep_checkpoints, "How many of the newest to keep", 1},
+      {"load", &Settings::load,
+       "A folder of checkpoints, for its newest good one, or one checkpoint. It may be empty if it is also "
+       "--save"},
+      {"finetune", &Settings::finetune, "Take only the weights from --load, and start at step 1"},
+      {"export", &Settings::export_dir,
+       "Write the final weights as a Hugging Face folder, in the source's dtype or else BF16"},
+      {"exit-interval", &Settings::exit_interval, "Save and stop at the next multiple of this step", 1,
+       kMostSteps},
+      {"exit-duration-in-mins", &Settings::exit_duration_in_mins,
+       "Save and exit with code 75 after the step in which this time runs out", 0, 1e9},
+      {"eval-interval", &Settings::eval_interval,
+       "Steps between validation losses (default: only after the last step)", 1, kMostSteps},
+      {"eval-iters", &Settings::eval_iters,
+       "The most batches in a validation loss, always the first of the data (default: 100)", 1},
+  };
+}
+
 std::vector<Flag> OutputFlags() {
   return {
       {"output-dir", &Settings::output_dir, "Where the run's records go (default: a new folder under runs/)"},
@@ -53,6 +78,20 @@ std::vector<Flag> OutputFlags() {
       {"vmodule", &Settings::vmodule, "Debug logs by source file, as in executor=2"},
       {"log-dir", &Settings::log_dir, "Write debug logs to a file per rank here, not to standard error"},
   };
+}
+
+// `check` and `export` borrow a few of `train`'s flags.
+std::vector<FlagTopic> LendFlags(std::vector<FlagTopic> topics) {
+  const std::set<std::string> logging = {"v", "vmodule", "log-dir"}, for_export = {"load", "export"};
+  const std::set<std::string> for_check = {"device",    "precision", "link",
+                                           "share-gpu", "timeout-s", "output-dir"};
+  for (FlagTopic& topic : topics) {
+    for (Flag& flag : topic.flags) {
+      if (logging.contains(flag.name) || for_check.contains(flag.name)) flag.commands |= kCheck;
+      if (logging.contains(flag.name) || for_export.contains(flag.name)) flag.commands |= kExport;
+    }
+  }
+  return topics;
 }
 
 }  // namespace
@@ -68,7 +107,7 @@ Flag Only(int commands, Flag flag) {
 }
 
 const std::vector<FlagTopic>& FlagTopics() {
-  static const std::vector<FlagTopic> topics = {
+  static const std::vector<FlagTopic> topics = LendFlags({
       {"Planning", PlanFlags()},
       {"Model",
        {{"model", &Settings::model,
@@ -79,8 +118,9 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Pipeline", PipelineFlags()},
       {"Device", DeviceFlags()},
       {"AdamW", OptimizerFlags()},
+      {"Keeping", KeepingFlags(), kBench},
       {"Output", OutputFlags()},
-  };
+  });
   return topics;
 }
 

@@ -42,6 +42,7 @@ std::vector<Flag> PlanFlags();
 struct FlagTopic {
   const char* title;
   std::vector<Flag> flags;
+  int unused_by = 0;  // commands that take these flags only so that they can read the flag file of a run
 };
 
 // Every flag, in the order of --help.

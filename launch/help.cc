@@ -11,6 +11,7 @@ std::string FlagHelp(Command command) {
   constexpr int kIndent = 24;
   std::string text;
   for (const FlagTopic& topic : FlagTopics()) {
+    if ((topic.unused_by & command) != 0) continue;
     std::string lines;
     for (const Flag& flag : topic.flags) {
       if ((flag.commands & command) == 0) continue;

@@ -1,7 +1,9 @@
 #include <glog/logging.h>
+#include <sysexits.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstdio>
 #include <filesystem>
 #include <span>
@@ -34,6 +36,10 @@ constexpr std::array kCommands = {
                  "Show a run's split, schedule, memory and predicted time, with no GPU or data", PlanCommand},
     CommandEntry{kBench, "bench", "mpirun -np N eagerpipe bench --model MODEL [flags]",
                  "Time the schedules against each other, with overlap on and off", BenchCommand},
+    CommandEntry{kCheck, "check", "mpirun -np N eagerpipe check [flags]",
+                 "Prove that this cluster's links work, and that its pipeline equals one rank", CheckCommand},
+    CommandEntry{kExport, "export", "eagerpipe export --load DIR --export DIR",
+                 "Turn a checkpoint into a Hugging Face folder", ExportCommand},
 };
 
 bool AsksForHelp(const std::string& word) { return word == "--help" || word == "-help" || word == "-h"; }
@@ -78,6 +84,19 @@ absl::Status StartLogging(const Settings& settings, int rank) {
   return absl::OkStatus();
 }
 
+absl::Status CheckSameSettings(Command command, const Settings& settings, Peers& peers) {
+  const std::vector<std::string> texts = peers.Gather(FlagFileText(command, settings), "while starting");
+  const std::vector<std::string> first = absl::StrSplit(texts[0], '\n');
+  for (int rank = 1; rank < peers.size(); ++rank) {
+    const std::vector<std::string> other = absl::StrSplit(texts[rank], '\n');
+    const auto [mine, theirs] = std::ranges::mismatch(first, other);
+    if (mine == first.end()) continue;
+    return Invalid("all ranks need the same flags, but rank 0 has '%s' where rank %d has '%s'", *mine, rank,
+                   *theirs);
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Dispatch(std::span<const std::string> words, World& world) {
   const auto show = [&](const std::string& text) {
     if (world.IsFirstProcess()) Print(text);
@@ -95,6 +114,7 @@ absl::Status Dispatch(std::span<const std::string> words, World& world) {
   const absl::StatusOr<Settings> settings = ParseFlags(entry->command, words.subspan(1));
   Peers peers(world.group(), Seconds(settings.value_or(Settings()).timeout_s));
   EP_RETURN_IF_ERROR(peers.Agree(settings.ok() ? StartLogging(*settings, peers.rank()) : settings.status()));
+  EP_RETURN_IF_ERROR(CheckSameSettings(entry->command, *settings, peers));
   return entry->run(*settings, peers);
 }
 
@@ -102,9 +122,10 @@ absl::Status Dispatch(std::span<const std::string> words, World& world) {
 }  // namespace eagerpipe
 
 int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file size then gives an error, as a full disk does
   eagerpipe::World world;
   const absl::Status status = eagerpipe::Dispatch(std::vector<std::string>(argv + 1, argv + argc), world);
   if (status.ok()) return EXIT_SUCCESS;
   if (world.IsFirstProcess()) absl::FPrintF(stderr, "eagerpipe: %s\n", status.message());
-  return EXIT_FAILURE;
+  return absl::IsCancelled(status) ? EX_TEMPFAIL : EXIT_FAILURE;
 }

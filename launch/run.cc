@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_replace.h"
-#include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
 #include "launch/console.h"
 #include "launch/data_options.h"
@@ -19,59 +18,76 @@
 
 namespace eagerpipe {
 
-absl::Status Run::Prepare() {
-  EP_RETURN_IF_ERROR(CheckSameSettings());
-  std::optional<DeviceKind> kind;
-  if (settings_.device != "auto") kind = settings_.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
-  EP_ASSIGN_OR_RETURN(cluster_, JoinCluster(peers_, kind, settings_.share_gpu));
-  EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally()));
-  const std::vector<std::string> sizes =
-      peers_.Gather(absl::StrCat(dataset_->samples_per_epoch()), "while starting");
-  if (std::ranges::count(sizes, sizes[0]) != peers_.size()) {
-    return Invalid("the ranks see different files at --data-path; give every host the same data");
+std::vector<std::vector<std::string>> PlacementRows(const Cluster& cluster) {
+  std::vector<std::vector<std::string>> rows = {{"rank", "host", "device", "uuid"}};
+  for (const Placement& placement : cluster.ranks) {
+    rows.push_back({absl::StrCat(rows.size() - 1), placement.host, placement.device.name,
+                    placement.device.uuid.empty() ? "-" : placement.device.uuid});
   }
+  return rows;
+}
+
+absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers) {
+  std::optional<DeviceKind> kind;
+  if (settings.device != "auto") kind = settings.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
+  return JoinCluster(peers, kind, settings.share_gpu);
+}
+
+absl::Status Run::Prepare(const std::optional<ModelSource>& saved_model) {
+  EP_ASSIGN_OR_RETURN(cluster_, JoinCluster(settings_, peers_));
+  EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally(saved_model)));
+  EP_RETURN_IF_ERROR(CheckSameData());
   EP_ASSIGN_OR_RETURN(layout_, ChooseLayout(settings_, spec_, cluster_, peers_));
   return absl::OkStatus();
 }
 
-absl::Status Run::CheckSameSettings() {
-  const std::vector<std::string> texts = peers_.Gather(FlagFileText(command_, settings_), "while starting");
-  const std::vector<std::string> first = absl::StrSplit(texts[0], '\n');
-  for (int rank = 1; rank < peers_.size(); ++rank) {
-    const std::vector<std::string> other = absl::StrSplit(texts[rank], '\n');
-    const auto [mine, theirs] = std::ranges::mismatch(first, other);
-    if (mine == first.end()) continue;
-    return Invalid("all ranks need the same flags, but rank 0 has '%s' where rank %d has '%s'", *mine, rank,
-                   *theirs);
+absl::Status Run::CheckSameData() {
+  for (const auto& [flag, data] : {std::pair("data-path", &dataset_), {"valid-data-path", &validation_}}) {
+    const std::vector<std::string> prints =
+        peers_.Gather(*data ? (*data)->Fingerprint() : "", "while starting");
+    if (std::ranges::count(prints, prints[0]) != peers_.size())
+      return Invalid("the ranks see different files at --%s; give every host the same data", flag);
   }
   return absl::OkStatus();
 }
 
-absl::Status Run::PrepareLocally() {
+absl::Status Run::PrepareLocally(const std::optional<ModelSource>& saved_model) {
   const DeviceInfo& first_device = cluster_.ranks[0].device;
-  EP_ASSIGN_OR_RETURN(model_, ResolveModel(settings_));
+  EP_ASSIGN_OR_RETURN(model_, saved_model && !settings_.model ? *saved_model : ResolveModel(settings_));
   EP_ASSIGN_OR_RETURN(spec_, ResolveRunSpec(command_, settings_, model_.config, peers_.size(),
                                             first_device.kind, NcclUsesOnlySockets(cluster_.ranks)));
   EP_ASSIGN_OR_RETURN(dataset_, OpenDataset(command_, settings_, model_, spec_));
+  spec_.separate_documents = dataset_->separates_documents();
+  if (command_ != kTrain) return absl::OkStatus();
+  EP_ASSIGN_OR_RETURN(validation_, OpenValidation(settings_, model_, spec_));
+  spec_.evaluates = validation_.has_value();
+  if (validation_) spec_.separate_documents |= validation_->separates_documents();
+  if (!validation_ && (settings_.eval_interval || settings_.eval_iters)) {
+    return Invalid("--%s needs validation data: give --valid-data-path, or --split as in 99,1",
+                   settings_.eval_interval ? "eval-interval" : "eval-iters");
+  }
   return absl::OkStatus();
 }
 
 std::string Run::Link() const { return LinkName(settings_, cluster_.device->info().kind); }
 
-absl::Status Run::Start() {
-  if (is_first_rank() && !settings_.json) Print(StartUpText());
+absl::Status Run::Start(bool checkpoint_follows) {
+  if (is_first_rank() && !settings_.json) Print(StartUpText(checkpoint_follows));
   TrainerOptions options{.seed = static_cast<uint64_t>(settings_.seed),
-
                          .adam = {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_eps,
                                   settings_.weight_decay, settings_.clip_grad}};
-  if (model_.folder) options.load_weights = HfLoader(*model_.folder, layout_.table);
+  if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, layout_.table);
   EP_ASSIGN_OR_RETURN(options.transport, ChooseTransport(settings_, spec_, cluster_, peers_));
   EP_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, layout_, options, peers_, *cluster_.device));
-  return peers_.Agree(is_first_rank() ? OpenOutput() : absl::OkStatus());
+  return absl::OkStatus();
 }
 
-absl::Status Run::OpenOutput() {
-  EP_ASSIGN_OR_RETURN(output_, OutputFolder::Create(settings_.output_dir));
+absl::Status Run::OpenOutput(const Lineage& lineage) {
+  return peers_.Agree(is_first_rank() ? OpenOutputLocally(lineage) : absl::OkStatus());
+}
+
+absl::Status Run::OpenOutputLocally(const Lineage& lineage) {
+  EP_ASSIGN_OR_RETURN(output_, OutputFolder::Create(settings_.output_dir, lineage));
   if (!settings_.json) {
     const auto& earlier = output_->earlier_run();
     Print(absl::StrCat("Records go to ", output_->path().string(),
@@ -80,32 +96,40 @@ absl::Status Run::OpenOutput() {
   return output_->Write("run.flags", FlagFileText(command_, settings_));
 }
 
-std::string Run::StartUpText() const {
-  std::string text = DescribeRun(*settings_.model, model_.folder.has_value(), spec_);
-  if (dataset_->files().empty()) {
-    text += "Data      random tokens\n";
-  } else {
-    absl::StrAppendFormat(&text, "Data      %s: %s samples an epoch%s\n", *settings_.data_path,
-                          WithCommas(static_cast<double>(dataset_->samples_per_epoch())),
-                          settings_.shuffle ? ", shuffled" : "");
-  }
+std::string Run::StartUpText(bool checkpoint_follows) const {
+  std::string text =
+      DescribeRun(settings_.model.value_or("the checkpoint's"), model_.folder || checkpoint_follows, spec_);
+  absl::StrAppend(&text, "Data      ", dataset_->Describe(), "\n");
+  if (validation_) absl::StrAppend(&text, "Held out  ", validation_->Describe(), "\n");
   if (peers_.size() > 1) absl::StrAppend(&text, "Link      ", Link(), "\n");
 
-  std::vector<std::vector<std::string>> rows = {{"rank", "host", "device", "uuid", "layers", "memory"}};
+  std::vector<std::vector<std::string>> rows = PlacementRows(cluster_);
+  rows[0].insert(rows[0].end(), {"layers", "memory"});
   for (int rank = 0; rank < peers_.size(); ++rank) {
-    const Placement& placement = cluster_.ranks[rank];
-    rows.push_back({absl::StrCat(rank), placement.host, placement.device.name,
-                    placement.device.uuid.empty() ? "-" : placement.device.uuid,
-                    DescribeLayers(spec_, layout_, rank), FormatBytes(layout_.ArenaBytes(rank))});
+    rows[rank + 1].push_back(DescribeLayers(spec_, layout_, rank));
+    rows[rank + 1].push_back(FormatBytes(layout_.ArenaBytes(rank)));
   }
   return text + "\n" + FormatTable(rows) + "\n";
 }
 
-absl::Status Run::LoadBatch(int64_t step, absl::Status earlier) {
+absl::Status Run::LoadBatch(int64_t step, int64_t position, absl::Status earlier) {
   const std::string when = absl::StrCat("before step ", step);
   peers_.watchdog().Report(when + ", reading data");
-  earlier.Update(dataset_->Fill((step - 1) * spec_.samples_per_step(), trainer_->batch()));
+  earlier.Update(dataset_->Fill(position, trainer_->batch()));
   return peers_.Agree(earlier, when);
+}
+
+absl::StatusOr<double> Run::ValidationLoss(int64_t step) {
+  const std::string when = absl::StrCat("after step ", step, ", evaluating");
+  const int64_t batch = spec_.samples_per_step();
+  const int64_t end = std::min(validation_->samples_per_epoch(), batch * settings_.eval_iters.value_or(100));
+  Evaluation total;
+  for (int64_t position = 0; position < end; position += batch) {
+    EP_RETURN_IF_ERROR(peers_.Agree(validation_->FillWithoutRepeats(position, trainer_->batch()), when));
+    const Evaluation part = trainer_->Evaluate(when);
+    total = {total.loss_sum + part.loss_sum, total.targets + part.targets};
+  }
+  return total.loss_sum / static_cast<double>(total.targets);
 }
 
 std::vector<RankReport> Run::GatherReports(const std::vector<StepTiming>& steps, int variant) {

@@ -16,6 +16,12 @@
 
 namespace eagerpipe {
 
+// Collective, on the devices that the flags ask for.
+absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers);
+
+// A table of each rank's host and device.
+std::vector<std::vector<std::string>> PlacementRows(const Cluster& cluster);
+
 // What one rank measured under one variant.
 struct RankReport {
   StepTiming timing;                // its median step
@@ -32,13 +38,22 @@ class Run {
       : command_(command), settings_(settings), peers_(peers) {}
 
   // Opens the devices, the model's config and the data, and lays the run out. Everything here is quick.
-  absl::Status Prepare();
+  // `saved_model` stands in for a missing --model.
+  absl::Status Prepare(const std::optional<ModelSource>& saved_model = std::nullopt);
 
-  // Prints the start-up table, builds the trainer, and makes the output folder.
-  absl::Status Start();
+  // Prints the start-up table and builds the trainer. If a checkpoint will follow, --model's weights are not
+  // read.
+  absl::Status Start(bool checkpoint_follows = false);
 
-  // Fills the trainer's batch for `step`. Also passes on `earlier`, this rank's error since the last call.
-  absl::Status LoadBatch(int64_t step, absl::Status earlier = absl::OkStatus());
+  absl::Status OpenOutput(const Lineage& lineage = {});
+
+  // Fills the trainer's batch for `step`, with the samples from `position` on. Also passes on `earlier`, this
+  // rank's error since the last call.
+  absl::Status LoadBatch(int64_t step, int64_t position, absl::Status earlier = absl::OkStatus());
+
+  // The mean loss over the targets of the first --eval-iters batches of validation data. It takes the
+  // trainer's batch, and needs `RunSpec::evaluates`.
+  absl::StatusOr<double> ValidationLoss(int64_t step);
 
   // Every rank's report on the steps that it timed.
   std::vector<RankReport> GatherReports(const std::vector<StepTiming>& steps, int variant);
@@ -55,6 +70,8 @@ class Run {
   nlohmann::ordered_json RanksJson(const std::vector<RankReport>& reports) const;
 
   bool is_first_rank() const { return peers_.rank() == 0; }
+  const ModelSource& model() const { return model_; }
+  Device& device() { return *cluster_.device; }
   const RunSpec& spec() const { return spec_; }
   const Layout& layout() const { return layout_; }
   const Dataset& dataset() const { return *dataset_; }
@@ -62,11 +79,11 @@ class Run {
   OutputFolder& output() { return *output_; }  // on rank 0
 
  private:
-  absl::Status CheckSameSettings();
-  absl::Status PrepareLocally();
-  absl::Status OpenOutput();
+  absl::Status PrepareLocally(const std::optional<ModelSource>& saved_model);
+  absl::Status CheckSameData();
+  absl::Status OpenOutputLocally(const Lineage& lineage);
   std::string Link() const;
-  std::string StartUpText() const;
+  std::string StartUpText(bool checkpoint_follows) const;
 
   Command command_;
   const Settings& settings_;
@@ -75,7 +92,7 @@ class Run {
   ModelSource model_;
   RunSpec spec_;
   Layout layout_;
-  std::optional<Dataset> dataset_;
+  std::optional<Dataset> dataset_, validation_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<OutputFolder> output_;
 };

@@ -33,6 +33,12 @@ void HostCopier::Upload(Tensor to, const std::function<void(int64_t, std::span<f
   });
 }
 
+void HostCopier::Upload(Tensor to, std::span<const float> values) {
+  Upload(to, [&](int64_t first, std::span<float> piece) {
+    std::ranges::copy(values.subspan(first, piece.size()), piece.begin());
+  });
+}
+
 std::vector<float> HostCopier::Download(Tensor from) {
   std::vector<float> values(from.size());
   ForEachPiece(from, [&](int64_t first, Tensor device, Tensor host) {

@@ -16,6 +16,7 @@ class HostCopier {
 
   // `fill(first, values)` gives the elements from index `first` on.
   void Upload(Tensor to, const std::function<void(int64_t first, std::span<float> values)>& fill);
+  void Upload(Tensor to, std::span<const float> values);
 
   std::vector<float> Download(Tensor from);
 

@@ -8,19 +8,19 @@
 #include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/hf_files.h"
 
 namespace eagerpipe {
 namespace {
 
 absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::path& folder) {
-  const std::filesystem::path index_path = folder / "model.safetensors.index.json";
+  const std::filesystem::path index_path = folder / kHfIndexFile;
   std::error_code ignored;
-  if (std::filesystem::exists(folder / "model.safetensors", ignored))
-    return std::set<std::string>{"model.safetensors"};
+  if (std::filesystem::exists(folder / kHfWeightsFile, ignored)) return std::set<std::string>{kHfWeightsFile};
   if (!std::filesystem::exists(index_path, ignored)) {
     return Invalid(
         "%s has no model.safetensors or model.safetensors.index.json. For random weights, pass --model %s",
-        folder.string(), (folder / "config.json").string());
+        folder.string(), (folder / kHfConfigFile).string());
   }
   EP_ASSIGN_OR_RETURN(const nlohmann::json index, ReadJsonObject(index_path));
   if (!index.contains("weight_map")) return Invalid("%s has no weight_map", index_path.string());
@@ -34,7 +34,26 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::pat
   return names;
 }
 
+// Older files store RoPE's frequencies and GPT-2's causal mask, which follow from the config.
+bool IsDerivedBuffer(const std::string& name) {
+  return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
+         name.ends_with(".attn.masked_bias");
+}
+
 }  // namespace
+
+std::vector<float> Transposed(std::span<const float> matrix, int64_t rows) {
+  constexpr int64_t kBand = 16;  // rows read together, which fill a cache line of the result
+  const int64_t cols = std::ssize(matrix) / rows;
+  std::vector<float> result(matrix.size());
+  for (int64_t band = 0; band < rows; band += kBand) {
+    for (int64_t col = 0; col < cols; ++col) {
+      for (int64_t row = band; row < std::min(band + kBand, rows); ++row)
+        result[col * rows + row] = matrix[row * cols + col];
+    }
+  }
+  return result;
+}
 
 absl::StatusOr<HfWeights> HfWeights::Open(const std::filesystem::path& folder,
                                           const std::vector<ParameterSpec>& table) {
@@ -58,44 +77,57 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
   std::set<std::string> used;
   for (const ParameterSpec& spec : table) {
     for (const HfPart& part : spec.parts) {
-      const auto found = tensors_.find(part.name);
+      const auto found = FindHfTensor(tensors_, part.name);
       if (found == tensors_.end() && spec.is_tied_copy) continue;
       if (found == tensors_.end()) return Invalid("config.json needs tensor %s, which is missing", part.name);
       const StoredTensor& tensor = found->second;
-      const auto shape = HfShape(spec, part);
+      const std::vector<int64_t> shape = HfShape(spec, part);
       if (tensor.shape != shape) {
         return Invalid("tensor %s has shape [%s], but config.json needs [%s]", part.name,
                        absl::StrJoin(tensor.shape, ", "), absl::StrJoin(shape, ", "));
       }
       if (!tensor.IsFloat())
         return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", part.name, tensor.dtype);
-      if (spec.is_tied_copy && !std::ranges::equal(tensor.data, tensors_.at(table[0].parts[0].name).data)) {
+      if (spec.is_tied_copy && !std::ranges::equal(tensor.data, TensorOf(table[0].parts[0]).data)) {
         return Invalid("tensor %s differs from the embedding, but tie_word_embeddings is true", part.name);
       }
-      used.insert(part.name);
+      used.insert(found->first);
     }
   }
   for (const auto& [name, tensor] : tensors_) {
-    const bool is_derived = absl::EndsWith(name, "rotary_emb.inv_freq");  // old files store this buffer
-    if (!used.contains(name) && !is_derived)
+    if (!used.contains(name) && !IsDerivedBuffer(name))
       return Invalid("tensor %s has no place in the model of config.json", name);
   }
   return absl::OkStatus();
 }
 
+const StoredTensor& HfWeights::TensorOf(const HfPart& part) const {
+  return FindHfTensor(tensors_, part.name)->second;
+}
+
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
-  const int64_t cols = parameter.spec->is_vector ? 1 : parameter.spec->cols;
-  const Tensor master{parameter.master.data, DType::kF32, parameter.master.size() / cols, cols};
-  int64_t row = 0;
+  const Tensor elements{parameter.master.data, DType::kF32, parameter.master.size(), 1};
+  int64_t filled = 0;
   for (const HfPart& part : parameter.spec->parts) {
-    const StoredTensor& tensor = tensors_.at(part.name);
-    copier.Upload(master.Rows(row, part.rows), [&](int64_t first, std::span<float> values) {
-      if (!part.transposed) return tensor.Read(first, values);
-      for (int64_t i = first; i < first + std::ssize(values); ++i)
-        tensor.Read(i % cols * part.rows + i / cols, values.subspan(i - first, 1));
-    });
-    row += part.rows;
+    const StoredTensor& stored = TensorOf(part);
+    const Tensor to = elements.Rows(filled, std::ssize(stored.data) / FloatBytes(stored.dtype));
+    filled += to.rows;
+    if (!part.transposed) {
+      copier.Upload(to, std::bind_front(&StoredTensor::Read, &stored));
+      continue;
+    }
+    std::vector<float> values(to.rows);
+    stored.Read(0, values);
+    copier.Upload(to, Transposed(values, stored.shape[0]));
   }
+}
+
+std::map<std::string, std::string> HfWeights::Dtypes() const {
+  std::map<std::string, std::string> dtypes;
+  for (const auto& [name, tensor] : tensors_) {
+    if (!IsDerivedBuffer(name)) dtypes[name] = tensor.dtype;
+  }
+  return dtypes;
 }
 
 std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(

@@ -23,13 +23,20 @@ class HfWeights {
   // Fills the master weights.
   void Load(const Parameter& parameter, HostCopier& copier) const;
 
+  // By the folder's name for each weight.
+  std::map<std::string, std::string> Dtypes() const;
+
  private:
   absl::Status AddFile(const std::filesystem::path& path);
   absl::Status CheckAgainst(const std::vector<ParameterSpec>& table) const;
+  const StoredTensor& TensorOf(const HfPart& part) const;
 
   std::vector<MappedFile> files_;
   std::map<std::string, StoredTensor> tensors_;
 };
+
+// `matrix` has `rows` rows.
+std::vector<float> Transposed(std::span<const float> matrix, int64_t rows);
 
 // For `TrainerOptions::load_weights`. `table` outlives the result.
 std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "kernels/device/dtype.h"
 #include "kernels/device/status.h"
@@ -12,16 +13,21 @@
 namespace eagerpipe {
 namespace {
 
-int FloatBytes(const std::string& dtype) {
-  if (dtype == "F32") return 4;
-  return dtype == "F16" || dtype == "BF16" ? 2 : 0;
-}
-
 float WidenHalf(uint16_t bits) {
   // Moved into FP32's fields, the value is 2^112 too small, subnormals included.
   const uint32_t sign = uint32_t{bits & 0x8000U} << 16, rest = uint32_t{bits & 0x7FFFU} << 13;
   if ((bits & 0x7C00U) == 0x7C00U) return std::bit_cast<float>(sign | 0x7F800000U | rest);
   return std::bit_cast<float>(sign | rest) * 0x1p112F;
+}
+
+uint16_t NarrowToHalf(float value) {
+  const uint32_t sign = std::bit_cast<uint32_t>(value) >> 16 & 0x8000U;
+  const float size = std::abs(value);
+  if (std::isnan(value)) return sign | 0x7E00U;
+  if (size >= 65520) return sign | 0x7C00U;
+  if (size < 0x1p-14F) return sign | std::lrint(size * 0x1p24F);
+  const auto bits = std::bit_cast<uint32_t>(size * 0x1p-112F);
+  return sign | (bits + 0xFFFU + (bits >> 13 & 1U)) >> 13;
 }
 
 bool IsListOfSizes(const nlohmann::json& entry, const char* key) {
@@ -54,6 +60,11 @@ absl::StatusOr<StoredTensor> ParseEntry(const nlohmann::json& entry, Bytes data)
 }
 
 }  // namespace
+
+int FloatBytes(const std::string& dtype) {
+  if (dtype == "F32") return 4;
+  return dtype == "F16" || dtype == "BF16" ? 2 : 0;
+}
 
 bool StoredTensor::IsFloat() const { return FloatBytes(dtype) != 0; }
 
@@ -96,6 +107,36 @@ absl::StatusOr<std::map<std::string, StoredTensor>> ParseSafetensors(Bytes file)
     covered += size;
   }
   return tensors;
+}
+
+int64_t TensorHeading::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+std::string SafetensorsHeader(const std::vector<TensorHeading>& tensors) {
+  nlohmann::json header = {{"__metadata__", {{"format", "pt"}}}};  // transformers 4 needs it
+  int64_t offset = 0;
+  for (const TensorHeading& tensor : tensors) {
+    header[tensor.name] = {{"dtype", tensor.dtype},
+                           {"shape", tensor.shape},
+                           {"data_offsets", {offset, offset + tensor.bytes()}}};
+    offset += tensor.bytes();
+  }
+  std::string text = header.dump();
+  const uint64_t length = (text.size() + 7) / 8 * 8;
+  text.resize(length, ' ');
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+}
+
+std::string EncodeFloats(std::span<const float> values, const std::string& dtype) {
+  if (dtype == "F32") return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+  const bool is_bf16 = dtype == "BF16";
+  std::string bytes(2 * values.size(), '\0');
+  for (size_t i = 0; i < values.size(); ++i) {
+    const uint16_t bits = is_bf16 ? BFloat16(values[i]).bits : NarrowToHalf(values[i]);
+    std::memcpy(&bytes[2 * i], &bits, 2);
+  }
+  return bytes;
 }
 
 }  // namespace eagerpipe

@@ -11,6 +11,9 @@
 
 namespace eagerpipe {
 
+// The size of an element of F32, F16 or BF16, and zero for any other dtype.
+int FloatBytes(const std::string& dtype);
+
 // A tensor inside a safetensors file.
 struct StoredTensor {
   std::string dtype;  // as the file spells it
@@ -24,7 +27,22 @@ struct StoredTensor {
   void Read(int64_t first, std::span<float> out) const;
 };
 
-// Checks every length against `file`, which the tensors point into.
+// Checks every length against `file`, which the tensors point into. A header has at most 100 MB.
 absl::StatusOr<std::map<std::string, StoredTensor>> ParseSafetensors(Bytes file);
+
+// A float tensor to be written.
+struct TensorHeading {
+  std::string name, dtype;
+  std::vector<int64_t> shape;
+
+  int64_t elements() const;
+  int64_t bytes() const { return elements() * FloatBytes(dtype); }
+};
+
+// All of a file that comes before its data, which is these tensors end to end.
+std::string SafetensorsHeader(const std::vector<TensorHeading>& tensors);
+
+// Rounds to nearest even, so it undoes `StoredTensor::Read` exactly.
+std::string EncodeFloats(std::span<const float> values, const std::string& dtype);
 
 }  // namespace eagerpipe

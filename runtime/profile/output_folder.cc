@@ -8,12 +8,24 @@
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "kernels/device/status.h"
+#include "models/json_file.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr const char* kMetricsFile = "metrics.jsonl";
-constexpr std::array kRecordFiles = {kMetricsFile, "summary.json", "bench.json", "run.flags"};
+constexpr const char *kOwnerFile = "run.id", *kUndoneFile = "undone.jsonl";
+constexpr std::array kRecordFiles = {kMetricsFile, kUndoneFile, "summary.json", "bench.json",
+                                     "check.json", "run.flags", kOwnerFile};
+
+bool HoldsRecordsOf(const std::filesystem::path& folder, const std::string& run) {
+  const absl::StatusOr<std::string> owner = ReadTextFile(folder / kOwnerFile);
+  return !run.empty() && owner.ok() && *owner == run;
+}
+
+bool IsMetricsLineUpTo(const std::string& line, int64_t step) {
+  const auto json = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+  return json.is_object() && json.contains("step") && json["step"] <= step;
+}
 
 absl::Status CannotWrite(const std::filesystem::path& path, const std::string& cause) {
   return Invalid("cannot write %s: %s; choose another --output-dir", path.string(), cause);
@@ -32,19 +44,48 @@ absl::StatusOr<std::filesystem::path> CreateNewFolder(const std::filesystem::pat
 
 }  // namespace
 
-absl::StatusOr<OutputFolder> OutputFolder::Create(const std::optional<std::string>& path) {
+absl::StatusOr<OutputFolder> OutputFolder::Create(const std::optional<std::string>& path,
+                                                  const Lineage& lineage) {
   OutputFolder folder;
-  if (!path) {
+  folder.path_ = path.value_or(lineage.records);
+  if (!path && !HoldsRecordsOf(lineage.records, lineage.run)) {
     const std::string now = absl::FormatTime("%Y%m%d-%H%M%S", absl::Now(), absl::LocalTimeZone());
     EP_ASSIGN_OR_RETURN(folder.path_, CreateNewFolder("runs/" + now));
-    return folder;
   }
-  folder.path_ = *path;
   std::error_code error;
   std::filesystem::create_directories(folder.path_, error);
   if (error) return CannotWrite(folder.path_, error.message());
-  EP_RETURN_IF_ERROR(folder.MoveEarlierRunAside());
+  EP_RETURN_IF_ERROR(folder.TakeOver(lineage));
   return folder;
+}
+
+absl::Status OutputFolder::TakeOver(const Lineage& lineage) {
+  if (HoldsRecordsOf(path_, lineage.run)) return CutMetricsAfter(lineage.step, /*keep_rest=*/true);
+  const bool is_parents = HoldsRecordsOf(path_, lineage.parent);
+  EP_RETURN_IF_ERROR(MoveEarlierRunAside());
+  if (std::error_code ignored;
+      is_parents && std::filesystem::copy_file(*earlier_run_ / kMetricsFile, path_ / kMetricsFile, ignored)) {
+    EP_RETURN_IF_ERROR(CutMetricsAfter(lineage.step, /*keep_rest=*/false));
+  }
+  return lineage.run.empty() ? absl::OkStatus() : Write(kOwnerFile, lineage.run);
+}
+
+absl::Status OutputFolder::CutMetricsAfter(int64_t step, bool keep_rest) {
+  std::ifstream metrics(path_ / kMetricsFile, std::ios::binary);
+  if (!metrics) return absl::OkStatus();
+  size_t kept = 0;
+  std::string line;
+  while (std::getline(metrics, line) && !metrics.eof() && IsMetricsLineUpTo(line, step))
+    kept += line.size() + 1;
+  if (metrics && keep_rest) {
+    std::ofstream undone(path_ / kUndoneFile, std::ios::app);
+    do undone << line << '\n';
+    while (std::getline(metrics, line));
+    if (!undone.flush()) return CannotWrite(path_ / kUndoneFile, std::strerror(errno));
+  }
+  std::error_code error;
+  std::filesystem::resize_file(path_ / kMetricsFile, kept, error);
+  return error ? CannotWrite(path_ / kMetricsFile, error.message()) : absl::OkStatus();
 }
 
 absl::Status OutputFolder::MoveEarlierRunAside() {

@@ -10,11 +10,22 @@
 
 namespace eagerpipe {
 
+inline constexpr const char* kMetricsFile = "metrics.jsonl";
+
+// Which run's records these are. Runs go by the names in their checkpoints.
+struct Lineage {
+  std::string run;      // empty if it will never be resumed
+  std::string parent;   // the run whose checkpoint it resumes, which may be itself
+  int64_t step = 0;     // that checkpoint's
+  std::string records;  // the output folder that the checkpoint names
+};
+
 // Where rank 0 writes a run's records.
 class OutputFolder {
  public:
-  // Without a `path`, makes a new folder under runs/. Records of an earlier run are moved to a subfolder.
-  static absl::StatusOr<OutputFolder> Create(const std::optional<std::string>& path);
+  // Without a `path`, a run that continues keeps its folder, and another gets a new one under runs/. Another
+  // run's records are moved to a subfolder. The metrics of the parent are kept up to its checkpoint.
+  static absl::StatusOr<OutputFolder> Create(const std::optional<std::string>& path, const Lineage& lineage);
 
   const std::filesystem::path& path() const { return path_; }
   const std::optional<std::filesystem::path>& earlier_run() const { return earlier_run_; }
@@ -25,7 +36,9 @@ class OutputFolder {
   absl::Status AppendMetrics(const nlohmann::ordered_json& line);
 
  private:
+  absl::Status TakeOver(const Lineage& lineage);
   absl::Status MoveEarlierRunAside();
+  absl::Status CutMetricsAfter(int64_t step, bool keep_rest);
 
   std::filesystem::path path_;
   std::optional<std::filesystem::path> earlier_run_;

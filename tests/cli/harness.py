@@ -14,6 +14,7 @@ PROGRAM = ROOT / "build" / "eagerpipe"
 REFERENCES = ROOT / "tests" / "reference"
 SCHEDULES = ("fthenb", "1f1b", "eager1f1b")
 SMALL = ("--model", "tiny", "--mock-data", "--seq-length", 16, "--micro-batches", 4)
+RANK = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
 
 
 @dataclass
@@ -53,6 +54,11 @@ def command_line(words, ranks=None, wrapper=()):
     """Without `ranks`, there is no mpirun."""
     launcher = [ROOT / "launch" / "ranks", ranks] if ranks else []
     return [str(word) for word in (*launcher, *wrapper, PROGRAM, *words)]
+
+
+def on_rank(rank, script):
+    """A wrapper under which one rank runs `script` before the program."""
+    return ["bash", "-c", f'if [ {RANK} = {rank} ]; then {script}; fi; exec "$@"', "wrapper"]
 
 
 class Runner:

@@ -7,14 +7,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PROGRAM, ROOT, SMALL, command_line
-
-RANK = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}"
-
-
-def on_rank(rank, script):
-    """A wrapper under which one rank runs `script` before the program."""
-    return ["bash", "-c", f'if [ {RANK} = {rank} ]; then {script}; fi; exec "$@"', "wrapper"]
+from harness import PROGRAM, ROOT, SMALL, command_line, on_rank
 
 
 def signal_rank_two(run, tmp_path, number):

@@ -1,0 +1,33 @@
+#include "kernels/device/status.h"
+#include "launch/commands.h"
+#include "launch/console.h"
+#include "models/parameter_table.h"
+#include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/hf_export.h"
+#include "runtime/checkpoint/search.h"
+
+namespace eagerpipe {
+
+absl::Status ExportCommand(const Settings& settings, Peers& peers) {
+  if (!settings.load || !settings.export_dir)
+    return Invalid("export needs --load, a folder that train's --save wrote, and --export, a new folder");
+  const std::string name = NewSharedName(peers);
+  std::string done;
+  EP_ASSIGN_OR_RETURN(CheckpointSearch search, CheckpointSearch::Start(*settings.load, peers));
+  const auto write = [&](const Checkpoint& checkpoint) {
+    const HfExport target{*settings.export_dir, checkpoint.manifest().model, checkpoint.hf_files(), name};
+    EP_RETURN_IF_ERROR(target.CheckFolder(peers));
+    HfExport::Weights mine;
+    for (const ParameterSpec& spec : ParameterTable(target.model)) {
+      if (peers.rank() != 0) break;
+      mine[spec.name] = [&checkpoint, spec] { return checkpoint.Read(spec.name, spec.rows, spec.cols); };
+    }
+    done = absl::StrFormat("Exported %s to %s\n", checkpoint.folder().string(), *settings.export_dir);
+    return target.Write(mine, checkpoint.manifest().progress.step, peers);
+  };
+  EP_RETURN_IF_ERROR(search.UseNewest(write));
+  if (peers.rank() == 0) Print(search.skipped() + done);
+  return absl::OkStatus();
+}
+
+}  // namespace eagerpipe

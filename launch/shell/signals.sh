@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Lets a run that saves finish its checkpoint. On SIGTERM, Open MPI's mpirun kills its ranks within
+# two seconds, but it passes SIGUSR1 on and waits.
+# shellcheck source=launch/shell/mpi.sh
+source "$(dirname "${BASH_SOURCE[0]}")/mpi.sh"
+
+may_save() { [[ " ${*,,} " =~ \ --?(save|flagfile)[\ =] ]]; }
+
+relay_signal() {
+  kill -s "$next_signal" "$launcher_pid" 2>/dev/null || true
+  [[ $1 != INT ]] || next_signal=TERM # a second Ctrl-C does not wait
+}
+
+# supervise_mpirun N COMMAND...: returns mpirun's exit code once it has ended. It has a session of
+# its own, so that signals to our process group reach it only through us, and it dies if we do.
+supervise_mpirun() {
+  next_signal=TERM
+  ! may_save "$@" || next_signal=USR1
+  # shellcheck disable=SC2016
+  setsid setpriv --pdeathsig KILL bash -c 'source "$1" && exec_mpirun "${@:2}"' \
+    "$0" "$repository/launch/shell/mpi.sh" "$@" <&0 &
+  launcher_pid=$!
+  trap 'relay_signal INT' INT
+  trap 'relay_signal TERM' TERM HUP USR1
+  while kill -0 "$launcher_pid" 2>/dev/null; do wait "$launcher_pid" || true; done
+  wait "$launcher_pid"
+}
+
+# start_mpirun N COMMAND...: does not return.
+start_mpirun() {
+  may_save "$@" || exec_mpirun "$@"
+  supervise_mpirun "$@"
+  exit
+}

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "absl/status/status.h"
+#include "launch/console.h"
+#include "launch/run.h"
+#include "runtime/checkpoint/manifest.h"
+
+namespace eagerpipe {
+
+struct StepRecord {
+  Progress progress;  // after the step
+  double learning_rate = 0;
+  StepResult result;
+  double step_ms = 0;
+  std::optional<double> validation_loss;
+};
+
+// Rank 0's record of each step: a line of metrics.jsonl, and the progress line. Other ranks' do nothing.
+class StepLog {
+ public:
+  StepLog(Run& run, int64_t steps) : run_(run), steps_(steps) {}
+
+  absl::Status Add(const StepRecord& record, bool is_last);
+
+  // Prints a line that stays.
+  void Say(const std::string& line);
+
+ private:
+  Run& run_;
+  int64_t steps_;
+  double smoothed_ms_ = 0;
+  ProgressLine progress_;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "launch/keeper.h"
+#include "launch/step_log.h"
+#include "runtime/learning_rate.h"
+
+namespace eagerpipe {
+
+// The steps of `train`, with the evaluations and saves between them. All ranks take the same turns.
+class TrainingLoop {
+ public:
+  // Goes from `start` to step `steps`. The references outlive this.
+  TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Peers& peers, Progress start,
+               int64_t steps)
+      : settings_(settings),
+        run_(run),
+        keeper_(keeper),
+        peers_(peers),
+        progress_(start),
+        steps_(steps),
+        log_(run, steps) {}
+
+  // Returns once the last step taken is on the disk, even if the data then failed.
+  absl::Status Train(const LearningRate& rate);
+
+  int64_t step() const { return progress_.step; }
+  bool finished() const { return step() >= steps_; }
+  const std::optional<std::string>& stop_reason() const { return stop_reason_; }
+  const std::vector<StepTiming>& timings() const { return timings_; }  // this rank's
+
+ private:
+  absl::Status TakeStep(double learning_rate);
+  absl::Status CheckSkips(bool skipped);
+  void LoadNextBatch();
+  void AnnounceSaves();
+  bool IsDue(const std::optional<int64_t>& interval) const { return interval && step() % *interval == 0; }
+
+  const Settings& settings_;
+  Run& run_;
+  Keeper& keeper_;
+  Peers& peers_;
+  Progress progress_;
+  int64_t steps_;
+  StepLog log_;
+  std::vector<StepTiming> timings_;
+  std::optional<std::string> stop_reason_;
+  bool stops_ = false;
+  absl::Status logged_;      // rank 0's, until the others hear of it
+  absl::Status data_error_;  // ends the run, but leaves a state worth saving
+  int64_t skips_in_a_row_ = 0;
+  size_t announced_saves_ = 0;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,126 @@
+#include "runtime/checkpoint/files.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <random>
+
+#include "absl/cleanup/cleanup.h"
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+namespace {
+
+std::error_code LastError() { return {errno, std::generic_category()}; }
+
+absl::Status FileStatus(const char* action, const std::filesystem::path& path, std::error_code error) {
+  return error ? Invalid("cannot %s %s: %s", action, path.string(), error.message()) : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<OutputFile> OutputFile::Open(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+  if (descriptor < 0) return FileStatus("write", path, LastError());
+  OutputFile file;
+  file.path_ = path;
+  file.descriptor_.reset(new int(descriptor), [](const int* opened) {
+    close(*opened);
+    delete opened;
+  });
+  return file;
+}
+
+absl::Status OutputFile::WriteAt(int64_t offset, Bytes bytes) {
+  constexpr size_t kPieceBytes = 16 << 20;
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(*descriptor_, bytes.data(), std::min(bytes.size(), kPieceBytes), offset);
+    if (count < 0) return FileStatus("write", path_, LastError());
+    // A hint that lets the disk start now, not at `Sync`.
+    sync_file_range(*descriptor_, offset, count, SYNC_FILE_RANGE_WRITE);
+    offset += count;
+    bytes = bytes.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status OutputFile::Sync() {
+  return fsync(*descriptor_) == 0 ? absl::OkStatus() : FileStatus("write", path_, LastError());
+}
+
+// Some cluster file systems have no locks, and give another error.
+bool OutputFile::TryLock() { return flock(*descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+
+absl::Status WriteDurably(const std::filesystem::path& path, const std::string& text) {
+  EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
+  EP_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(text)));
+  return file.Sync();
+}
+
+absl::Status SyncPath(const std::filesystem::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return FileStatus("open", path, LastError());
+  const absl::Cleanup closer = [descriptor] { close(descriptor); };
+  // EINVAL: this file system has nothing to flush for a folder.
+  return fsync(descriptor) == 0 || errno == EINVAL ? absl::OkStatus()
+                                                   : FileStatus("write", path, LastError());
+}
+
+absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to) {
+  std::error_code error;
+  std::filesystem::rename(from, to, error);
+  EP_RETURN_IF_ERROR(FileStatus("rename", from, error));
+  return SyncPath(to.parent_path());
+}
+
+absl::Status MakeFolder(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  return FileStatus("make", path, error);
+}
+
+absl::Status RemoveAll(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::remove_all(path, error);
+  return FileStatus("remove", path, error);
+}
+
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path& path) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry(path, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error != std::errc::no_such_file_or_directory) EP_RETURN_IF_ERROR(FileStatus("read", path, error));
+  std::ranges::sort(names);
+  return names;
+}
+
+std::string NewSharedName(Peers& peers) {
+  std::random_device random;
+  return peers.Gather(absl::StrFormat("%08x%08x", random(), random()), "while starting")[0];
+}
+
+absl::Status CheckSharedFolder(const std::filesystem::path& path, Peers& peers) {
+  const std::filesystem::path probes = path / ".probe";
+  const std::string name = NewSharedName(peers);
+  const auto probe_of = [&](int rank) { return probes / absl::StrCat(name, "-", rank); };
+  absl::Status status = MakeFolder(probes);
+  if (status.ok()) status = WriteDurably(probe_of(peers.rank()), name);
+  status = peers.Agree(status);
+  // What rank 0 sees of the others is what counts: it finishes the folders that they write into.
+  for (int rank = 1; status.ok() && peers.rank() == 0 && rank < peers.size(); ++rank) {
+    if (std::error_code ignored; std::filesystem::exists(probe_of(rank), ignored)) continue;
+    status = Invalid("rank %d wrote a file to %s that cannot be seen from here", rank, path.string());
+  }
+  status = peers.Agree(status);
+  RemoveAll(probes).IgnoreError();  // ranks race to do it
+  EP_RETURN_IF_ERROR(peers.Agree(absl::OkStatus()));
+  if (status.ok()) return status;
+  return Invalid("%s; give a folder that all ranks share and can write to", status.message());
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "comm/peers.h"
+#include "runtime/data/mapped_file.h"
+
+// Writing that survives a crash of the machine. Errors name the path and the cause.
+namespace eagerpipe {
+
+class OutputFile {
+ public:
+  // Makes the file if it is missing, and keeps what it holds.
+  static absl::StatusOr<OutputFile> Open(const std::filesystem::path& path);
+
+  absl::Status WriteAt(int64_t offset, Bytes bytes);
+
+  // Returns once all that was written is on the disk.
+  absl::Status Sync();
+
+  // False if another process has the lock. It lasts until this is destroyed or the process ends.
+  bool TryLock();
+
+ private:
+  std::filesystem::path path_;
+  std::shared_ptr<int> descriptor_;
+};
+
+inline Bytes BytesOf(const std::string& text) { return std::as_bytes(std::span(text)); }
+
+// `path` is new.
+absl::Status WriteDurably(const std::filesystem::path& path, const std::string& text);
+
+// Of a file's bytes, or a folder's list of names.
+absl::Status SyncPath(const std::filesystem::path& path);
+
+absl::Status RenameDurably(const std::filesystem::path& from, const std::filesystem::path& to);
+absl::Status MakeFolder(const std::filesystem::path& path);
+absl::Status RemoveAll(const std::filesystem::path& path);
+
+// The names in a folder, sorted; none if it is missing.
+absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path& path);
+
+// Collective: the same random name on every rank.
+std::string NewSharedName(Peers& peers);
+
+// Collective. Makes the folder, and proves that all ranks can write to it and mean the same one.
+absl::Status CheckSharedFolder(const std::filesystem::path& path, Peers& peers);
+
+}  // namespace eagerpipe

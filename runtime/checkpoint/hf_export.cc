@@ -1,0 +1,182 @@
+#include "runtime/checkpoint/hf_export.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "kernels/device/status.h"
+#include "models/json_file.h"
+#include "models/parameter_table.h"
+#include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/hf_import.h"
+#include "runtime/checkpoint/safetensors.h"
+
+namespace eagerpipe {
+namespace {
+
+constexpr const char* kOriginFile = "eagerpipe.json";
+constexpr const char* kStagingFolder = ".export.partial";
+
+struct ExportedTensor {
+  TensorHeading heading;
+  std::string parameter;
+  int64_t first = 0;  // of the parameter's elements
+  bool transposed = false;
+};
+
+struct ExportShard {
+  std::string file, header;
+  std::vector<ExportedTensor> tensors;
+};
+
+// Under the source's names and dtypes. A tied head is listed only if the source stored it.
+std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
+  const std::vector<ParameterSpec> table = ParameterTable(target.model);
+  std::vector<ExportedTensor> tensors;
+  for (const ParameterSpec& spec : table) {
+    int64_t first = 0;
+    for (const HfPart& part : spec.parts) {
+      TensorHeading heading{part.name, "BF16", HfShape(spec, part)};
+      if (const auto source = FindHfTensor(target.files.dtypes, part.name);
+          source != target.files.dtypes.end()) {
+        std::tie(heading.name, heading.dtype) = *source;
+      } else if (spec.is_tied_copy) {
+        continue;
+      }
+      tensors.push_back({heading, spec.is_tied_copy ? table[0].name : spec.name, first, part.transposed});
+      first += heading.elements();
+    }
+  }
+  return tensors;
+}
+
+std::vector<ExportShard> PlanShards(const HfExport& target) {
+  std::vector<ExportShard> shards;
+  int64_t room = 0;
+  for (const ExportedTensor& tensor : ListExportedTensors(target)) {
+    if (tensor.heading.bytes() > room) {
+      shards.emplace_back();
+      room = target.shard_bytes;
+    }
+    shards.back().tensors.push_back(tensor);
+    room -= tensor.heading.bytes();
+  }
+  int number = 0;
+  for (ExportShard& shard : shards) {
+    shard.file = shards.size() == 1
+                     ? kHfWeightsFile
+                     : absl::StrFormat("model-%05d-of-%05d.safetensors", ++number, shards.size());
+    // Wider types go first, so that every tensor is aligned.
+    std::ranges::stable_sort(shard.tensors, std::greater(),
+                             [](const ExportedTensor& tensor) { return FloatBytes(tensor.heading.dtype); });
+    std::vector<TensorHeading> headings;
+    for (const ExportedTensor& tensor : shard.tensors) headings.push_back(tensor.heading);
+    shard.header = SafetensorsHeader(headings);
+  }
+  return shards;
+}
+
+std::string IndexText(const std::vector<ExportShard>& shards) {
+  nlohmann::json index;
+  int64_t total = 0;
+  for (const ExportShard& shard : shards) {
+    for (const ExportedTensor& tensor : shard.tensors) {
+      index["weight_map"][tensor.heading.name] = shard.file;
+      total += tensor.heading.bytes();
+    }
+  }
+  index["metadata"]["total_size"] = total;
+  return index.dump(2) + "\n";
+}
+
+absl::Status StageAllButWeights(const HfExport& target, const std::vector<ExportShard>& shards,
+                                int64_t step) {
+  const std::filesystem::path staging = target.folder / kStagingFolder;
+  std::map<std::string, std::string> texts = target.files.texts;
+  texts[kOriginFile] = nlohmann::json{{"run", target.run}, {"step", step}}.dump() + "\n";
+  if (shards.size() > 1) texts[kHfIndexFile] = IndexText(shards);
+  for (const ExportShard& shard : shards) texts[shard.file] = shard.header;
+  EP_RETURN_IF_ERROR(RemoveAll(staging));
+  EP_RETURN_IF_ERROR(MakeFolder(staging));
+  for (const auto& [name, text] : texts) EP_RETURN_IF_ERROR(WriteDurably(staging / name, text));
+  return absl::OkStatus();
+}
+
+absl::Status StageWeights(const HfExport& target, const ExportShard& shard, const HfExport::Weights& mine) {
+  EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(target.folder / kStagingFolder / shard.file));
+  std::string held;  // the parameter in `values`
+  std::vector<float> values;
+  int64_t end = std::ssize(shard.header);
+  for (const ExportedTensor& tensor : shard.tensors) {
+    const TensorHeading& heading = tensor.heading;
+    const int64_t offset = std::exchange(end, end + heading.bytes());
+    if (!mine.contains(tensor.parameter)) continue;
+    if (std::exchange(held, tensor.parameter) != tensor.parameter) {
+      EP_ASSIGN_OR_RETURN(values, mine.at(tensor.parameter)());
+    }
+    const auto part = std::span<const float>(values).subspan(tensor.first, heading.elements());
+    const std::string bytes = tensor.transposed
+                                  ? EncodeFloats(Transposed(part, heading.shape[1]), heading.dtype)
+                                  : EncodeFloats(part, heading.dtype);
+    EP_RETURN_IF_ERROR(file.WriteAt(offset, BytesOf(bytes)));
+  }
+  return file.Sync();
+}
+
+// A kill in here leaves a folder that does not load, and that this run may write to again.
+absl::Status PublishStaged(const std::filesystem::path& folder) {
+  const std::filesystem::path staging = folder / kStagingFolder;
+  EP_RETURN_IF_ERROR(RemoveAll(folder / kHfConfigFile));
+  EP_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(staging));
+  std::ranges::sort(names, {},
+                    [](const std::string& name) { return (name == kHfConfigFile) - (name == kOriginFile); });
+  for (const std::string& name : names) EP_RETURN_IF_ERROR(RenameDurably(staging / name, folder / name));
+  return RemoveAll(staging);
+}
+
+absl::Status CheckNothingIsOverwritten(const HfExport& target) {
+  const absl::StatusOr<nlohmann::json> origin = ReadJsonObject(target.folder / kOriginFile);
+  if (origin.ok() && origin->value("run", nlohmann::json()) == target.run) return absl::OkStatus();
+  EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(target.folder));
+  for (const std::string& name : names) {
+    if (!target.files.texts.contains(name) && !name.ends_with(".safetensors") && name != kHfIndexFile)
+      continue;
+    return Invalid("%s already holds a model's %s; give a new folder", target.folder.string(), name);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status HfExport::CheckFolder(Peers& peers) const {
+  const absl::Status status = peers.Agree(CheckNothingIsOverwritten(*this));
+  return WithContext("--export", status.ok() ? CheckSharedFolder(folder, peers) : status);
+}
+
+absl::Status HfExport::Write(const Weights& mine, int64_t step, Peers& peers) const {
+  const Watchdog::Pause pause(peers.watchdog());
+  const auto on_rank = [&](int rank, const std::function<absl::Status()>& work) {
+    return peers.Agree(peers.rank() == rank ? work() : absl::OkStatus(), "while exporting");
+  };
+  const std::vector<ExportShard> shards = PlanShards(*this);
+  absl::Status status = on_rank(0, [&] { return StageAllButWeights(*this, shards, step); });
+  // In turn, because network file systems can lose writes that meet in one page of a file.
+  for (int rank = 0; status.ok() && rank < peers.size(); ++rank) {
+    status = on_rank(rank, [&] {
+      for (const ExportShard& shard : shards) EP_RETURN_IF_ERROR(StageWeights(*this, shard, mine));
+      return absl::OkStatus();
+    });
+  }
+  if (!status.ok()) {
+    on_rank(0, [&] { return RemoveAll(folder / kStagingFolder); }).IgnoreError();
+    return status;
+  }
+  return on_rank(0, [&] {
+    if (absl::Status taken = CheckNothingIsOverwritten(*this); !taken.ok()) {
+      return Invalid("%s. This run's export is whole, in %s", taken.message(),
+                     (folder / kStagingFolder).string());
+    }
+    return PublishStaged(folder);
+  });
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "comm/peers.h"
+#include "runtime/checkpoint/hf_files.h"
+
+namespace eagerpipe {
+
+// A Hugging Face folder to be written. Its files depend on the model and the weights, never on the layout.
+struct HfExport {
+  std::filesystem::path folder;
+  ModelConfig model;
+  HfFiles files;
+  std::string run;  // an earlier export of this run may be replaced; no other model is
+  int64_t shard_bytes = 5'000'000'000;
+
+  // Reads a master weight, by its name in the parameter table. Each is on exactly one rank.
+  using Weights = std::map<std::string, std::function<absl::StatusOr<std::vector<float>>()>>;
+
+  // Collective. Refuses a folder that the ranks do not share, or in which something would be overwritten.
+  absl::Status CheckFolder(Peers& peers) const;
+
+  // Collective. Ranks write in turn, a parameter at a time, and the folder gets its config.json last.
+  absl::Status Write(const Weights& mine, int64_t step, Peers& peers) const;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "models/hf_config.h"
+
+namespace eagerpipe {
+
+inline constexpr const char* kHfConfigFile = "config.json";
+inline constexpr const char* kHfWeightsFile = "model.safetensors";
+inline constexpr const char* kHfIndexFile = "model.safetensors.index.json";
+
+// All that an export needs beside the weights.
+struct HfFiles {
+  std::map<std::string, std::string> texts;  // by file: the config, the tokenizer and the generation settings
+  std::map<std::string, std::string> dtypes;  // by the source's name for a tensor; empty for random weights
+};
+
+// `typed` is what `FindModel` was given. With `from_checkpoint`, the source's weights are not looked at and
+// the checkpoint's files are taken, except for the config.
+absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSource& model,
+                                       const std::optional<HfFiles>& from_checkpoint);
+
+// Finds a part's tensor. GPT-2's own files leave out the prefix that transformers writes.
+template <typename ByName>
+auto FindHfTensor(const ByName& tensors, const std::string& name) {
+  constexpr std::string_view kPrefix = "transformer.";
+  return tensors.find(name.starts_with(kPrefix) && !tensors.contains(name) ? name.substr(kPrefix.size())
+                                                                           : name);
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <chrono>
+#include <utility>
+
+namespace eagerpipe {
+
+// Time on the host's steady clock.
+class Stopwatch {
+ public:
+  double Milliseconds() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+  // Also starts again.
+  double LapMilliseconds() { return std::exchange(*this, Stopwatch()).Milliseconds(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,27 @@
+"""`eagerpipe check`."""
+
+import pytest
+from harness import SCHEDULES
+from keeping import faulty
+
+
+def test_a_sound_cluster_passes(run, device):
+    result = run("check", ranks=3, device=device).ok()
+    report = result.record("check.json")
+    assert len({(link["from"], link["to"]) for link in report["links"]}) == 6
+    for link in report["links"]:
+        assert link["wrong_words"] == 0
+        assert min(link["gigabytes_per_s"], link["latency_us"]) > 0
+    assert set(report["schedules"]) >= set(SCHEDULES)
+    assert set(report["schedules"].values()) == {"equal, bit for bit"}
+    assert "All checks passed" in result.out
+
+
+@pytest.mark.parametrize(
+    ("size", "culprit"),
+    [(4 << 20, "the link from rank 1 to rank 0"), (64 * 128 * 4, "schedule fthenb")],
+)
+def test_one_flipped_bit_fails_it(run, size, culprit):
+    result = run("check", ranks=2, wrapper=faulty(rank=1, bytes=size, at=5))
+    result.refused(f"the check failed for {culprit}\n")
+    assert result.out.count("WRONG") == 1
