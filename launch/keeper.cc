@@ -64,11 +64,11 @@ absl::Status Keeper::Prepare() {
 
 absl::StatusOr<Progress> Keeper::Start() {
   EP_RETURN_IF_ERROR(run_.Start(resume_.found()));
+  const Watchdog::Pause pause(peers_.watchdog());  // the rest waits for disks, and pins much memory
   EP_RETURN_IF_ERROR(resume_.Restore(run_));
   if (run_.is_first_rank()) Print(resume_.Report(run_));
   const Manifest from = resume_.continues() ? resume_.manifest() : Manifest();
   if (folder_) {
-    const Watchdog::Pause pause(peers_.watchdog());
     const auto damaged = in_place_ ? resume_.damaged() : std::vector<std::filesystem::path>();
     EP_RETURN_IF_ERROR(peers_.Agree(run_.is_first_rank() ? folder_->Tidy(damaged) : absl::OkStatus()));
     EP_ASSIGN_OR_RETURN(writer_, CheckpointWriter::Create(*folder_, settings_.keep_checkpoints, export_.files,

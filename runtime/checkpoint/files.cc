@@ -117,8 +117,7 @@ absl::Status CheckSharedFolder(const std::filesystem::path& path, Peers& peers) 
     status = Invalid("rank %d wrote a file to %s that cannot be seen from here", rank, path.string());
   }
   status = peers.Agree(status);
-  RemoveAll(probes).IgnoreError();  // ranks race to do it
-  EP_RETURN_IF_ERROR(peers.Agree(absl::OkStatus()));
+  if (peers.rank() == 0 || !status.ok()) RemoveAll(probes).IgnoreError();  // what stays does no harm
   if (status.ok()) return status;
   return Invalid("%s; give a folder that all ranks share and can write to", status.message());
 }

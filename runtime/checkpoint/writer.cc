@@ -25,7 +25,6 @@ absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Create(const
                                                                            const HfFiles& hf_files,
                                                                            Trainer& trainer, Device& device,
                                                                            Peers& peers) {
-  const Watchdog::Pause pause(peers.watchdog());  // pinning tens of gigabytes is slow
   std::unique_ptr<CheckpointWriter> writer(new CheckpointWriter(folder, keep, hf_files, trainer, peers));
   int64_t bytes = 0;
   for (const StateTensor& part : writer->state_) bytes += part.tensor.bytes();

@@ -5,8 +5,9 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
-from harness import REFERENCES, ROOT
+from harness import REFERENCES, ROOT, on_rank, write_megatron
 from keeping import (
     IN_PLACE,
     TRAINING,
@@ -134,6 +135,18 @@ def test_a_full_disk_ends_the_run_and_spares_the_last_checkpoint(run, tmp_path, 
     assert "Skipped saved/step-00000006.partial" in resumed.out
     assert "Resumed after step 3" in resumed.out
     assert history(tmp_path / "records") == history(run("train", *TRAINING).ok().folder)
+
+
+def test_a_limit_on_file_size_is_an_error_like_a_full_disk(run):
+    result = run("train", *TRAINING, *IN_PLACE, wrapper=on_rank(0, "ulimit -f 64"))
+    result.refused("saving step 10 failed", "File too large")
+
+
+def test_bad_data_far_into_a_file_ends_the_run_after_saving_it(run, tmp_path):
+    tokens = write_megatron(tmp_path / "tokens", np.repeat([0, 9999], [2**22, 2**17]))
+    data = ["--mock-data=false", "--data-path", tokens, "--train-iters", 1000]
+    run("train", *TRAINING, *IN_PLACE, *data, ranks=2).refused("token id 9999")
+    assert steps_in(tmp_path / "saved") == [len(history(tmp_path / "records"))]
 
 
 @pytest.mark.parametrize("path", ["partial/state", "manifest.json"], ids=["save", "load"])
