@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 PROGRAM = Path(__file__).resolve().parents[1] / "build" / "eagerpipe"
@@ -74,7 +75,8 @@ def measure(folder: Path, flags: list[str]) -> dict[str, float]:
     printed, loading_peak = train(folder, [*flags, "--save", "saved", "--load", "saved"])
     (load_seconds,) = re.findall(r"read in ([\d.]+) s", printed)
     size = state.stat().st_size
-    plain = plain_seconds(folder / "plain", size)
+    with ProcessPoolExecutor(1) as other:  # a run would inherit this process's peak memory
+        plain = other.submit(plain_seconds, folder / "plain", size).result()
     return {
         "state, GB": size / 1e9,
         "pause in training, ms": save["copy_ms"] + save["waited_ms"],

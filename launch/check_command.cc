@@ -25,12 +25,13 @@ struct Outcome {
 };
 
 // Steps take the variants in turn.
-absl::StatusOr<Outcome> TrainBriefly(const RunSpec& spec, const Layout& layout, const Transport& transport,
-                                     Peers& peers, Device& device) {
+absl::StatusOr<Outcome> TrainBriefly(const RunSpec& spec, const Transport& transport, Peers& peers,
+                                     const Cluster& cluster) {
+  EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(spec, ClosestModel(cluster.ranks[0].device), {}));
   EP_ASSIGN_OR_RETURN(const Dataset tokens,
                       Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}));
   EP_ASSIGN_OR_RETURN(const auto trainer,
-                      Trainer::Create(spec, layout, {.transport = transport}, peers, device));
+                      Trainer::Create(spec, layout, {.transport = transport}, peers, *cluster.device));
   Outcome outcome;
   for (int step = 0; step < kCheckSteps; ++step) {
     EP_RETURN_IF_ERROR(tokens.Fill(step * spec.samples_per_step(), trainer->batch()));
@@ -124,8 +125,7 @@ class ClusterCheck {
     const auto groups = CreateLocalGroups(1);
     Peers alone(*groups[0], Seconds(settings_.timeout_s));
     EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kTrain, 1));
-    EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(spec, ClosestModel(cluster_.device->info()), {}));
-    return TrainBriefly(spec, layout, StagedTransport(), alone, *cluster_.device);
+    return TrainBriefly(spec, StagedTransport(), alone, cluster_);
   }
 
   absl::Status CheckSchedules() {
@@ -146,10 +146,8 @@ class ClusterCheck {
   absl::StatusOr<std::string> CheckSchedule(const std::string& schedule, const Outcome& alone) {
     peers_.StopTraining();
     settings_.schedule = schedule;
-    EP_ASSIGN_OR_RETURN(RunSpec spec, SpecFor(kBench, peers_.size()));
-    EP_ASSIGN_OR_RETURN(const Layout layout, ChooseLayout(settings_, spec, cluster_, peers_));
-    EP_ASSIGN_OR_RETURN(const Outcome outcome,
-                        TrainBriefly(spec, layout, transport_, peers_, *cluster_.device));
+    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kBench, peers_.size()));
+    EP_ASSIGN_OR_RETURN(const Outcome outcome, TrainBriefly(spec, transport_, peers_, cluster_));
     const bool exactly = std::ranges::all_of(cluster_.ranks, [&](const Placement& other) {
       return other.device.name == cluster_.ranks[0].device.name;
     });

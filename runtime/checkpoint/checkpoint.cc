@@ -3,11 +3,12 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <memory>
+#include <fstream>
 
 #include "kernels/device/status.h"
 #include "models/json_file.h"
 #include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/safetensors.h"
 
 namespace eagerpipe {
 namespace {
@@ -47,26 +48,19 @@ absl::Status Checkpoint::AddModelFile(const std::string& name, const std::string
 
 absl::Status Checkpoint::AddStateFile(const std::string& name, const std::string& header_checksum) {
   const std::string path = folder_ / name;
-  EP_ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(path));
-  const Bytes bytes = files_.back().bytes();
+  EP_ASSIGN_OR_RETURN(const MappedFile mapped, MappedFile::Open(path));
+  const Bytes bytes = mapped.bytes();
   const auto tensors = ParseSafetensors(bytes);
   EP_RETURN_IF_ERROR(WithContext(path, tensors.status()));
   const Bytes header = bytes.first(8 + ReadAt<uint64_t>(bytes, 0));
   EP_RETURN_IF_ERROR(CompareChecksums("the header of " + path, Checksum(header), header_checksum));
-  for (const auto& [tensor_name, tensor] : *tensors)
-    tensors_[tensor_name] = {tensor, path, manifest_.tensors[tensor_name]};
-  return absl::OkStatus();
-}
-
-absl::StatusOr<const Checkpoint::Entry*> Checkpoint::Find(const std::string& name, int64_t rows,
-                                                          int64_t cols) const {
-  const auto found = tensors_.find(name);
-  if (found != tensors_.end() && found->second.tensor.dtype == "F32" &&
-      found->second.tensor.shape == std::vector{rows, cols}) {
-    return &found->second;
+  const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  for (const auto& [key, tensor] : *tensors) {
+    if (tensor.dtype != "F32") return Invalid("tensor %s of %s is not F32", key, path);
+    tensors_[key] = {absl::StrCat("tensor ", key, " of ", path), file, tensor.data.data() - bytes.data(),
+                     tensor.shape, manifest_.tensors[key]};
   }
-  return Invalid("%s has no tensor %s of shape [%d, %d]; leave out --model to take the checkpoint's",
-                 folder_.string(), name, rows, cols);
+  return absl::OkStatus();
 }
 
 bool Checkpoint::HasScales() const {
@@ -74,25 +68,37 @@ bool Checkpoint::HasScales() const {
          std::ranges::any_of(tensors_, [](const auto& entry) { return entry.first.ends_with(".scales"); });
 }
 
-absl::Status Checkpoint::Upload(const std::string& name, Tensor to, HostCopier& copier) const {
-  EP_ASSIGN_OR_RETURN(const Entry* entry, Find(name, to.rows, to.cols));
+absl::Status Checkpoint::ReadChecked(const std::string& name, int64_t rows, int64_t cols,
+                                     const std::function<void(const ReadNext&)>& take_all) const {
+  const auto found = tensors_.find(name);
+  if (found == tensors_.end() || found->second.shape != std::vector{rows, cols})
+    return Invalid("%s has no tensor %s of shape [%d, %d]", folder_.string(), name, rows, cols);
+  const Entry& entry = found->second;
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
   XXH3_64bits_reset(hash.get());
-  copier.Upload(to, [&](int64_t first, std::span<float> values) {
-    entry->tensor.Read(first, values);
+  entry.file->seekg(entry.offset);
+  take_all([&](std::span<float> values) {
+    entry.file->read(reinterpret_cast<char*>(values.data()),
+                     static_cast<std::streamsize>(values.size_bytes()));
     XXH3_64bits_update(hash.get(), values.data(), values.size_bytes());
   });
-  return CompareChecksums(absl::StrCat("tensor ", name, " of ", entry->file),
-                          ChecksumText(XXH3_64bits_digest(hash.get())), entry->checksum);
+  if (!*entry.file) return absl::DataLossError(entry.title + " cannot be read");
+  return CompareChecksums(entry.title, ChecksumText(XXH3_64bits_digest(hash.get())), entry.checksum);
+}
+
+absl::Status Checkpoint::Upload(const std::string& name, Tensor to, HostCopier& copier) const {
+  return ReadChecked(name, to.rows, to.cols, [&](const ReadNext& read) {
+    copier.Upload(to, [&](int64_t /*first*/, std::span<float> values) { read(values); });
+  });
 }
 
 absl::StatusOr<std::vector<float>> Checkpoint::Read(const std::string& name, int64_t rows,
                                                     int64_t cols) const {
-  EP_ASSIGN_OR_RETURN(const Entry* entry, Find(name, rows, cols));
-  EP_RETURN_IF_ERROR(CompareChecksums(absl::StrCat("tensor ", name, " of ", entry->file),
-                                      Checksum(entry->tensor.data), entry->checksum));
-  std::vector<float> values(rows * cols);
-  entry->tensor.Read(0, values);
+  std::vector<float> values;
+  EP_RETURN_IF_ERROR(ReadChecked(name, rows, cols, [&](const ReadNext& read) {
+    values.resize(rows * cols);
+    read(values);
+  }));
   return values;
 }
 

@@ -1,14 +1,16 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <iosfwd>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/checkpoint/safetensors.h"
 #include "runtime/host_copy.h"
 
 namespace eagerpipe {
@@ -34,18 +36,22 @@ class Checkpoint {
 
  private:
   struct Entry {
-    StoredTensor tensor;
-    std::string file, checksum;
+    std::string title;
+    std::shared_ptr<std::ifstream> file;  // kept open, so that a live run may remove it meanwhile
+    int64_t offset = 0;
+    std::vector<int64_t> shape;
+    std::string checksum;
   };
+  using ReadNext = std::function<void(std::span<float>)>;
 
   absl::Status AddModelFile(const std::string& name, const std::string& checksum);
   absl::Status AddStateFile(const std::string& name, const std::string& header_checksum);
-  absl::StatusOr<const Entry*> Find(const std::string& name, int64_t rows, int64_t cols) const;
+  absl::Status ReadChecked(const std::string& name, int64_t rows, int64_t cols,
+                           const std::function<void(const ReadNext&)>& take_all) const;
 
   std::filesystem::path folder_;
   Manifest manifest_;
   HfFiles hf_files_;
-  std::vector<MappedFile> files_;
   std::map<std::string, Entry> tensors_;
 };
 
