@@ -18,10 +18,11 @@ def test_a_sound_cluster_passes(run, device):
 
 
 @pytest.mark.parametrize(
-    ("size", "culprit"),
-    [(4 << 20, "the link from rank 1 to rank 0"), (64 * 128 * 4, "schedule fthenb")],
+    ("size", "at", "culprit"),
+    [(4 << 20, 20, "the link from rank 1 to rank 0"), (64 * 128 * 4, 5, "schedule fthenb")],
 )
-def test_one_flipped_bit_fails_it(run, size, culprit):
-    result = run("check", ranks=2, wrapper=faulty(rank=1, bytes=size, at=5))
+def test_one_flipped_bit_fails_it(run, size, at, culprit):
+    """The bit is flipped after the messages with which a link proves itself."""
+    result = run("check", ranks=2, wrapper=faulty(rank=1, bytes=size, at=at))
     result.refused(f"the check failed for {culprit}\n")
     assert result.out.count("WRONG") == 1
