@@ -3,8 +3,9 @@
 import json
 from itertools import groupby
 
+import numpy as np
 import pytest
-from test_tokenize import Workspace, json_lines
+from test_tokenize import Workspace, json_lines, read_documents
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 PLAIN = """\
@@ -135,3 +136,33 @@ def test_text_written_over_conversations_leaves_no_mask(work):
     work.documents(chats(CHAT))
     work.documents({"a.txt": "a"}, "--overwrite")
     assert not work.prefix.with_suffix(".mask").exists()
+
+
+def test_what_cannot_be_used_is_counted_and_reported(work, run):
+    conversations = [turns("a", "b"), turns("a"), turns("a" * 60, "b"), turns("c", "d")]
+    result = work.run(chats(*conversations))
+    assert "3 conversations (1 with no assistant turn left out)" in result.stdout
+    assert "The longest needs --seq-length 82" in result.stdout
+    train = ["train", "--model", "tiny", "--data-path", work.prefix, "--train-iters", 1]
+    train += ["--micro-batches", 1]
+    table = run(*train, "--seq-length", 50).ok().out
+    assert "2 conversations fill their samples to 92.0%; 1 too long for --seq-length 50" in table
+    run(*train, "--seq-length", 22).refused("all 3 conversations", "--seq-length 22")
+
+
+def test_packed_conversations_give_the_loss_of_each_alone(work, run):
+    conversations = [CHAT, turns("a", "bc"), turns("what?", "nothing at all")]
+    train = ["train", "--model", "tiny", "--data-path", work.prefix, "--seq-length", 160]
+    train += ["--micro-batches", 1, "--train-iters", 1, "--precision", "fp32"]
+
+    def loss_and_targets(*packed):
+        work.documents(chats(*packed), "--overwrite")
+        targets = sum(work.prefix.with_suffix(".mask").read_bytes())
+        return run(*train).ok().column("loss")[0], targets
+
+    losses, targets = zip(*map(loss_and_targets, conversations), strict=True)
+    packed, _ = loss_and_targets(*conversations)
+    assert sum(map(len, read_documents(work.prefix)[1])) <= 160
+    assert packed == pytest.approx(np.average(losses, weights=targets), rel=1e-6)
+    together = run(*train, "--reset-attention-mask=false").ok().column("loss")[0]
+    assert together != pytest.approx(packed, rel=1e-5)
