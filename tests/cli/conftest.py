@@ -31,3 +31,9 @@ def run(tmp_path):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def no_grace_period(monkeypatch):
+    """After any exit code but 0, Open MPI otherwise waits two seconds for ranks that have ended."""
+    monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "0")

@@ -4,6 +4,8 @@ import pytest
 from harness import SCHEDULES
 from keeping import faulty
 
+pytestmark = pytest.mark.usefixtures("no_grace_period")
+
 
 def test_a_sound_cluster_passes(run, device):
     result = run("check", ranks=3, device=device).ok()

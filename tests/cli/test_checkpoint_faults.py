@@ -20,6 +20,8 @@ from keeping import (
     tensors_in,
 )
 
+pytestmark = pytest.mark.usefixtures("no_grace_period")
+
 
 def test_a_kill_at_any_write_loses_no_finished_checkpoint(run, tmp_path):
     config = json.loads((REFERENCES / "tied" / "config.json").read_text())

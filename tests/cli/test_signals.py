@@ -12,6 +12,8 @@ import pytest
 from harness import command_line, on_rank
 from keeping import IN_PLACE, TRAINING, UNFINISHED, history, steps_in
 
+pytestmark = pytest.mark.usefixtures("no_grace_period")
+
 ENDLESS = (*TRAINING, *IN_PLACE, "--train-iters", 10**6)
 
 
