@@ -64,7 +64,7 @@ def kill_repeatedly(folder, kills, chance):
         newest = max(steps_in(saved), default=0)
         assert newest >= promised, printed
         counts["before the first step"] += " loss " not in printed
-        counts["with a save under way"] += any(saved.glob("*.partial"))
+        counts["leaving an incomplete checkpoint"] += any(saved.glob("*.partial"))
 
     run, last = Runner(folder), ["--train-iters", newest + 3]
     run("train", *flags, *last, *IN_PLACE).ok()
