@@ -67,6 +67,8 @@ struct NormGradients {
   Tensor residual;        // added to dx if present
   Tensor dx;              // may be x itself
   Tensor dweight, dbias;  // FP32
+  Tensor residual_sums;   // FP32, or absent: gets the sum of `residual`'s rows, the gradient of a bias added
+                          // with it
   bool accumulate = false;
 };
 
@@ -82,7 +84,7 @@ struct LossArguments {
   Tensor loss_sum;         // one F64, which the rows' losses are added to
   Tensor targets;          // I32 [rows, 1]; a negative target masks its row
   int64_t vocabulary = 0;  // later columns are padding
-  float scale = 1;         // of the gradient
+  Tensor scale;            // one F32: of the gradient
 };
 
 // FP32, except `weight`, which is the BF16 copy of `master` or `master` itself.

@@ -11,7 +11,7 @@ namespace eagerpipe {
 int64_t WorkspaceBytes(DeviceKind kind, const AttentionShape& shape, int64_t widest_row, bool deterministic,
                        bool separate_documents) {
   if (kind == DeviceKind::kCpu) return 0;
-  const int64_t row_sums = kMaxPartialRows * widest_row * 4;
+  const int64_t row_sums = kMaxPartialRows * widest_row * 4 * 3;  // LayerNorm has three sums
   // cuDNN's backward pass keeps dQ in FP32, dK and dV in BF16 for each query head, and two sums a row. To be
   // deterministic it also keeps the scores' gradient.
   const int64_t padded_seq = RoundUp(shape.seq, 256);

@@ -19,6 +19,9 @@ class Ops {
   // While on, the first product of each shape times its candidate algorithms, which garbles accumulations.
   virtual void SetTuning(bool /*on*/) {}
 
+  // Whether the operations run so far may go into a `Stream::Capture`.
+  virtual bool CanCapture() const { return true; }
+
   // out = op(a) op(b) + addend + bias. `out` has the type of the plain inputs, or FP32.
   virtual void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) = 0;
 
@@ -56,9 +59,9 @@ class Ops {
   virtual void SwiGlu(const Operand& out, Tensor gate_up) = 0;
   virtual void SwiGluBackward(const Operand& gate_up, Tensor dout) = 0;
 
-  // Likewise.
+  // Likewise. The backward pass also sums the rows of that gradient into `dbias`.
   virtual void Gelu(const Operand& out, Tensor x) = 0;
-  virtual void GeluBackward(const Operand& x, Tensor dout) = 0;
+  virtual void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) = 0;
 
   // `tokens` is I32 [tokens, 1]. The backward pass adds to FP32 `dtable` in token order.
   virtual void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) = 0;

@@ -4,15 +4,21 @@
 #include "kernels/device/status.h"
 #include "launch/commands.h"
 #include "launch/console.h"
+#include "launch/flag_parser.h"
+#include "launch/resolve.h"
 #include "launch/run.h"
+#include "runtime/layer_split.h"
 
 namespace eagerpipe {
 namespace {
 
+constexpr int kDefaultRounds = 5;
+
 // This rank's timings, by variant. Variants take turns, so that a drifting clock or a warming card treats
 // them alike. Steps are the ones that `train` runs, optimizer included; the first round is not timed.
 absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, const Settings& settings) {
-  const int64_t rounds = 1 + settings.train_iters.value_or(5), variants = std::ssize(run.spec().variants);
+  const int64_t rounds = 1 + settings.train_iters.value_or(kDefaultRounds),
+                variants = std::ssize(run.spec().variants);
   std::vector<std::vector<StepTiming>> timings(variants);
   ProgressLine progress;
   EP_RETURN_IF_ERROR(run.LoadBatch(1, 0));
@@ -27,7 +33,8 @@ absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, cons
     const StepTiming timing = run.trainer().FinishStep();
     if (round > 0) timings[variant].push_back(timing);
     if (run.is_first_rank() && !settings.json && step % variants == 0) {
-      progress.Show(absl::StrFormat("round %d/%d", round + 1, rounds), round + 1 == rounds);
+      progress.Show(absl::StrFormat("round %d/%d%s", round + 1, rounds, round + 1 == rounds ? "\n" : ""),
+                    round + 1 == rounds);
     }
   }
   return timings;
@@ -39,6 +46,7 @@ std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
           result["overlap"].get<bool>() ? "on" : "off",
           absl::StrFormat("%.1f", number("step_ms")),
           absl::StrFormat("%.1f - %.1f", number("step_ms_min"), number("step_ms_max")),
+          absl::StrFormat("%.1f", number("predicted_ms")),
           WithCommas(number("tokens_per_s")),
           absl::StrFormat("%.1f", number("exposed_comm_ms")),
           absl::StrFormat("%.1f", number("hidden_comm_ms")),
@@ -59,6 +67,8 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepT
       {"step_ms", reports[0].timing.step_ms},
       {"step_ms_min", fastest.step_ms},
       {"step_ms_max", slowest.step_ms},
+      {"predicted_ms", run.layout().Predict(variant).step},
+      {"layer_split", SplitOfCuts(run.layout().staging.cuts)},
       {"tokens_per_s", run.TokensPerSecond(reports[0].timing.step_ms)},
       {"exposed_comm_ms", exposed},
       {"hidden_comm_ms", hidden},
@@ -66,30 +76,73 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepT
       {"ranks", run.RanksJson(reports)}};
 }
 
+// Schedules that place their stages alike share one set of weights. Each group is a value for --schedule.
+// Unless it was asked for by name, a schedule is left out if --layer-split or --stages-per-rank rules it out.
+absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int ranks) {
+  settings.send_recv_overlap = true;
+  EP_ASSIGN_OR_RETURN(const std::vector<Variant> variants, ResolveVariants(kBench, settings));
+  std::vector<std::vector<int>> placements;
+  std::vector<std::string> groups;
+  for (const Variant& variant : variants) {
+    EP_ASSIGN_OR_RETURN(const int micro_batches, ResolveMicroBatches(settings, variant));
+    const RunSpec spec{
+        .micro_batches = micro_batches, .ranks = ranks, .stages_per_rank = settings.stages_per_rank};
+    const absl::StatusOr<Schedule> schedule = variant.is_auto() ? Schedule() : ScheduleOf(spec, variant);
+    const bool is_ruled_out =
+        !schedule.ok() || (!variant.is_auto() && settings.layer_split &&
+                           std::ssize(SplitList(*settings.layer_split)) != schedule->stages());
+    if (is_ruled_out && !settings.schedule) continue;
+    EP_RETURN_IF_ERROR(schedule.status());
+    const auto found = std::ranges::find(placements, schedule->stage_rank);
+    if (found != placements.end()) {
+      absl::StrAppend(&groups[found - placements.begin()], ",", variant.schedule);
+    } else {
+      placements.push_back(schedule->stage_rank);
+      groups.push_back(variant.schedule);
+    }
+  }
+  return groups;
+}
+
+absl::Status Report(Run& run, const Settings& settings, const nlohmann::ordered_json& results) {
+  nlohmann::ordered_json report = {{"settings", run.SettingsJson()}, {"results", results}};
+  report["settings"].erase("layer_split");  // each result has its own
+  report["settings"].erase("schedule");
+  std::vector<std::vector<std::string>> rows = {{"schedule", "overlap", "step ms", "fastest - slowest",
+                                                 "predicted", "tokens/s", "exposed comm", "hidden comm",
+                                                 "peak memory"}};
+  for (const nlohmann::ordered_json& result : results) rows.push_back(TableRow(result));
+  if (run.is_first_rank()) {
+    Print(settings.json ? JsonText(report, 2)
+                        : absl::StrFormat("%s\nMedians of %d steps. Communication is a mean over ranks; "
+                                          "memory is the fullest rank's.\n",
+                                          FormatTable(rows), settings.train_iters.value_or(kDefaultRounds)));
+  }
+  return run.WriteJson("bench.json", report);
+}
+
 }  // namespace
 
 absl::Status BenchCommand(const Settings& settings, Peers& peers) {
   if (settings.train_iters == 0) return Invalid("--train-iters 0: bench needs at least one step to time");
-  Run run(kBench, settings, peers);
-  EP_RETURN_IF_ERROR(run.Prepare());
-  EP_RETURN_IF_ERROR(run.Start());
-  EP_RETURN_IF_ERROR(run.OpenOutput());
-  EP_ASSIGN_OR_RETURN(const auto timings, TimeVariants(run, settings));
-
-  nlohmann::ordered_json report = {{"settings", run.SettingsJson()}};
-  std::vector<std::vector<std::string>> rows = {{"schedule", "overlap", "step ms", "fastest - slowest",
-                                                 "tokens/s", "exposed comm", "hidden comm", "peak memory"}};
-  for (int variant = 0; variant < std::ssize(timings); ++variant) {
-    rows.push_back(TableRow(report["results"].emplace_back(ResultJson(run, variant, timings[variant]))));
+  const absl::StatusOr<std::vector<std::string>> groups = GroupSchedules(settings, peers.size());
+  EP_RETURN_IF_ERROR(peers.Agree(groups.status()));
+  nlohmann::ordered_json results;
+  for (size_t group = 0;; ++group) {
+    Settings current = settings;
+    current.schedule = (*groups)[group];
+    peers.StopTraining();
+    Run run(kBench, current, peers);
+    EP_RETURN_IF_ERROR(run.Prepare());
+    EP_RETURN_IF_ERROR(run.Start());
+    EP_ASSIGN_OR_RETURN(const auto timings, TimeVariants(run, settings));
+    for (int variant = 0; variant < std::ssize(timings); ++variant)
+      results.push_back(ResultJson(run, variant, timings[variant]));
+    if (group + 1 < groups->size()) continue;
+    current.schedule = settings.schedule;  // for run.flags
+    EP_RETURN_IF_ERROR(run.OpenOutput());
+    return Report(run, settings, results);
   }
-  if (run.is_first_rank()) {
-    Print(settings.json ? JsonText(report, 2)
-                        : absl::StrFormat(
-                              "\n%s\nMedians of %d steps. Communication is a mean over ranks; memory is the "
-                              "fullest rank's.\n",
-                              FormatTable(rows), timings[0].size()));
-  }
-  return run.WriteJson("bench.json", report);
 }
 
 }  // namespace eagerpipe

@@ -24,20 +24,23 @@ absl::StatusOr<Transport> ChooseTransport(const Settings& settings, const RunSpe
   }};
 }
 
-absl::StatusOr<Layout> ChooseLayout(const Settings& settings, RunSpec& spec, const Cluster& cluster,
+absl::StatusOr<Layout> ChooseLayout(const Settings& settings, const RunSpec& spec, const Cluster& cluster,
                                     Peers& peers) {
   const std::vector<MemoryRoom> devices = RoomsOf(cluster.ranks),
                                 rooms = WithMemoryLimit(settings, peers.size(), devices);
   const int sharers = spec.device == DeviceKind::kCuda ? static_cast<int>(devices[0].ranks.size()) : 1;
-  MachineCosts costs =
-      PredictCosts(spec, ClosestModel(cluster.ranks[0].device), kSlowLinkGbPerSecond, sharers);
-  if (spec.variants[0].is_auto() || spec.variants.size() > 1) {
-    EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings, spec, cluster, peers));
-    EP_ASSIGN_OR_RETURN(costs, MeasureCosts(spec, transport, peers, *cluster.device));
-  }
-  absl::StatusOr<Layout> layout = MakeLayout(spec, costs, rooms);
-  EP_RETURN_IF_ERROR(peers.Agree(layout.ok() ? CheckFits(spec, *layout, rooms) : layout.status()));
-  return layout;
+  const auto lay_out = [&](const MachineCosts& costs) -> absl::StatusOr<Layout> {
+    absl::StatusOr<Layout> layout = MakeLayout(spec, costs, rooms);
+    EP_RETURN_IF_ERROR(peers.Agree(layout.ok() ? CheckFits(spec, *layout, rooms) : layout.status()));
+    return layout;
+  };
+  // A run that cannot fit is refused before anything is allocated to time it.
+  absl::StatusOr<Layout> predicted =
+      lay_out(PredictCosts(spec, ClosestModel(cluster.ranks[0].device), kSlowLinkGbPerSecond, sharers));
+  if (!predicted.ok() || !spec.measures_costs) return predicted;
+  EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings, spec, cluster, peers));
+  EP_ASSIGN_OR_RETURN(const MachineCosts measured, MeasureCosts(spec, transport, peers, *cluster.device));
+  return lay_out(measured);
 }
 
 }  // namespace eagerpipe

@@ -13,8 +13,8 @@ namespace eagerpipe {
 absl::StatusOr<Transport> ChooseTransport(const Settings& settings, const RunSpec& spec,
                                           const Cluster& cluster, Peers& peers);
 
-// Refuses a run that does not fit. It may fill in what the flags left open in `spec`.
-absl::StatusOr<Layout> ChooseLayout(const Settings& settings, RunSpec& spec, const Cluster& cluster,
+// Refuses a run that does not fit.
+absl::StatusOr<Layout> ChooseLayout(const Settings& settings, const RunSpec& spec, const Cluster& cluster,
                                     Peers& peers);
 
 }  // namespace eagerpipe

@@ -10,11 +10,11 @@
 #include "launch/console.h"
 #include "launch/describe.h"
 #include "launch/prediction.h"
+#include "launch/resolve.h"
 #include "launch/timeline_drawing.h"
 #include "runtime/cluster.h"
 #include "runtime/layer_split.h"
 #include "runtime/profile/output_folder.h"
-#include "scheduler/registry.h"
 #include "scheduler/schedule_csv.h"
 
 namespace eagerpipe {
@@ -87,9 +87,7 @@ std::string ComparisonTable(Settings settings) {
   std::vector<std::vector<std::string>> rows = {
       {"schedule", "stages", settings.costs ? "makespan" : "step ms", "bubble", "most live"}};
   if (!settings.costs) rows[0].insert(rows[0].end(), {"tokens/s", "fullest rank", "fits"});
-  std::vector<std::string> names = ScheduleNames();
-  names.emplace_back("auto");
-  for (const std::string& name : names) {
+  for (const std::string& name : AllSchedules()) {
     settings.schedule = name;
     const absl::StatusOr<Prediction> prediction = Predict(settings, /*explain_misfit=*/false);
     if (prediction.ok()) rows.push_back(ComparisonRow(settings, *prediction));

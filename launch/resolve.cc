@@ -29,6 +29,12 @@ absl::StatusOr<Variant> FindSchedule(const std::string& name) {
 
 }  // namespace
 
+std::vector<std::string> AllSchedules() {
+  std::vector<std::string> names = ScheduleNames();
+  names.emplace_back("auto");
+  return names;
+}
+
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
   if (settings.model) return FindModel(*settings.model);
   return Invalid("--model is needed: a Hugging Face folder, a config.json, or one of %s",
@@ -53,9 +59,7 @@ absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant&
 
 absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings) {
   std::vector<std::string> names = {settings.schedule.value_or(Variant().schedule)};
-  if (command == kBench)
-    names = settings.schedule ? SplitList(*settings.schedule)
-                              : std::vector<std::string>{"fthenb", "1f1b", "eager1f1b", "zb-h1", "zb-h2"};
+  if (command == kBench) names = settings.schedule ? SplitList(*settings.schedule) : AllSchedules();
   std::vector<Variant> variants;
   for (const std::string& name : names) {
     EP_ASSIGN_OR_RETURN(Variant variant, FindSchedule(name));
@@ -92,6 +96,7 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
                .deterministic = settings.deterministic,
                .stages_per_rank = settings.stages_per_rank};
   EP_ASSIGN_OR_RETURN(spec.variants, ResolveVariants(command, settings));
+  spec.measures_costs = command == kBench || (command == kTrain && spec.variants[0].is_auto());
   EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings, spec.variants[0]));
   if (settings.layer_split) {
     EP_ASSIGN_OR_RETURN(spec.layer_split, ParseLayerSplit(*settings.layer_split));

@@ -13,6 +13,9 @@
 // From flags to what the runtime takes: fills in defaults, and refuses flags that contradict each other.
 namespace eagerpipe {
 
+// The named ones, then auto.
+std::vector<std::string> AllSchedules();
+
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
 
 absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant& variant);

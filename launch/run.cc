@@ -93,6 +93,8 @@ absl::Status Run::OpenOutputLocally(const Lineage& lineage) {
     Print(absl::StrCat("Records go to ", output_->path().string(),
                        earlier ? "; an earlier run's were moved to " + earlier->string() : "", "\n\n"));
   }
+  if (spec_.measures_costs)
+    EP_RETURN_IF_ERROR(output_->Write("costs.json", JsonText(CostsToJson(layout_.machine, spec_), 2)));
   return output_->Write("run.flags", FlagFileText(command_, settings_));
 }
 
@@ -101,7 +103,11 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
       DescribeRun(settings_.model.value_or("the checkpoint's"), model_.folder || checkpoint_follows, spec_);
   absl::StrAppend(&text, "Data      ", dataset_->Describe(), "\n");
   if (validation_) absl::StrAppend(&text, "Held out  ", validation_->Describe(), "\n");
-  if (peers_.size() > 1) absl::StrAppend(&text, "Link      ", Link(), "\n");
+  if (peers_.size() > 1)
+    absl::StrAppend(
+        &text, "Link      ", Link(),
+        settings_.link_delay_ms > 0 ? absl::StrFormat(", delayed by %g ms", settings_.link_delay_ms) : "",
+        "\n");
 
   std::vector<std::vector<std::string>> rows = PlacementRows(cluster_);
   rows[0].insert(rows[0].end(), {"layers", "memory"});

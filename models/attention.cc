@@ -12,7 +12,6 @@ class AttentionLayer final : public ResidualLayer {
     ResidualLayer::AllocateScratch(arena);
     dqkv_ = arena.Allocate(context().dtype, shape().tokens(), shape().qkv_width());
     if (config().has_head_norm()) normed_qkv_ = arena.Allocate(dqkv_.dtype, dqkv_.rows, dqkv_.cols);
-    if (context().separate_documents) positions_ = arena.Allocate(DType::kI32, shape().tokens(), 1);
   }
 
   void AllocateSaved(Arena& arena, int slots) override {
@@ -34,18 +33,23 @@ class AttentionLayer final : public ResidualLayer {
     pass.ops.Quantize(out);
   }
 
-  void CoreBackward(const Pass& pass, const Operand& wide, Tensor out, Tensor dout) override {
-    const Tensor qkv = wide.plain;
+  // With no rotation to carry it back, the gradient stays in scratch if nothing needs it later.
+  Tensor WideGradient(const Pass& pass, Tensor qkv) const override {
+    return config().is_gpt2() && pass.whole_backward ? dqkv_ : qkv;
+  }
+
+  void CoreBackward(const Pass& pass, const Operand& wide, Tensor qkv, Tensor out, Tensor dout) override {
     // A head norm's backward pass needs its input, so that is what was saved.
     const Tensor prepared = config().has_head_norm() ? PrepareHeads(pass, qkv) : qkv;
     pass.ops.AttentionBackward(dqkv_, dout, Tensors(pass, prepared, out), shape());
     if (config().is_gpt2()) {
-      pass.stream.Copy(qkv, dqkv_);
+      if (!pass.whole_backward) pass.stream.Copy(qkv, dqkv_);
     } else {
       pass.ops.Rope(prepared, dqkv_, context().rope_table, shape(), /*inverse=*/true);
     }
     if (config().has_head_norm())
       pass.ops.HeadNormBackward(HeadNorm(qkv), prepared, head_norm_.grad, pass.accumulate);
+    if (config().has_qkv_bias()) pass.ops.SumRows(in_bias_grad(), wide.plain, pass.accumulate);
     pass.ops.Quantize(wide);
   }
 
@@ -65,13 +69,13 @@ class AttentionLayer final : public ResidualLayer {
   }
 
   AttentionTensors Tensors(const Pass& pass, Tensor qkv, Tensor out) const {
-    if (!positions_.empty()) pass.stream.Copy(positions_, pass.data.positions);
-    return {qkv, out, log_sum_exp_.Rows(pass.slot, 1), positions_};
+    return {qkv, out, log_sum_exp_.Rows(pass.slot, 1),
+            context().separate_documents ? pass.data.positions : Tensor()};
   }
 
   const Parameter& head_norm_;
-  Tensor log_sum_exp_;                    // saved
-  Tensor dqkv_, normed_qkv_, positions_;  // scratch
+  Tensor log_sum_exp_;        // saved
+  Tensor dqkv_, normed_qkv_;  // scratch
 };
 
 }  // namespace

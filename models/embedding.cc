@@ -3,7 +3,7 @@
 namespace eagerpipe {
 namespace {
 
-// It saves nothing: the tokens stay on the host for the whole step.
+// It saves nothing: every pass is given the tokens.
 class EmbeddingLayer final : public Layer {
  public:
   explicit EmbeddingLayer(const ModelContext& context)
@@ -11,15 +11,11 @@ class EmbeddingLayer final : public Layer {
         table_(context.parameters.Get(0, Role::kIn)),
         positions_(context.parameters.Get(0, Role::kPositions)) {}
 
-  void AllocateScratch(Arena& arena) override {
-    ids_ = arena.Allocate(DType::kI32, context_.shape.tokens(), 1);
-  }
-
   void Forward(const Pass& pass, Tensor /*x*/, Tensor y) override {
     if (y.empty()) return;
-    pass.ops.Embed(y, table_.weight, Upload(pass, pass.data.tokens), /*accumulate=*/false);
+    pass.ops.Embed(y, table_.weight, pass.data.tokens, /*accumulate=*/false);
     if (!positions_.weight.empty())
-      pass.ops.Embed(y, positions_.weight, Upload(pass, pass.data.positions), /*accumulate=*/true);
+      pass.ops.Embed(y, positions_.weight, pass.data.positions, /*accumulate=*/true);
   }
 
   void BackwardInput(const Pass& /*pass*/, Tensor /*x*/, Tensor /*dy*/, Tensor /*dx*/) override {}
@@ -33,22 +29,14 @@ class EmbeddingLayer final : public Layer {
   }
 
  private:
-  Tensor Upload(const Pass& pass, Tensor ids) const {
-    pass.stream.Copy(ids_, ids);
-    return ids_;
-  }
-
-  // The ids of the pass's later micro-batches follow its first's in host memory.
-  void AddGradient(const Pass& pass, const Parameter& table, Tensor ids, Tensor dy) const {
+  // The ids of the pass's later micro-batches follow its first's.
+  static void AddGradient(const Pass& pass, const Parameter& table, Tensor ids, Tensor dy) {
     if (!pass.accumulate) pass.stream.Zero(table.grad);
-    for (int64_t first = 0; first < dy.rows; first += ids.rows) {
-      pass.ops.EmbedBackward(table.grad, dy.Rows(first, ids.rows), Upload(pass, ids.Rows(first, ids.rows)));
-    }
+    pass.ops.EmbedBackward(table.grad, dy, ids.Rows(0, dy.rows));
   }
 
   ModelContext context_;
   const Parameter &table_, &positions_;
-  Tensor ids_;
 };
 
 }  // namespace

@@ -19,7 +19,6 @@ class HeadLayer final : public Layer {
 
   void AllocateScratch(Arena& arena) override {
     const int64_t tokens = context_.shape.tokens();
-    targets_ = arena.Allocate(DType::kI32, tokens, 1);
     statistics_ = arena.Allocate(DType::kF32, tokens, 2);
     normed_ = arena.Allocate(context_.dtype, tokens, out_.inputs());
     logits_ = arena.Allocate(context_.dtype, ChunkTokens(), out_.outputs());
@@ -40,7 +39,6 @@ class HeadLayer final : public Layer {
 
  private:
   void RunChunks(const Pass& pass, Tensor x) {
-    pass.stream.Copy(targets_, pass.data.targets);
     // A tied weight may have come from another rank during this step.
     if (weight_.spec->is_tied_copy && (!pass.accumulate || pass.data.loss_only))
       pass.ops.Quantize(weight_.operand);
@@ -50,12 +48,11 @@ class HeadLayer final : public Layer {
                     logits = out_.OutputGrad(logits_.Rows(0, count), 0);
       norm_.Forward(pass, normed, x.Rows(first, count), statistics_.Rows(first, count));
       out_.Forward(pass.ops, logits.plain, normed);
-      pass.ops.CrossEntropy(logits, {pass.data.loss_sum, targets_.Rows(first, count),
+      pass.ops.CrossEntropy(logits, {pass.data.loss_sum, pass.data.targets.Rows(first, count),
                                      context_.config.vocabulary, pass.data.loss_scale});
       if (pass.data.loss_only) continue;
       out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
-      out_.BackwardInput(pass.ops, normed.plain, logits,
-                         pass.accumulate);  // the chunk's gradient replaces it
+      out_.BackwardInput(pass.ops, normed.plain, logits);  // the chunk's gradient replaces it
     }
   }
 
@@ -72,7 +69,7 @@ class HeadLayer final : public Layer {
   Norm norm_;
   const Parameter& weight_;
   Linear out_;
-  Tensor targets_, statistics_, normed_, logits_;  // scratch
+  Tensor statistics_, normed_, logits_;  // scratch
 };
 
 }  // namespace

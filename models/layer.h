@@ -22,12 +22,12 @@ struct ModelContext {
 
 AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq);
 
-// One micro-batch's data.
+// One micro-batch's data, on the device.
 struct MicroBatch {
-  Tensor tokens, targets;  // I32 [tokens, 1], in pinned host memory; a negative target is masked
+  Tensor tokens, targets;  // I32 [tokens, 1]; a negative target is masked
   Tensor positions;        // likewise: each token's place in its document
-  float loss_scale = 1;    // 1 / the step's unmasked tokens
-  Tensor loss_sum;         // one F64 on the device, which the head adds to
+  Tensor loss_scale;       // one F32: 1 / the step's unmasked tokens
+  Tensor loss_sum;         // one F64, which the head adds to
   bool loss_only = false;  // no backward pass follows, so the head's `Forward` computes the loss
 };
 
@@ -40,6 +40,8 @@ struct Pass {
   bool accumulate;  // add to the gradients; the first backward pass of a step overwrites them
 
   int count = 1;  // `BackwardWeight` may take this many micro-batches at once, from consecutive slots
+  bool whole_backward =
+      false;  // `BackwardWeight` follows `BackwardInput` at once, before any other layer runs
 
   // This pass's rows of a tensor that has a micro-batch's rows for each slot.
   Tensor Saved(const Tensor& all_slots) const {
@@ -54,7 +56,7 @@ class Layer {
   virtual ~Layer() = default;
 
   // Memory that a single call uses. All layers of a rank share it.
-  virtual void AllocateScratch(Arena& arena) = 0;
+  virtual void AllocateScratch(Arena& /*arena*/) {}
 
   // Memory that lasts from `Forward` to `BackwardWeight`, for `slots` micro-batches at once.
   virtual void AllocateSaved(Arena& /*arena*/, int /*slots*/) {}

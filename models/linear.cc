@@ -38,8 +38,7 @@ void Linear::Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual) cons
   ops.Matmul(y, x, weight_.operand, {.transpose_b = true, .addend = residual, .bias = bias_.weight});
 }
 
-void Linear::BackwardInput(Ops& ops, Tensor dx, const Operand& dy, bool accumulate) const {
-  if (!bias_.weight.empty()) ops.SumRows(bias_.grad, dy.plain, accumulate);
+void Linear::BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const {
   ops.Matmul(dx, dy, weight_.operand, {});
 }
 

@@ -16,6 +16,9 @@ class Linear {
   int64_t outputs() const { return weight_.weight.rows; }
   bool is_fp8() const { return weight_.operand.is_fp8(); }
 
+  // The sum of dy's rows, which is left to whichever kernel reads them anyway.
+  Tensor bias_grad() const { return bias_.grad; }
+
   void AllocateScratch(Arena& arena);
   void AllocateSaved(Arena& arena, int slots);
 
@@ -26,8 +29,7 @@ class Linear {
 
   void Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual = {}) const;
 
-  // Also gives the bias its gradient, from `dy.plain`.
-  void BackwardInput(Ops& ops, Tensor dx, const Operand& dy, bool accumulate) const;
+  void BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const;
 
   void BackwardWeight(Ops& ops, const Operand& x, const Operand& dy, bool accumulate) const;
 

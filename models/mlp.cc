@@ -14,8 +14,10 @@ class MlpLayer final : public ResidualLayer {
     context().config.is_gpt2() ? pass.ops.Gelu(out, wide) : pass.ops.SwiGlu(out, wide);
   }
 
-  void CoreBackward(const Pass& pass, const Operand& wide, Tensor /*out*/, Tensor dout) override {
-    context().config.is_gpt2() ? pass.ops.GeluBackward(wide, dout) : pass.ops.SwiGluBackward(wide, dout);
+  void CoreBackward(const Pass& pass, const Operand& wide, Tensor /*plain*/, Tensor /*out*/,
+                    Tensor dout) override {
+    context().config.is_gpt2() ? pass.ops.GeluBackward(wide, dout, in_bias_grad(), pass.accumulate)
+                               : pass.ops.SwiGluBackward(wide, dout);
   }
 };
 

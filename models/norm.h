@@ -17,10 +17,10 @@ class Norm {
     pass.ops.Quantize(y);
   }
 
-  void Backward(const Pass& pass, Tensor dx, Tensor x, Tensor statistics, Tensor dy,
-                Tensor residual = {}) const {
+  void Backward(const Pass& pass, Tensor dx, Tensor x, Tensor statistics, Tensor dy, Tensor residual = {},
+                Tensor residual_sums = {}) const {
     pass.ops.NormBackward({x, weight_.weight, bias_.weight, statistics},
-                          {dy, residual, dx, weight_.grad, bias_.grad, pass.accumulate});
+                          {dy, residual, dx, weight_.grad, bias_.grad, residual_sums, pass.accumulate});
   }
 
  private:

@@ -30,9 +30,7 @@ void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {
     parameter.grad = AllocateLike(arena, DType::kF32, parameter);
     parameter.operand = parameter.weight;
     const ParameterSpec& spec = *parameter.spec;
-    const bool is_head = spec.name == "head.out" && getenv("EP_BF16_HEAD");
-    if (fp8 && !is_head && is_used_here && spec.layer > 0 &&
-        (spec.role == Role::kIn || spec.role == Role::kOut))
+    if (fp8 && is_used_here && spec.layer > 0 && (spec.role == Role::kIn || spec.role == Role::kOut))
       quantized.push_back(&parameter);
   };
   for (Parameter& parameter : owned_) allocate(parameter, true);

@@ -39,17 +39,18 @@ void ResidualLayer::Forward(const Pass& pass, Tensor x, Tensor y) {
 }
 
 void ResidualLayer::BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) {
-  const Operand dout = out_.OutputGrad(dy, pass.slot), dwide = in_.OutputGrad(pass.Saved(wide_), pass.slot);
+  const Operand dout = out_.OutputGrad(dy, pass.slot),
+                dwide = in_.OutputGrad(WideGradient(pass, pass.Saved(wide_)), pass.slot);
   pass.ops.Quantize(dout);
-  out_.BackwardInput(pass.ops, dcore_, dout, pass.accumulate);
-  CoreBackward(pass, dwide, pass.Saved(core_), dcore_);
-  in_.BackwardInput(pass.ops, dnormed_, dwide, pass.accumulate);
-  norm_.Backward(pass, dx, x, pass.Saved(statistics_), dnormed_, /*residual=*/dy);
+  out_.BackwardInput(pass.ops, dcore_, dout);
+  CoreBackward(pass, dwide, pass.Saved(wide_), pass.Saved(core_), dcore_);
+  in_.BackwardInput(pass.ops, dnormed_, dwide);
+  norm_.Backward(pass, dx, x, pass.Saved(statistics_), dnormed_, /*residual=*/dy, out_.bias_grad());
 }
 
 void ResidualLayer::BackwardWeight(const Pass& pass, Tensor dy) {
   in_.BackwardWeight(pass.ops, in_.Input(pass.Saved(normed_), pass.slot),
-                     in_.OutputGrad(pass.Saved(wide_), pass.slot), pass.accumulate);
+                     in_.OutputGrad(WideGradient(pass, pass.Saved(wide_)), pass.slot), pass.accumulate);
   out_.BackwardWeight(pass.ops, out_.Input(pass.Saved(core_), pass.slot), out_.OutputGrad(dy, pass.slot),
                       pass.accumulate);
 }

@@ -21,11 +21,16 @@ class ResidualLayer : public Layer {
   // May change `wide` in place.
   virtual void CoreForward(const Pass& pass, Tensor wide, const Operand& core) = 0;
 
-  // Overwrites `wide` with its gradient. It gets `core` only if it says that it reads it.
-  virtual void CoreBackward(const Pass& pass, const Operand& wide, Tensor core, Tensor dcore) = 0;
+  // Where the gradient of `wide` goes: over it, unless there is a better place.
+  virtual Tensor WideGradient(const Pass& /*pass*/, Tensor wide) const { return wide; }
+
+  // Writes `dwide` and the gradient of In's bias. It gets `core` only if it says that it reads it.
+  virtual void CoreBackward(const Pass& pass, const Operand& dwide, Tensor wide, Tensor core,
+                            Tensor dcore) = 0;
   virtual bool BackwardReadsCore() const = 0;
 
   const ModelContext& context() const { return context_; }
+  Tensor in_bias_grad() const { return in_.bias_grad(); }
 
  private:
   // In FP8 the products keep their own copies, so the plain tensors pass through scratch memory.

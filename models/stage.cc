@@ -50,6 +50,7 @@ Tensor Stage::Residual(const Pass& pass, int index, Tensor first, Tensor last) c
 
 Pass Stage::LayerPass(Pass pass) const {
   if (recompute_) pass.slot = 0;
+  pass.whole_backward |= recompute_;
   return pass;
 }
 

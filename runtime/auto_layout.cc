@@ -62,7 +62,7 @@ class StagingSearch {
     }
     GreedyRules rules{.stage_rank = staging.stage_rank,
                       .micro_batches = spec_.micro_batches,
-                      .weight_group = spec_.deterministic ? 1 : 4,
+                      .weight_group = spec_.deterministic ? 1 : kMostMergedWeightGrads,
                       .buffered = spec_.link_buffers_messages};
     for (int stage = 0; stage < staging.stages(); ++stage) {
       const int rank = staging.stage_rank[stage];

@@ -11,16 +11,18 @@ Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Pl
   for (int stage = 0; stage < plan.stages(); ++stage) {
     if (plan.stage_rank[stage] != rank) continue;
     stages_.emplace(stage, StageState{Stage(context, staging.cuts[stage], staging.cuts[stage + 1],
-                                            staging.recompute[stage])});
+                                            staging.recompute[stage]),
+                                      stage == 0, stage == plan.stages() - 1});
   }
-  for (int position = 0; position < std::ssize(jobs_); ++position) {
+  for (int position = static_cast<int>(jobs_.size()) - 1; position >= 0; --position) {
     const Job& job = jobs_[position].job;
-    if (job.ComputesInputGrad()) first_input_grad_.emplace(job.stage, position);
-    if (job.ComputesWeightGrad()) first_weight_grad_.emplace(job.stage, position);
+    if (job.ComputesInputGrad()) stages_.at(job.stage).first_input_grad = position;
+    if (job.ComputesWeightGrad()) stages_.at(job.stage).first_weight_grad = position;
   }
 }
 
 void Pipeline::AllocateScratch(Arena& arena) {
+  window_.Allocate(arena, context_.shape.tokens(), plan_.weight_group);
   const Arena start = arena;
   for (auto& [index, state] : stages_) {
     Arena shared = start;
@@ -50,10 +52,6 @@ Tensor Pipeline::At(const Slot& slot) const {
   return slot.exists() ? stages_.at(slot.stage).messages[static_cast<int>(slot.pool)][slot.index] : Tensor();
 }
 
-StageEdges Pipeline::Edges(const JobSlots& slots) const {
-  return {At(slots.input), At(slots.output), At(slots.output_grad), At(slots.input_grad)};
-}
-
 Tensor Pipeline::Buffer(const Transfer& transfer) const {
   if (transfer.payload == Payload::kTiedWeight) return context_.parameters.tied_copy().weight;
   if (transfer.payload == Payload::kTiedGradient) return context_.parameters.tied_copy().grad;
@@ -64,33 +62,73 @@ int Pipeline::Pieces(int position) const {
   return jobs_[position].merged == 0 ? 1 : stages_.at(jobs_[position].job.stage).stage.pieces();
 }
 
+Pipeline::JobShape Pipeline::ShapeAt(int position) const {
+  const auto& [job, slots, inputs, merged, drained] = jobs_[position];
+  const StageState& state = stages_.at(job.stage);
+  return {job.stage,
+          job.kind,
+          slots,
+          merged,
+          job.ComputesInputGrad() && position > state.first_input_grad,
+          job.ComputesWeightGrad() && position > state.first_weight_grad};
+}
+
 void Pipeline::Enqueue(int position, int piece) {
   const Job& job = jobs_[position].job;
-  const JobSlots& slots = jobs_[position].slots;
-  if (piece == 0)
+  const JobShape shape = ShapeAt(position);
+  const JobSlots& slots = shape.slots;
+  if (piece == 0) {
     Poison({job.IsForward() ? slots.output : Slot(), job.ComputesInputGrad() ? slots.input_grad : Slot()});
-  if (jobs_[position].merged > 0)
-    EnqueuePiece(job, slots, jobs_[position].merged, piece, position > first_input_grad_[job.stage],
-                 position > first_weight_grad_[job.stage]);
+    FillWindow(shape, job.micro_batch);
+  }
+  if (const auto graph = graphs_.find(shape); graph == graphs_.end()) {
+    EnqueuePiece(shape, piece);
+  } else if (piece == 0) {
+    graph->second->Launch();
+  }
   if (piece == Pieces(position) - 1) {
     Poison({job.ComputesInputGrad() ? slots.input : Slot(),
             job.ComputesWeightGrad() ? slots.output_grad : Slot()});
   }
 }
 
-void Pipeline::EnqueuePiece(const Job& job, const JobSlots& slots, int count, int piece,
-                            bool accumulate_input, bool accumulate_weight) {
-  Stage& stage = stages_.at(job.stage).stage;
-  MicroBatch data = step_.batch->MicroBatchAt(job.micro_batch, step_.loss_sum);
+void Pipeline::FillWindow(const JobShape& shape, int micro_batch) const {
+  if (shape.count == 0) return;
+  const StageState& state = stages_.at(shape.stage);
+  const bool computes_loss = plan_.forward_only || Job{.kind = shape.kind}.ComputesInputGrad();
+  window_.Fill(
+      *step_.stream, *step_.batch, micro_batch, shape.count,
+      {.tokens = state.has_embedding,
+       .targets = state.has_head && computes_loss,
+       .positions = context_.separate_documents || (state.has_embedding && context_.config.is_gpt2())});
+}
+
+void Pipeline::EnqueuePiece(const JobShape& shape, int piece) {
+  if (shape.count == 0) return;
+  MicroBatch data = window_.data();
+  data.loss_sum = step_.loss_sum;
   data.loss_only = plan_.forward_only;
+  const JobSlots& slots = shape.slots;
   const auto pass = [&](bool accumulate) {
-    return Pass{*step_.ops, *step_.stream, data, slots.saved.index, accumulate, count};
+    return Pass{*step_.ops,
+                *step_.stream,
+                data,
+                slots.saved.index,
+                accumulate,
+                shape.count,
+                shape.kind == JobKind::kBackward};
   };
-  StageEdges edges = Edges(slots);
-  edges.output_grad.rows *= count;
+  StageEdges edges{At(slots.input), At(slots.output), At(slots.output_grad), At(slots.input_grad)};
+  edges.output_grad.rows *= shape.count;
+  Stage& stage = stages_.at(shape.stage).stage;
+  const Job job{.kind = shape.kind};
   if (job.IsForward()) stage.Forward(pass(false), edges, piece);
-  if (job.ComputesInputGrad()) stage.BackwardInput(pass(accumulate_input), edges, piece);
-  if (job.ComputesWeightGrad()) stage.BackwardWeight(pass(accumulate_weight), edges, piece);
+  if (job.ComputesInputGrad()) stage.BackwardInput(pass(shape.accumulate_input_grad), edges, piece);
+  if (job.ComputesWeightGrad()) stage.BackwardWeight(pass(shape.accumulate_weight_grad), edges, piece);
+}
+
+void Pipeline::EnqueueAllPieces(const JobShape& shape) {
+  for (int piece = 0; piece < stages_.at(shape.stage).stage.pieces(); ++piece) EnqueuePiece(shape, piece);
 }
 
 void Pipeline::Poison(std::initializer_list<Slot> slots) const {
@@ -108,8 +146,9 @@ void Pipeline::WarmUp() {
         !done.emplace(planned.job.stage, planned.merged).second)
       continue;
     const auto run = [&](JobKind kind, const JobSlots& slots, int count, bool accumulate) {
-      for (int piece = 0; piece < Pieces(position); ++piece)
-        EnqueuePiece({planned.job.stage, kind, 0}, slots, count, piece, accumulate, accumulate);
+      const JobShape shape{planned.job.stage, kind, slots, count, accumulate, accumulate};
+      FillWindow(shape, 0);
+      EnqueueAllPieces(shape);
     };
     for (const bool accumulate : {false, true}) {
       for (const PlannedJob& member : std::span(jobs_).subspan(position, planned.merged)) {
@@ -122,6 +161,17 @@ void Pipeline::WarmUp() {
       }
       run(JobKind::kWeightGrad, planned.slots, planned.merged, accumulate);
     }
+  }
+}
+
+void Pipeline::Capture() {
+  constexpr int kMostPieces = 4096;  // bounds the start-up time, and the driver's memory
+  if (!step_.ops->CanCapture()) return;
+  for (int position = 0, pieces = 0; position < std::ssize(jobs_) && pieces < kMostPieces; ++position) {
+    const JobShape shape = ShapeAt(position);
+    if (shape.count == 0 || graphs_.contains(shape)) continue;
+    graphs_[shape] = step_.stream->Capture([&] { EnqueueAllPieces(shape); });
+    pieces += Pieces(position);
   }
 }
 

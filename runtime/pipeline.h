@@ -2,9 +2,11 @@
 
 #include <array>
 #include <map>
+#include <memory>
 #include <vector>
 
 #include "models/stage.h"
+#include "runtime/batch_window.h"
 #include "runtime/data/batch.h"
 #include "runtime/executor.h"
 #include "runtime/machine_costs.h"
@@ -36,6 +38,9 @@ class Pipeline final : public StepWork {
   // Runs every kernel of a step, without communication. Gradients and the loss are left as garbage.
   void WarmUp();
 
+  // After that, turns jobs into graphs, so that small kernels do not wait for the host to launch them.
+  void Capture();
+
   int Pieces(int position) const override;
   void Enqueue(int position, int piece) override;
   Tensor Buffer(const Transfer& transfer) const override;
@@ -43,13 +48,27 @@ class Pipeline final : public StepWork {
  private:
   struct StageState {
     Stage stage;
+    bool has_embedding, has_head;
+    int first_input_grad = kNone, first_weight_grad = kNone;  // the jobs that overwrite the gradients
     std::array<std::vector<Tensor>, kPools> messages;
   };
 
+  // All that a job's kernels depend on. Its micro-batch comes through the window.
+  struct JobShape {
+    int stage;
+    JobKind kind;
+    JobSlots slots;
+    int count;  // of micro-batches
+    bool accumulate_input_grad, accumulate_weight_grad;
+
+    auto operator<=>(const JobShape&) const = default;
+  };
+
   Tensor At(const Slot& slot) const;
-  StageEdges Edges(const JobSlots& slots) const;
-  void EnqueuePiece(const Job& job, const JobSlots& slots, int count, int piece, bool accumulate_input,
-                    bool accumulate_weight);
+  JobShape ShapeAt(int position) const;
+  void FillWindow(const JobShape& shape, int micro_batch) const;
+  void EnqueuePiece(const JobShape& shape, int piece);
+  void EnqueueAllPieces(const JobShape& shape);
   void Poison(std::initializer_list<Slot> slots) const;
 
   ModelContext context_;
@@ -57,9 +76,9 @@ class Pipeline final : public StepWork {
   int rank_;
   const std::vector<PlannedJob>& jobs_;
   std::map<int, StageState> stages_;
-  std::map<int, int> first_input_grad_,
-      first_weight_grad_;  // by stage: the jobs that overwrite the gradients
   StepContext step_;
+  BatchWindow window_;
+  std::map<JobShape, std::unique_ptr<Graph>> graphs_;
 };
 
 }  // namespace eagerpipe

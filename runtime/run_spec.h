@@ -34,6 +34,7 @@ struct RunSpec {
   bool deterministic = false;
   bool separate_documents = false;  // attention stays inside the documents that the batch marks
   bool evaluates = false;           // adds a forward-only plan after the variants' plans
+  bool measures_costs = false;      // times its layers and links before it plans
   std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
   std::optional<int> stages_per_rank;
   std::vector<Variant> variants = {Variant()};

@@ -25,6 +25,7 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
   message.Allocate(DType::kU8, spec.message_bytes(), 1);
   message_bytes_ = message.used();
   AllocateRankTables(spec, table, tables);
+  BatchWindow().Allocate(tables, spec.shape().tokens(), kMostMergedWeightGrads);
   tables_ = tables.used();
 
   for (int layer = 0; layer < spec.model.layers(); ++layer) {

@@ -104,10 +104,12 @@ void Trainer::WarmUp() {
         tokens[i] = static_cast<int32_t>(RandomBits(sample, i) % spec_.model.vocabulary);
     }
   }
+  batch_->CountTargets();
   parameters.UpdateFp8(*ops_, /*keep=*/true);
   ops_->SetTuning(true);
   for (int variant = 0; variant < std::ssize(spec_.variants); ++variant) state_->pipeline(variant).WarmUp();
   ops_->SetTuning(false);
+  for (int plan = 0; plan < std::ssize(layout_.plans); ++plan) state_->pipeline(plan).Capture();
   optimizer_->WarmUp(state_->tables().statistics, spec_.dtype);
   stream_->Synchronize();
 }

@@ -20,7 +20,8 @@ class GreedyScheduler {
     result_ = {.schedule = {.micro_batches = rules.micro_batches,
                             .stage_rank = rules.stage_rank,
                             .jobs = std::vector<std::vector<Job>>(ranks_.size()),
-                            .weight_group = rules.weight_group},
+                            .weight_group = rules.weight_group,
+                            .tuned = true},
                .busy = std::vector<Span>(ranks_.size()),
                .peak_live = std::vector<int>(stages_.size())};
     // Later stages come first: their jobs are nearer to freeing memory.

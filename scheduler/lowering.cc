@@ -150,9 +150,12 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   if (!handovers.ok()) return handovers.status();
   if (options.tied_embeddings) AddTiedTransfers(plan, positions.back());
 
-  // Slots come from equal costs, so a plan's memory depends on its schedule alone.
+  // Slots come from equal costs, so that a plan's memory depends on its schedule alone, unless that is made
+  // to fit
+  // the real ones.
   const Costs equal_costs = {.stages = std::vector<StageCost>(plan.stages()), .latency = 1.0 / 1024};
-  absl::StatusOr<Timeline> timeline = Simulate(plan, equal_costs, Rules::kDataFlow);
+  absl::StatusOr<Timeline> timeline =
+      Simulate(plan, schedule.tuned ? Pessimistic(costs) : equal_costs, Rules::kDataFlow);
   if (!timeline.ok()) return timeline.status();
   AssignSlots(plan, positions, *handovers, *timeline);
   for (RankPlan& rank : plan.ranks) MergeWeightGrads(rank.jobs, plan.weight_group);

@@ -27,13 +27,15 @@ struct Slot {
   int index = kNone;
 
   bool exists() const { return stage != kNone; }
-  bool operator==(const Slot&) const = default;
+  auto operator<=>(const Slot&) const = default;
 };
 
 // The buffers of one micro-batch on one stage. The first stage has no input and the last no output. Where
 // the next stage is on the same rank, `output` is that stage's `input`; likewise for gradients.
 struct JobSlots {
   Slot saved, input, output, output_grad, input_grad;
+
+  auto operator<=>(const JobSlots&) const = default;
 };
 
 struct PlannedJob {

@@ -9,6 +9,7 @@ namespace eagerpipe {
 
 inline constexpr int kMaxRanks = 1024;
 inline constexpr int kMaxStageMicroBatches = 1 << 20;  // stages x micro-batches
+inline constexpr int kMostMergedWeightGrads = 4;       // that the planner tries
 
 // The values are the letters of the text form.
 enum class JobKind : char { kForward = 'F', kBackward = 'B', kInputGrad = 'I', kWeightGrad = 'W' };
@@ -35,6 +36,7 @@ struct Schedule {
   std::vector<std::vector<Job>> jobs;  // by rank
   bool forward_only = false;           // for evaluation
   int weight_group = 1;  // W jobs in a row, within such a group of micro-batches, may share their products
+  bool tuned = false;    // made for the costs that it is lowered with
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
   int ranks() const { return static_cast<int>(jobs.size()); }

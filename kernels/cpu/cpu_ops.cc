@@ -51,7 +51,10 @@ class CpuOps final : public Ops {
     Produce(cpu::SwiGluBackward, gate_up, dout);
   }
   void Gelu(const Operand& out, Tensor x) override { Produce(cpu::Gelu, out, x); }
-  void GeluBackward(const Operand& x, Tensor dout) override { Produce(cpu::GeluBackward, x, dout); }
+  void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) override {
+    Produce(cpu::GeluBackward, x, dout);
+    SumRows(dbias, x.plain, accumulate);
+  }
   void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {
     Run(cpu::Embed, out, table, tokens, accumulate);
   }

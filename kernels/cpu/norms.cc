@@ -94,6 +94,8 @@ void Norm(Tensor y, const NormTensors& norm, float epsilon) {
 void NormBackward(const NormTensors& norm, const NormGradients& gradients) {
   const auto* moments = norm.statistics.As<Moments>();
   if (!norm.bias.empty()) SumRows(gradients.dbias, gradients.dy, gradients.accumulate);
+  if (!gradients.residual_sums.empty())
+    SumRows(gradients.residual_sums, gradients.residual, gradients.accumulate);
   WithElementType(norm.x, [&]<typename T>() {
     // The weight's gradient comes first, since dx may overwrite x.
     SumOverRows(gradients.dweight, norm.x.rows, gradients.accumulate, [=](int64_t row, int64_t i) {

@@ -81,6 +81,7 @@ void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) {
 }
 
 void CrossEntropy(Tensor logits, const LossArguments& loss) {
+  const float scale = *loss.scale.As<float>();
   std::vector<double> losses(logits.rows);
   ParallelRows(logits, [&](int64_t row) {
     thread_local std::vector<float> buffer;
@@ -89,8 +90,8 @@ void CrossEntropy(Tensor logits, const LossArguments& loss) {
     const int32_t target = loss.targets.As<int32_t>()[row];
     if (target >= 0) {
       const float target_logit = block.data[target];
-      losses[row] = Softmax(block.data, loss.vocabulary, loss.scale) - target_logit;
-      block.data[target] -= loss.scale;
+      losses[row] = Softmax(block.data, loss.vocabulary, scale) - target_logit;
+      block.data[target] -= scale;
     }
     std::fill(block.data + (target >= 0 ? loss.vocabulary : 0), block.data + logits.cols, 0.0F);
     StoreBlock(logits, part, block);

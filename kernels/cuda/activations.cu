@@ -101,14 +101,12 @@ struct SwiGluSource {
 template <typename T>
 struct GeluPack {
   T* out;
-  const T *x, *dout;  // without `dout` it is the forward pass
+  const T* x;
 
   __device__ void operator()(int64_t at, int64_t available) const {
     Pack pack = Load(x + at, available);
-    const Pack from = Load(dout + at, dout == nullptr ? 0 : available);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i)
-      pack[i] = dout == nullptr ? GeluValue(pack[i]) : from[i] * GeluSlope(pack[i]);
+    for (int i = 0; i < kPack; ++i) pack[i] = GeluValue(pack[i]);
     Store(out + at, available, pack);
   }
 };
@@ -165,14 +163,8 @@ void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout)
 }
 
 void Gelu(const Context& context, Tensor out, Tensor x) {
-  WithElementType(
-      x, [&]<typename T>() { ForEachPack(context, x.size(), GeluPack<T>{out.As<T>(), x.As<T>(), nullptr}); });
-}
-
-void GeluBackward(const Context& context, Tensor x, Tensor dout) {
-  WithElementType(x, [&]<typename T>() {
-    ForEachPack(context, x.size(), GeluPack<T>{x.As<T>(), x.As<T>(), dout.As<T>()});
-  });
+  WithElementType(x,
+                  [&]<typename T>() { ForEachPack(context, x.size(), GeluPack<T>{out.As<T>(), x.As<T>()}); });
 }
 
 void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape) {

@@ -85,7 +85,7 @@ struct alignas(16) RowSoftmax {
 template <typename T>
 __global__ void __launch_bounds__(kRowThreads)
     CrossEntropyKernel(double* losses, RowSoftmax* softmaxes, T* logits, const int32_t* targets, int width,
-                       int vocabulary, float scale) {
+                       int vocabulary, const float* scale) {
   T* row = logits + int64_t{blockIdx.x} * width;
   const int target = targets[blockIdx.x];
   RowSoftmax softmax;
@@ -94,7 +94,7 @@ __global__ void __launch_bounds__(kRowThreads)
     const auto target_logit = float(row[target]);  // before the reduction's barrier lets anyone overwrite it
     const ExpSum total = SumExponentials(row, vocabulary);
     loss = total.largest + logf(total.sum) - target_logit;
-    softmax = {total.largest, scale / total.sum, target, scale};
+    softmax = {total.largest, *scale / total.sum, target, *scale};
   }
   if (threadIdx.x == 0) losses[blockIdx.x] = loss;
   if (softmaxes == nullptr) {
@@ -131,7 +131,7 @@ void CrossEntropy(const Context& context, const Operand& operand, const LossArgu
   WithElementType(logits, [&]<typename T>() {
     CrossEntropyKernel<<<static_cast<unsigned>(logits.rows), kRowThreads, 0, context.stream>>>(
         losses, operand.is_fp8() ? softmaxes : nullptr, logits.As<T>(), loss.targets.As<int32_t>(),
-        static_cast<int>(logits.cols), vocabulary, loss.scale);
+        static_cast<int>(logits.cols), vocabulary, loss.scale.As<float>());
   });
   SumInOrder(context, loss.loss_sum, losses, logits.rows, /*accumulate=*/true);
   if (operand.is_fp8()) {

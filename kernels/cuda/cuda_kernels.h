@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
+#include <initializer_list>
 
 #include "kernels/op_arguments.h"
 
@@ -22,8 +23,10 @@ void HeadNormBackward(const Context& context, const HeadNormTensors& norm, Tenso
                       bool accumulate);
 void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate);
 
-// Adds up `rows` FP32 rows of partial sums, in a fixed order.
-void SumPartialRows(const Context& context, Tensor sums, const float* partial, int rows, bool accumulate);
+// Adds up `rows` FP32 rows of partial sums for each of up to three vectors of one width, in a fixed order.
+// Each vector's rows follow the last one's.
+void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
+                    int rows, bool accumulate);
 
 void Quantize(const Context& context, const Operand& operand);
 void UpdateAllScales(const Context& context, Tensor scales, bool keep);
@@ -32,7 +35,7 @@ void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const At
 void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up);
 void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout);
 void Gelu(const Context& context, Tensor out, Tensor x);
-void GeluBackward(const Context& context, Tensor x, Tensor dout);
+void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, bool accumulate);
 
 // Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions`.
 void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape);

@@ -22,6 +22,13 @@ class CudaOps final : public Ops {
 
   void SetTuning(bool on) override { matmul_->SetTuning(on); }
 
+  // For other lengths, cudnn-frontend copies from a temporary on the host, which a graph would outlive.
+  bool CanCapture() const override {
+    return std::ranges::all_of(attentions_, [](const KeyAndPlan& entry) {
+      return entry.second == nullptr || entry.first.first.seq % 128 == 0;
+    });
+  }
+
   void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) override {
     matmul_->Run(out, a, b, options);
   }
@@ -71,8 +78,8 @@ class CudaOps final : public Ops {
     Launch(cuda::Gelu, out.plain, x);
     Quantize(out);
   }
-  void GeluBackward(const Operand& x, Tensor dout) override {
-    Launch(cuda::GeluBackward, x.plain, dout);
+  void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) override {
+    Launch(cuda::GeluBackward, x.plain, dout, dbias, accumulate);
     Quantize(x);
   }
   void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {

@@ -122,7 +122,7 @@ void HeadNormBackward(const Context& context, const HeadNormTensors& norm, Tenso
     HeadNormBackwardKernel<<<blocks, kThreads, 0, context.stream>>>(partial, ArgumentsOf<T>(norm, lanes),
                                                                     dout.As<T>());
   });
-  SumPartialRows(context, dweight, partial, static_cast<int>(blocks) * kThreads / lanes, accumulate);
+  SumPartialRows(context, {dweight}, partial, static_cast<int>(blocks) * kThreads / lanes, accumulate);
 }
 
 }  // namespace eagerpipe::cuda

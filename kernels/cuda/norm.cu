@@ -82,15 +82,16 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
   }
 }
 
-// `dx` may be `args.x`, and `residual` null. `partial_dweight` is [blocks, width].
-template <typename T, typename Tiling>
+// `dx` may be `args.x`, and `residual` null. `partial` gets [blocks, width] sums for the weight; LayerNorm
+// (kCentered) adds as many for its bias, and for the residual.
+template <typename T, typename Tiling, bool kCentered>
 __global__ void __launch_bounds__(Tiling::kRowThreads)
-    NormBackwardKernel(T* dx, float* partial_dweight, const NormArguments<T> args, const T* dy_rows,
+    NormBackwardKernel(T* dx, float* partial, const NormArguments<T> args, const T* dy_rows,
                        const T* residual_rows) {
   constexpr int kPacks = Tiling::kRowPacks;
   const auto width = static_cast<float>(args.width);
   StoredPack<T> weight[kPacks];
-  Pack dweight[kPacks] = {};
+  Pack sums[kCentered ? 3 : 1][kPacks] = {};
 #pragma unroll
   for (int p = 0; p < kPacks; ++p)
     weight[p] = LoadStored(args.weight + Tiling::Column(p), args.width - Tiling::Column(p));
@@ -115,11 +116,17 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
       for (int i = 0; i < kPack; ++i) {
         sum += weighted(p, i);
         dot += weighted(p, i) * normalized(p, i);
-        dweight[p][i] += dy[p][i] * normalized(p, i);
+        sums[0][p][i] += dy[p][i] * normalized(p, i);
+      }
+      if constexpr (kCentered) {
+        sums[1][p] += Widen(dy[p]);
+        sums[2][p] += Widen(residual[p]);
       }
     }
-    const float along_x = BlockSum<Tiling::kRowThreads>(dot) / width;
-    const float mean = args.bias == nullptr ? 0 : BlockSum<Tiling::kRowThreads>(sum) / width;
+    const float2 totals = BlockAllReduce<Tiling::kRowThreads>(
+        float2{dot, kCentered ? sum : 0},
+        [](float2 a, float2 b) { return float2{a.x + b.x, kCentered ? a.y + b.y : 0}; });
+    const float along_x = totals.x / width, mean = totals.y / width;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
       Pack out = Widen(residual[p]);
@@ -130,9 +137,11 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
     }
   }
 #pragma unroll
-  for (int p = 0; p < kPacks; ++p) {
-    Store(partial_dweight + int64_t{blockIdx.x} * args.width + Tiling::Column(p),
-          args.width - Tiling::Column(p), dweight[p]);
+  for (int which = 0; which < (kCentered ? 3 : 1); ++which) {
+    float* row = partial + (int64_t{which} * gridDim.x + blockIdx.x) * args.width;
+#pragma unroll
+    for (int p = 0; p < kPacks; ++p)
+      Store(row + Tiling::Column(p), args.width - Tiling::Column(p), sums[which][p]);
   }
 }
 
@@ -148,19 +157,26 @@ void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsil
 }
 
 void NormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients) {
-  if (!norm.bias.empty()) SumRows(context, gradients.dbias, gradients.dy, gradients.accumulate);
+  const bool centered = !norm.bias.empty();
+  if (!centered && !gradients.residual_sums.empty())
+    SumRows(context, gradients.residual_sums, gradients.residual, gradients.accumulate);
   // The grid depends on the shape alone, so the order of the sums is the same on every GPU.
   constexpr int64_t kMinRowsPerBlock = 4;
   const int blocks = static_cast<int>(std::min(CeilDiv(norm.x.rows, kMinRowsPerBlock), kMaxPartialRows));
   auto* partial = context.workspace.As<float>();
   WithElementType(norm.x, [&]<typename T>() {
     WithTiling(norm.x.cols, [&]<typename Tiling>() {
-      NormBackwardKernel<T, Tiling><<<blocks, Tiling::kRowThreads, 0, context.stream>>>(
-          gradients.dx.As<T>(), partial, ArgumentsOf<T>(norm), gradients.dy.As<T>(),
-          gradients.residual.As<T>());
+      const auto kernel =
+          centered ? NormBackwardKernel<T, Tiling, true> : NormBackwardKernel<T, Tiling, false>;
+      kernel<<<blocks, Tiling::kRowThreads, 0, context.stream>>>(gradients.dx.As<T>(), partial,
+                                                                 ArgumentsOf<T>(norm), gradients.dy.As<T>(),
+                                                                 gradients.residual.As<T>());
     });
   });
-  SumPartialRows(context, gradients.dweight, partial, blocks, gradients.accumulate);
+  SumPartialRows(context,
+                 {gradients.dweight, centered ? gradients.dbias : Tensor(),
+                  centered ? gradients.residual_sums : Tensor()},
+                 partial, blocks, gradients.accumulate);
 }
 
 }  // namespace eagerpipe::cuda

@@ -9,8 +9,15 @@ namespace {
 constexpr int kSumColumns = 8, kSumLanes = 128;  // a block's columns, and its threads for each
 constexpr int kRowsInFlight = 4;
 
+struct SumTargets {
+  float* sums[3];
+};
+
 __global__ void __launch_bounds__(kSumColumns* kSumLanes)
-    SumPartialRowsKernel(float* sums, const float* partial, int rows, int width, bool accumulate) {
+    SumPartialRowsKernel(const SumTargets targets, const float* all_partial, int rows, int width,
+                         bool accumulate) {
+  float* sums = blockIdx.y == 0 ? targets.sums[0] : blockIdx.y == 1 ? targets.sums[1] : targets.sums[2];
+  const float* partial = all_partial + int64_t{blockIdx.y} * rows * width;
   __shared__ float by_lane[kSumLanes][kSumColumns];
   const int column = static_cast<int>(blockIdx.x * kSumColumns + threadIdx.x),
             lane = static_cast<int>(threadIdx.y);
@@ -26,11 +33,13 @@ __global__ void __launch_bounds__(kSumColumns* kSumLanes)
   if (lane == 0 && column < width) sums[column] = accumulate ? sums[column] + sum : sum;
 }
 
-// Partial row r gets the sum of rows r, r + groups, and so on.
-template <typename T>
+// Partial row r gets the sum of rows r, r + groups, and so on. With kGelu, `x` is first overwritten with
+// GELU's gradient.
+template <typename T, bool kGelu>
 struct SumRowsItem {
   float* partial;
-  const T* x;
+  T* x;
+  const T* dout;
   int64_t rows, groups;
   int width;
 
@@ -38,36 +47,60 @@ struct SumRowsItem {
     const int column = item * kPack, available = width - column;
     Pack sum = {};
     for (int64_t first = group; first < rows; first += kRowsInFlight * groups) {
-      StoredPack<T> stored[kRowsInFlight];
+      StoredPack<T> stored[kRowsInFlight], from[kRowsInFlight];
 #pragma unroll
       for (int i = 0; i < kRowsInFlight; ++i) {
         const int64_t row = first + i * groups;
         stored[i] = LoadStored(x + row * width + column, row < rows ? available : 0);
+        if constexpr (kGelu) from[i] = LoadStored(dout + row * width + column, row < rows ? available : 0);
       }
 #pragma unroll
-      for (int i = 0; i < kRowsInFlight; ++i) sum += Widen(stored[i]);
+      for (int i = 0; i < kRowsInFlight; ++i) {
+        Pack pack = Widen(stored[i]);
+        if constexpr (kGelu) {
+#pragma unroll
+          for (int j = 0; j < kPack; ++j) pack[j] = from[i][j] * GeluSlope(pack[j]);
+          Store(x + (first + i * groups) * width + column, first + i * groups < rows ? available : 0, pack);
+        }
+        sum += pack;
+      }
     }
     Store(partial + group * width + column, available, sum);
   }
 };
 
-}  // namespace
-
-void SumPartialRows(const Context& context, Tensor sums, const float* partial, int rows, bool accumulate) {
-  const auto blocks = static_cast<unsigned>(CeilDiv(sums.cols, kSumColumns));
-  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, kSumLanes), 0, context.stream>>>(
-      sums.As<float>(), partial, rows, static_cast<int>(sums.cols), accumulate);
-}
-
-void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate) {
-  constexpr int64_t kMinRowsPerGroup = 64;
+template <bool kGelu>
+void SumRowsInGroups(const Context& context, Tensor sums, Tensor x, Tensor dout, bool accumulate) {
+  constexpr int64_t kMinRowsPerGroup = 32;
   const int64_t groups = std::min(CeilDiv(x.rows, kMinRowsPerGroup), kMaxPartialRows);
   auto* partial = context.workspace.As<float>();
   WithElementType(x, [&]<typename T>() {
-    ForEachItem(context, groups, CeilDiv(x.cols, kPack),
-                SumRowsItem<T>{partial, x.As<T>(), x.rows, groups, static_cast<int>(x.cols)});
+    ForEachItem(
+        context, groups, CeilDiv(x.cols, kPack),
+        SumRowsItem<T, kGelu>{partial, x.As<T>(), dout.As<T>(), x.rows, groups, static_cast<int>(x.cols)});
   });
-  SumPartialRows(context, sums, partial, static_cast<int>(groups), accumulate);
+  SumPartialRows(context, {sums}, partial, static_cast<int>(groups), accumulate);
+}
+
+}  // namespace
+
+void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
+                    int rows, bool accumulate) {
+  SumTargets targets{};
+  dim3 blocks(static_cast<unsigned>(CeilDiv(sums.begin()->cols, kSumColumns)), 0);
+  for (const Tensor& tensor : sums) {
+    if (!tensor.empty()) targets.sums[blocks.y++] = tensor.As<float>();
+  }
+  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, kSumLanes), 0, context.stream>>>(
+      targets, partial, rows, static_cast<int>(sums.begin()->cols), accumulate);
+}
+
+void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate) {
+  SumRowsInGroups<false>(context, sums, x, {}, accumulate);
+}
+
+void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, bool accumulate) {
+  SumRowsInGroups<true>(context, dbias, x, dout, accumulate);
 }
 
 }  // namespace eagerpipe::cuda

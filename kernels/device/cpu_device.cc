@@ -33,6 +33,19 @@ class CpuEvent final : public Event {
   std::shared_future<Clock::time_point> latest;
 };
 
+struct CpuGraph final : Graph {
+  explicit CpuGraph(CpuStream& on) : stream(on) {}
+
+  void Launch() override {
+    stream.Enqueue([this] {
+      for (const auto& task : tasks) task();
+    });
+  }
+
+  CpuStream& stream;
+  std::vector<std::function<void()>> tasks;
+};
+
 // A line of /proc/meminfo, capped by the container's limit if there is one.
 int64_t HostMemoryBytes(const std::string& key) {
   std::ifstream meminfo("/proc/meminfo");
@@ -58,6 +71,10 @@ CpuStream::~CpuStream() {
 }
 
 void CpuStream::Enqueue(std::function<void()> task) {
+  captured_ != nullptr ? captured_->push_back(std::move(task)) : Submit(std::move(task));
+}
+
+void CpuStream::Submit(std::function<void()> task) {
   {
     const std::scoped_lock lock(mutex_);
     tasks_.push_back(std::move(task));
@@ -83,6 +100,14 @@ void CpuStream::Copy(Tensor to, Tensor from) {
 
 void CpuStream::Zero(Tensor tensor) {
   Enqueue([=] { std::memset(tensor.data, 0, tensor.bytes()); });
+}
+
+std::unique_ptr<Graph> CpuStream::Capture(const std::function<void()>& enqueue) {
+  auto graph = std::make_unique<CpuGraph>(*this);
+  captured_ = &graph->tasks;
+  enqueue();
+  captured_ = nullptr;
+  return graph;
 }
 
 bool CpuStream::Idle() const {

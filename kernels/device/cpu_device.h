@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "kernels/device/device.h"
 
@@ -17,14 +18,18 @@ class CpuStream : public Stream {
   CpuStream();
   ~CpuStream() override;  // finishes the queue first
 
-  virtual void Enqueue(std::function<void()> task);
+  void Enqueue(std::function<void()> task);
 
   void Record(Event& event) override;
   void Wait(const Event& event) override;
   void Copy(Tensor to, Tensor from) override;
   void Zero(Tensor tensor) override;
+  std::unique_ptr<Graph> Capture(const std::function<void()>& enqueue) override;
   bool Idle() const override;
   void Synchronize() override;
+
+  // Puts a task that is not being captured into the queue. Tests override it to misbehave.
+  virtual void Submit(std::function<void()> task);
 
  private:
   void Work();
@@ -32,6 +37,7 @@ class CpuStream : public Stream {
   mutable std::mutex mutex_;
   std::condition_variable has_work_, is_idle_;
   std::deque<std::function<void()>> tasks_;  // the running task stays at the front
+  std::vector<std::function<void()>>* captured_ = nullptr;
   bool stopping_ = false;
   std::thread worker_;
 };

@@ -36,6 +36,26 @@ class CudaEvent final : public Event {
   cudaEvent_t event_ = nullptr;
 };
 
+class CudaGraph final : public Graph {
+ public:
+  CudaGraph(cudaStream_t stream, const std::function<void()>& enqueue) : stream_(stream) {
+    cudaGraph_t graph = nullptr;
+    EP_OR_DIE(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    enqueue();
+    EP_OR_DIE(cudaStreamEndCapture(stream, &graph));
+    EP_OR_DIE(cudaGraphInstantiate(&executable_, graph));
+    EP_OR_DIE(cudaGraphDestroy(graph));
+    EP_OR_DIE(cudaGraphUpload(executable_, stream));  // or the first launch would allocate
+  }
+  ~CudaGraph() override { cudaGraphExecDestroy(executable_); }
+
+  void Launch() override { EP_OR_DIE(cudaGraphLaunch(executable_, stream_)); }
+
+ private:
+  cudaStream_t stream_;
+  cudaGraphExec_t executable_ = nullptr;
+};
+
 class CudaStream final : public Stream {
  public:
   explicit CudaStream(StreamPriority priority) {
@@ -59,6 +79,9 @@ class CudaStream final : public Stream {
   }
 
   void Zero(Tensor tensor) override { EP_OR_DIE(cudaMemsetAsync(tensor.data, 0, tensor.bytes(), stream_)); }
+  std::unique_ptr<Graph> Capture(const std::function<void()>& enqueue) override {
+    return std::make_unique<CudaGraph>(stream_, enqueue);
+  }
   bool Idle() const override { return QuerySaysDone(cudaStreamQuery(stream_)); }
   void Synchronize() override { EP_OR_DIE(cudaStreamSynchronize(stream_)); }
 

@@ -24,6 +24,15 @@ class Event {
   virtual double MillisecondsSince(const Event& earlier) const = 0;
 };
 
+// Work that was captured once, to be enqueued again at the cost of one launch.
+class Graph {
+ public:
+  virtual ~Graph() = default;
+
+  // Onto the stream that captured it.
+  virtual void Launch() = 0;
+};
+
 // An in-order queue of device work, fed by one host thread. Only `Synchronize` blocks.
 class Stream {
  public:
@@ -38,6 +47,10 @@ class Stream {
   virtual void Copy(Tensor to, Tensor from) = 0;
 
   virtual void Zero(Tensor tensor) = 0;
+
+  // Keeps what `enqueue` puts on this stream, without running it. That may use no event, and must have run
+  // before.
+  virtual std::unique_ptr<Graph> Capture(const std::function<void()>& enqueue) = 0;
 
   // Whether everything enqueued has finished.
   virtual bool Idle() const = 0;

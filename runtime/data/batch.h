@@ -28,7 +28,8 @@ class Batch {
   // Counts the unmasked targets, by which the loss is scaled. Call it after filling.
   int64_t CountTargets();
 
-  MicroBatch MicroBatchAt(int index, Tensor loss_sum) const;
+  // In host memory, and with no `loss_sum`.
+  MicroBatch MicroBatchAt(int index) const;
 
  private:
   Batch() = default;
@@ -40,7 +41,7 @@ class Batch {
   Memory memory_;
   Tensor tokens_, targets_, positions_;  // I32 [samples x seq, 1]
   int64_t seq_ = 0, micro_batch_tokens_ = 0;
-  float loss_scale_ = 1;
+  Tensor loss_scale_;
 };
 
 }  // namespace eagerpipe

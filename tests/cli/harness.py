@@ -12,7 +12,7 @@ import numpy as np
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / "build" / "eagerpipe"
 REFERENCES = ROOT / "tests" / "reference"
-SCHEDULES = ("fthenb", "1f1b", "eager1f1b")
+SCHEDULES = ("fthenb", "1f1b", "eager1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "auto")
 SMALL = ("--model", "tiny", "--mock-data", "--seq-length", 16, "--micro-batches", 4)
 RANK = "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-0}}"
 

@@ -34,6 +34,8 @@ def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
         (2, "fthenb", True, []),
         (3, "1f1b", True, ["--recompute", "--link", "mpi"]),
         (4, "1f1b", False, []),
+        (2, "zb-v", True, ["--link", "copy" if device == "cuda" else "mpi"]),
+        (3, "auto", True, []),
         (4, "eager1f1b", True, ["--layer-split", "1,0.5,1.5,0"]),
     ]:
         variant = ["--schedule", schedule, "--send-recv-overlap", overlap, *more]
@@ -95,13 +97,16 @@ def test_saved_flags_repeat_the_run_and_earlier_records_are_kept(run, tmp_path):
 
 
 def test_bench_covers_schedules_and_overlap_in_one_launch(run, device):
-    result = run("bench", *SMALL, "--micro-batches", 9, ranks=4, device=device).ok()
+    result = run(
+        "bench", *SMALL, "--micro-batches", 9, "--train-iters", 2, ranks=4, device=device
+    ).ok()
     rows = {
         (row["schedule"], row["overlap"]): row for row in result.record("bench.json")["results"]
     }
-    assert set(rows) >= {(name, overlap) for name in SCHEDULES for overlap in (False, True)}
+    assert set(rows) == {(name, overlap) for name in SCHEDULES for overlap in (False, True)}
     for (name, overlap), row in rows.items():
         assert 0 < row["step_ms_min"] <= row["step_ms"] <= row["step_ms_max"]
+        assert row["predicted_ms"] > 0
         assert re.search(
             rf"\n{name} +{'on' if overlap else 'off'} +{row['step_ms']:.1f}", result.out
         )
@@ -118,6 +123,7 @@ def test_bench_prints_json_alone(run):
 @pytest.mark.parametrize("queues", [1, 2])
 def test_nccl_finishes_with_few_hardware_queues(run, queues):
     flags = [*SMALL, "--seq-length", 2048, "--micro-batches", 12, "--train-iters", 1]
+    flags += ["--schedule", "1f1b,eager1f1b,zb-h2"]
     env = {"CUDA_DEVICE_MAX_CONNECTIONS": str(queues)}
     result = run("bench", *flags, "--timeout-s", 20, ranks=4, device="cuda", env=env).ok()
     assert result.record("bench.json")["settings"]["link"] == "nccl"

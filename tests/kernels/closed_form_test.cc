@@ -58,7 +58,7 @@ TEST_P(ClosedForm, HugeLogitsGiveAFiniteLoss) {
   Backend backend(GetParam());
   const Tensor logits = backend.Upload(DType::kF32, 1, 4, {1e4F, -1e4F, 0, NAN}),
                loss = backend.Upload(DType::kF64, 1, 1, {0});
-  backend.ops().CrossEntropy(logits, {loss, backend.Upload(DType::kI32, 1, 1, {1}), 3, 1});
+  backend.ops().CrossEntropy(logits, {loss, backend.Upload(DType::kI32, 1, 1, {1}), 3, backend.Scalar(1)});
   EXPECT_THAT(backend.Download(loss), ElementsAre(2e4F));
   EXPECT_THAT(backend.Download(logits), ElementsAre(1, -1, 0, 0));
 }
@@ -84,8 +84,8 @@ TEST_P(PastTwoBillionElements, LastRowOfLogitsAndOfAnEmbeddingIsRight) {
   targets.back() = kVocabulary - 1;
   expected.back() = -1;
   const Tensor loss = backend.Upload(DType::kF64, 1, 1, {0});
-  backend.ops().CrossEntropy(logits,
-                             {loss, backend.Upload(DType::kI32, kTokens, 1, targets), kVocabulary, 1});
+  backend.ops().CrossEntropy(
+      logits, {loss, backend.Upload(DType::kI32, kTokens, 1, targets), kVocabulary, backend.Scalar(1)});
   EXPECT_NEAR(backend.Download(loss)[0], std::log(kVocabulary), 1e-5);
   EXPECT_TRUE(backend.Download(logits.Rows(kTokens - 1, 1)) == expected);
 

@@ -28,9 +28,9 @@ class FaultyStream final : public CpuStream {
       : faults_(faults), is_link_(is_link), shared_(shared), random_(seed) {}
   ~FaultyStream() override { FaultyStream::Synchronize(); }
 
-  void Enqueue(std::function<void()> task) override {
-    if (faults_.jitter && random_() % (is_link_ ? 3 : 30) == 0) Sleep(microseconds(random_() % 2000));
-    faults_.one_queue ? shared_.Enqueue(std::move(task)) : CpuStream::Enqueue(std::move(task));
+  void Submit(std::function<void()> task) override {
+    if (faults_.jitter && random_() % (is_link_ ? 3 : 10) == 0) Sleep(microseconds(random_() % 2000));
+    faults_.one_queue ? shared_.Enqueue(std::move(task)) : CpuStream::Submit(std::move(task));
   }
 
   void Copy(Tensor to, Tensor from) override {

@@ -27,6 +27,7 @@ class Backend {
 
   // `values` are converted to `dtype`.
   Tensor Upload(DType dtype, int64_t rows, int64_t cols, const std::vector<float>& values);
+  Tensor Scalar(float value) { return Upload(DType::kF32, 1, 1, {value}); }
   std::vector<float> Download(Tensor tensor);
 
  private:

@@ -53,7 +53,8 @@ PreparedOp Fp8CrossEntropy(const OpSizes& sizes, Backend& backend, DType dtype) 
   std::vector<float> targets(tokens);
   for (int64_t i = 0; i < tokens; ++i) targets[i] = static_cast<float>(i * 7 % sizes.vocabulary - 1);
   const LossArguments loss{backend.Upload(DType::kF64, 1, 1, {0}),
-                           backend.Upload(DType::kI32, tokens, 1, targets), sizes.vocabulary, 100};
+                           backend.Upload(DType::kI32, tokens, 1, targets), sizes.vocabulary,
+                           backend.Scalar(100)};
   PreparedOp op = logits.WrittenBy([=, &backend] { backend.ops().CrossEntropy(logits.operand, loss); },
                                    2 * logits.operand.plain.bytes());
   op.outputs.push_back(loss.loss_sum);

@@ -65,9 +65,12 @@ PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, bool centere
                                 .dx = in_block ? norm.x : backend.Output(dtype, tokens, sizes.hidden),
                                 .dweight = backend.Random(DType::kF32, 1, sizes.hidden),
                                 .dbias = backend.Random(DType::kF32, 1, sizes.hidden),
+                                .residual_sums = in_block && (centered || sizes.hidden % 2 == 1)
+                                                     ? backend.Random(DType::kF32, 1, sizes.hidden)
+                                                     : Tensor(),
                                 .accumulate = in_block};
   return {[=, &backend] { backend.ops().NormBackward(norm, gradients); },
-          {gradients.dx, gradients.dweight, gradients.dbias},
+          {gradients.dx, gradients.dweight, gradients.dbias, gradients.residual_sums},
           BytesOf({y, y, y, gradients.residual})};
 }
 
@@ -121,7 +124,8 @@ PreparedOp Gelu(const OpSizes& sizes, bool backward, Backend& backend, DType dty
   const Tensor x = backend.Random(dtype, sizes.shape.tokens(), sizes.ffn, 3),
                y = backend.Random(dtype, x.rows, x.cols);
   if (!backward) return {[=, &backend] { backend.ops().Gelu(y, x); }, {y}, BytesOf({x, y})};
-  return {[=, &backend] { backend.ops().GeluBackward(x, y); }, {x}, BytesOf({x, x, y})};
+  const Tensor dbias = backend.Random(DType::kF32, 1, x.cols);
+  return {[=, &backend] { backend.ops().GeluBackward(x, y, dbias, true); }, {x, dbias}, BytesOf({x, x, y})};
 }
 
 PreparedOp HeadNorm(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
@@ -156,8 +160,8 @@ PreparedOp Embed(const OpSizes& sizes, bool backward, Backend& backend, DType dt
 PreparedOp CrossEntropy(const OpSizes& sizes, int64_t multiple, Backend& backend, DType dtype) {
   const Tensor targets = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, true);
   const Tensor logits = backend.Random(dtype, targets.rows, RoundUp(sizes.vocabulary, multiple), 5);
-  const Tensor loss = backend.Upload(DType::kF64, 1, 1, {3});
-  return {[=, &backend] { backend.ops().CrossEntropy(logits, {loss, targets, sizes.vocabulary, 0.25F}); },
+  const Tensor loss = backend.Upload(DType::kF64, 1, 1, {3}), scale = backend.Scalar(0.25F);
+  return {[=, &backend] { backend.ops().CrossEntropy(logits, {loss, targets, sizes.vocabulary, scale}); },
           {loss, logits},
           BytesOf({logits, logits})};
 }
