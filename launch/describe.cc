@@ -14,12 +14,11 @@ std::string PrecisionName(const RunSpec& spec) {
   return spec.dtype == DType::kF32 ? "fp32" : "bf16";
 }
 
-std::string DescribeRun(const std::string& model_name, bool pretrained, const RunSpec& spec) {
+std::string DescribeRun(const std::string& model_name, const char* weights, const RunSpec& spec) {
   const ModelConfig& model = spec.model;
-  std::string text =
-      absl::StrFormat("Model     %s: %s parameters in %d blocks, %s weights%s\n", model_name,
-                      WithCommas(static_cast<double>(CountParameters(model))), model.blocks,
-                      pretrained ? "pretrained" : "random", model.tied_embeddings ? ", tied embeddings" : "");
+  std::string text = absl::StrFormat("Model     %s: %s parameters in %d blocks, %s weights%s\n", model_name,
+                                     WithCommas(static_cast<double>(CountParameters(model))), model.blocks,
+                                     weights, model.tied_embeddings ? ", tied embeddings" : "");
   if (model.has_dropout) text += "          The config's dropout is not applied.\n";
   if (spec.seq > model.max_positions) {
     absl::StrAppendFormat(&text, "          --seq-length is past the config's %d positions.\n",

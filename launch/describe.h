@@ -10,8 +10,8 @@ namespace eagerpipe {
 
 std::string PrecisionName(const RunSpec& spec);
 
-// Lines on the model, the batch and the schedule.
-std::string DescribeRun(const std::string& model_name, bool pretrained, const RunSpec& spec);
+// Lines on the model, the batch and the schedule. `weights` says where they come from, as in "random".
+std::string DescribeRun(const std::string& model_name, const char* weights, const RunSpec& spec);
 
 // As in "embedding + 4.5 blocks".
 std::string DescribeLayers(const RunSpec& spec, const Layout& layout, int rank);

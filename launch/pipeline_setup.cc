@@ -39,7 +39,8 @@ absl::StatusOr<Layout> ChooseLayout(const Settings& settings, const RunSpec& spe
       lay_out(PredictCosts(spec, ClosestModel(cluster.ranks[0].device), kSlowLinkGbPerSecond, sharers));
   if (!predicted.ok() || !spec.measures_costs) return predicted;
   EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings, spec, cluster, peers));
-  EP_ASSIGN_OR_RETURN(const MachineCosts measured, MeasureCosts(spec, transport, peers, *cluster.device));
+  EP_ASSIGN_OR_RETURN(const MachineCosts measured,
+                      MeasureCosts(spec, sharers, transport, peers, *cluster.device));
   return lay_out(measured);
 }
 

@@ -99,8 +99,11 @@ absl::Status Run::OpenOutputLocally(const Lineage& lineage) {
 }
 
 std::string Run::StartUpText(bool checkpoint_follows) const {
-  std::string text =
-      DescribeRun(settings_.model.value_or("the checkpoint's"), model_.folder || checkpoint_follows, spec_);
+  std::string text = DescribeRun(settings_.model.value_or("the checkpoint's"),
+                                 checkpoint_follows ? "saved"
+                                 : model_.folder    ? "pretrained"
+                                                    : "random",
+                                 spec_);
   absl::StrAppend(&text, "Data      ", dataset_->Describe(), "\n");
   if (validation_) absl::StrAppend(&text, "Held out  ", validation_->Describe(), "\n");
   if (peers_.size() > 1)

@@ -112,13 +112,13 @@ class BestLayout {
  public:
   explicit BestLayout(const std::vector<MemoryRoom>& rooms) : rooms_(rooms) {}
 
-  void Offer(absl::StatusOr<Layout> layout) {
+  void Offer(absl::StatusOr<Layout> layout, double handicap = 1) {
     if (!layout.ok()) return error_.Update(layout.status());
     int64_t bytes = 0;
     for (int rank = 0; rank < std::ssize(layout->memory); ++rank)
       bytes = std::max(bytes, layout->ArenaBytes(rank));
     const bool fits = MostOverfullRoom(*layout, rooms_) == nullptr;
-    const std::tuple<bool, double, int64_t> rank{!fits, fits ? layout->Predict(0).step : 0, bytes};
+    const std::tuple<bool, double, int64_t> rank{!fits, fits ? handicap * layout->Predict(0).step : 0, bytes};
     if (best_ && rank >= rank_) return;
     best_ = *std::move(layout);
     rank_ = rank;
@@ -181,9 +181,22 @@ absl::StatusOr<Layout> SearchPlacement(const RunSpec& spec, const MachineCosts& 
 absl::StatusOr<Layout> SearchLayout(const RunSpec& spec, const MachineCosts& machine,
                                     const std::vector<MemoryRoom>& rooms) {
   EP_RETURN_IF_ERROR(CheckAutoSize(spec.ranks * spec.stages_per_rank.value_or(1), spec.micro_batches));
-  BestLayout best(rooms);
-  for (const std::vector<int>& placement : Placements(spec))
-    best.Offer(SearchPlacement(spec, machine, rooms, placement));
+  // A greedy order has each message arrive just in time, so it is made for a slower link than the idle one
+  // that was timed. More stages mean more messages, so they must also win by a margin.
+  constexpr double kLatencyUnderLoad = 2.5, kMarginForMoreStages = 1.02;
+  MachineCosts loaded = machine;
+  loaded.latency *= kLatencyUnderLoad;
+  BestLayout searched(rooms), best(rooms);
+  for (const std::vector<int>& placement : Placements(spec)) {
+    searched.Offer(SearchPlacement(spec, loaded, rooms, placement),
+                   std::ssize(placement) > spec.ranks ? kMarginForMoreStages : 1);
+  }
+  absl::StatusOr<Layout> found = std::move(searched).Take();
+  if (found.ok()) {
+    found->machine = machine;
+    found->costs.latency = machine.latency;
+  }
+  best.Offer(std::move(found));
   for (const std::string& name : ScheduleNames()) {
     RunSpec named = spec;
     for (Variant& variant : named.variants) variant.schedule = name;

@@ -46,6 +46,14 @@ absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& 
 
 }  // namespace
 
+Timeline Layout::Predict(int variant) const {
+  Timeline all_busy = Simulate(plans[variant], costs, Rules::kSlots).value();
+  if (machine.idle_speedup == 0) return all_busy;
+  Costs faster = costs;
+  for (StageCost& stage : faster.stages) stage.Scale(1 / (1 + machine.idle_speedup * all_busy.bubble));
+  return Simulate(plans[variant], faster, Rules::kSlots).value();
+}
+
 int64_t Layout::ArenaBytes(int rank) const {
   return std::ranges::max(memory[rank], {}, &MemoryUse::total).total();
 }

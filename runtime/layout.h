@@ -30,7 +30,7 @@ struct Layout {
   std::vector<std::vector<MemoryUse>> memory;  // by rank, then variant
 
   int64_t ArenaBytes(int rank) const;
-  Timeline Predict(int variant) const { return Simulate(plans[variant], costs, Rules::kSlots).value(); }
+  Timeline Predict(int variant) const;
 };
 
 // Without a `layer_split` it takes the fastest split that fits `rooms`, or the fastest of all if none does.

@@ -73,7 +73,8 @@ nlohmann::ordered_json CostsToJson(const MachineCosts& costs, const RunSpec& spe
   nlohmann::ordered_json json = {{"version", kCostsVersion},
                                  {"work", DescribeWork(spec)},
                                  {"latency_ms", costs.latency},
-                                 {"update_ms_per_parameter", costs.update_per_parameter}};
+                                 {"update_ms_per_parameter", costs.update_per_parameter},
+                                 {"idle_speedup", costs.idle_speedup}};
   for (size_t kind = 0; kind < kLayerKindNames.size(); ++kind) {
     for (const auto& [key, field] : kCostFields) json[kLayerKindNames[kind]][key] = costs.layers[kind].*field;
   }
@@ -93,7 +94,8 @@ absl::StatusOr<MachineCosts> CostsFromJson(const nlohmann::json& json, const Run
     return value;
   };
   MachineCosts costs{.latency = time(keys, "latency_ms"),
-                     .update_per_parameter = time(keys, "update_ms_per_parameter")};
+                     .update_per_parameter = time(keys, "update_ms_per_parameter"),
+                     .idle_speedup = time(keys, "idle_speedup")};
   for (size_t kind = 0; kind < kLayerKindNames.size(); ++kind) {
     const nlohmann::json object = keys.Typed(kLayerKindNames[kind], nlohmann::json::object());
     KeyReader layer(object, status);

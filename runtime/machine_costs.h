@@ -16,6 +16,10 @@ struct MachineCosts {
   std::array<StageCost, 4> layers;  // by LayerKind, for one micro-batch, without recompute
   double latency = 0;               // of a message
   double update_per_parameter = 0;
+
+  // Ranks on one GPU share its power, so each runs faster by this share for every share of the time that they
+  // idle.
+  double idle_speedup = 0;
 };
 
 // Where a run is cut and placed.

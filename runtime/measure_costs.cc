@@ -72,7 +72,29 @@ void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& sums)
   }
 }
 
-absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, Peers& peers, Device& device) {
+// Mean times over at least one step of each variant, and at least `duration`.
+MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& layout, Seconds duration) {
+  MachineCosts means;
+  means.layers.fill({0, 0, 0});
+  int rounds = 0;
+  for (const auto end = std::chrono::steady_clock::now() + duration;
+       rounds == 0 || std::chrono::steady_clock::now() < end; ++rounds) {
+    TimeSampleSteps(trainer, layout, means);
+  }
+  means.update_per_parameter /= static_cast<double>(rounds * CountParameters(sample.model));
+  for (StageCost& cost : means.layers) cost.Scale(1.0 / rounds / sample.micro_batches);
+  // The head's forward job is empty, so it took what a job costs whatever its layers.
+  const double per_job = means.layers.back().forward;
+  for (StageCost& cost : means.layers) {
+    for (double* time : {&cost.forward, &cost.input_grad, &cost.weight_grad})
+      *time = std::max(0.0, *time - per_job);
+  }
+  return means;
+}
+
+double BlockTime(const MachineCosts& costs) { return costs.layers[1].total() + costs.layers[2].total(); }
+
+absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, Peers& peers, Device& device) {
   const RunSpec sample = SampleRun(spec);
   const auto alone = CreateLocalGroups(1);
   Peers self(*alone[0], Seconds(3600));
@@ -81,29 +103,29 @@ absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, Peers& peers, De
   const absl::StatusOr<std::unique_ptr<Trainer>> trainer = Trainer::Create(sample, layout, {}, self, device);
   EP_RETURN_IF_ERROR(peers.Agree(trainer.status(), "while timing layers"));
 
-  // A GPU's clock settles under load, so the first half is thrown away.
-  const Seconds each_half(spec.device == DeviceKind::kCuda ? 0.5 : 0.02);
-  MachineCosts sums;
-  int rounds = 0;
-  for (int half = 0; half < 2; ++half) {
-    sums = {};
-    sums.layers.fill({0, 0, 0});
-    const auto end = std::chrono::steady_clock::now() + each_half;
-    for (rounds = 0; rounds == 0 || std::chrono::steady_clock::now() < end; ++rounds)
-      TimeSampleSteps(**trainer, layout, sums);
+  const auto settled_times = [&] {  // a GPU's clock takes a while to settle under a new load
+    const Seconds duration(spec.device == DeviceKind::kCuda ? 0.4 : 0.02);
+    TimeSample(**trainer, sample, layout, duration);
+    return TimeSample(**trainer, sample, layout, duration);
+  };
+  MachineCosts costs = settled_times();
+  if (sharers > 1) {
+    peers.Gather("", "while timing layers");
+    // With one rank working, the others idle for (sharers - 1) / sharers of the time.
+    if (peers.rank() == 0)
+      costs.idle_speedup =
+          std::max(0.0, BlockTime(costs) / BlockTime(settled_times()) - 1) * sharers / (sharers - 1);
   }
-  sums.update_per_parameter /= static_cast<double>(rounds * CountParameters(sample.model));
-  for (StageCost& cost : sums.layers) cost.Scale(1.0 / rounds / sample.micro_batches);
-  sums.layers.back().Scale(static_cast<double>(spec.model.vocabulary) / sample.model.vocabulary);
-  return sums;
+  costs.layers.back().Scale(static_cast<double>(spec.model.vocabulary) / sample.model.vocabulary);
+  return costs;
 }
 
 }  // namespace
 
-absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const Transport& transport, Peers& peers,
-                                          Device& device) {
+absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, const Transport& transport,
+                                          Peers& peers, Device& device) {
   peers.watchdog().Report("while timing layers");
-  EP_ASSIGN_OR_RETURN(MachineCosts mine, MeasureLayers(spec, peers, device));
+  EP_ASSIGN_OR_RETURN(MachineCosts mine, MeasureLayers(spec, sharers, peers, device));
   std::set<Route> routes;
   for (int rank = 1; rank < peers.size(); ++rank) routes.insert({rank - 1, rank});
   mine.latency =
@@ -115,6 +137,7 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const Transport& 
   for (const std::string& bytes : peers.Gather(PackValues<MachineCosts>({&mine, 1}), "after timing layers")) {
     const MachineCosts theirs = UnpackValues<MachineCosts>(bytes)[0];
     for (int kind = 0; kind < kLayerKinds; ++kind) costs.layers[kind] += theirs.layers[kind];
+    costs.idle_speedup += theirs.idle_speedup;
     costs.latency = std::max(costs.latency, theirs.latency);
     costs.update_per_parameter += theirs.update_per_parameter / peers.size();
   }

@@ -19,9 +19,12 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const RunSpec& spec, co
   std::unique_ptr<Trainer> trainer(new Trainer(spec, layout, peers, device));
   EP_RETURN_IF_ERROR(trainer->CheckSameRunOnAllRanks());
   absl::Status status = trainer->Allocate(options);
-  if (status.ok()) status = trainer->LoadWeights(options);
-  if (status.ok()) trainer->WarmUp();
-  EP_RETURN_IF_ERROR(peers.Agree(status, "after loading its weights"));
+  {
+    const Watchdog::Pause for_the_disk(peers.watchdog());
+    if (status.ok()) status = trainer->LoadWeights(options);
+    EP_RETURN_IF_ERROR(peers.Agree(status, "after loading its weights"));
+  }
+  trainer->WarmUp();
   trainer->Connect(options.transport);
   peers.StartTraining();
   trainer->RestartClock();
@@ -82,7 +85,6 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
 absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
   Parameters& parameters = state_->parameters();
   if (options.load_weights) {
-    peers_.watchdog().Report("while loading its weights");
     EP_RETURN_IF_ERROR(options.load_weights(parameters, *host_copier_));
   } else {
     parameters.Randomize(*ops_, options.seed);

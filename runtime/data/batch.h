@@ -10,7 +10,6 @@
 namespace eagerpipe {
 
 inline constexpr int32_t kMaskedTarget = -1;
-inline constexpr int kMaxDocumentsPerSample = 128;
 
 // One step's tokens and targets, in pinned host memory. Jobs copy their own micro-batch to the device.
 class Batch {

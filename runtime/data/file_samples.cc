@@ -31,7 +31,7 @@ absl::StatusOr<FileSamples> FileSamples::Create(const TokenFile& file, Range uni
     EP_ASSIGN_OR_RETURN(const Range tokens, file.Document(conversation));
     places.push_back(std::max<int64_t>(tokens.size() - 1, 0));
   }
-  samples.packing_.emplace(places, seq, kMaxDocumentsPerSample);
+  samples.packing_.emplace(places, seq);
   return samples;
 }
 
@@ -59,8 +59,7 @@ absl::Status FileSamples::Read(int64_t sample, int vocabulary, bool separate_doc
   }
   const int64_t seq = std::ssize(out.tokens), first = (units_.begin + sample) * seq;
   if (separate_documents && file_.format() == DataFormat::kMegatron) {
-    EP_ASSIGN_OR_RETURN(const std::vector<int64_t> starts,
-                        file_.DocumentStartsInside({first, first + seq}, kMaxDocumentsPerSample - 1));
+    EP_ASSIGN_OR_RETURN(const std::vector<int64_t> starts, file_.DocumentStartsInside({first, first + seq}));
     for (const int64_t start : starts) StartDocument(out, start - first);
   }
   return ReadRun({first, first + seq + 1}, 0, vocabulary, out);

@@ -71,7 +71,7 @@ absl::StatusOr<Range> MegatronIndex::Document(int64_t document) const {
   return Range{begin, end};
 }
 
-absl::StatusOr<std::vector<int64_t>> MegatronIndex::DocumentStartsInside(Range tokens, size_t limit) const {
+absl::StatusOr<std::vector<int64_t>> MegatronIndex::DocumentStartsInside(Range tokens) const {
   int64_t document = 0;  // the last that starts at or before the range
   for (int64_t past = documents(); past - document > 1;) {
     const int64_t middle = std::midpoint(document, past);
@@ -79,7 +79,7 @@ absl::StatusOr<std::vector<int64_t>> MegatronIndex::DocumentStartsInside(Range t
     (start <= tokens.begin ? document : past) = middle;
   }
   std::vector<int64_t> starts;
-  for (; starts.size() < limit; ++document) {
+  for (; document < documents(); ++document) {
     EP_ASSIGN_OR_RETURN(const Range found, Document(document));
     if (found.end >= tokens.end) break;
     if (found.size() > 0) starts.push_back(found.end);

@@ -22,8 +22,8 @@ class MegatronIndex {
   // The tokens of one of the documents.
   absl::StatusOr<Range> Document(int64_t document) const;
 
-  // The first `limit` places where a document starts after the first of `tokens`, which lie in the .bin.
-  absl::StatusOr<std::vector<int64_t>> DocumentStartsInside(Range tokens, size_t limit) const;
+  // The places where a document starts after the first of `tokens`, which lie in the .bin.
+  absl::StatusOr<std::vector<int64_t>> DocumentStartsInside(Range tokens) const;
 
  private:
   static constexpr uint64_t kHeaderBytes = 34;

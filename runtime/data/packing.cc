@@ -14,7 +14,7 @@ struct BinChoice {
 };
 
 // Takes the items from the largest down, and puts each into the fullest bin that has room for it.
-BinChoice ChooseBins(std::span<const int64_t> sizes, int capacity, int most_items) {
+BinChoice ChooseBins(std::span<const int64_t> sizes, int capacity) {
   std::vector<std::vector<int64_t>> items_of_size(capacity + 1);
   for (int64_t item = 0; item < std::ssize(sizes); ++item) {
     if (sizes[item] <= capacity) items_of_size[sizes[item]].push_back(item);
@@ -29,7 +29,8 @@ BinChoice ChooseBins(std::span<const int64_t> sizes, int capacity, int most_item
         choice.items_in_bin.push_back(0);
       }
       const int64_t bin = choice.bin_of_item[item] = fit->second.back();
-      if (++choice.items_in_bin[bin] < most_items) bins_with_room[fit->first - size].push_back(bin);
+      ++choice.items_in_bin[bin];
+      bins_with_room[fit->first - size].push_back(bin);
       fit->second.pop_back();
       if (fit->second.empty()) bins_with_room.erase(fit);
     }
@@ -39,8 +40,8 @@ BinChoice ChooseBins(std::span<const int64_t> sizes, int capacity, int most_item
 
 }  // namespace
 
-Packing::Packing(std::span<const int64_t> sizes, int capacity, int most_items) : first_item_{0} {
-  const BinChoice choice = ChooseBins(sizes, capacity, most_items);
+Packing::Packing(std::span<const int64_t> sizes, int capacity) : first_item_{0} {
+  const BinChoice choice = ChooseBins(sizes, capacity);
   std::vector<int64_t> next_place(choice.items_in_bin.size(), kNoBin);
   items_.resize(sizes.size() - std::ranges::count(choice.bin_of_item, kNoBin));
   for (int64_t item = 0; item < std::ssize(sizes); ++item) {

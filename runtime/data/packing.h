@@ -9,8 +9,8 @@ namespace eagerpipe {
 // Items put whole into as few bins as best-fit-decreasing finds. Bins are in the order of their first item.
 class Packing {
  public:
-  // Items of size 0, and those larger than `capacity`, are left out. A bin holds at most `most_items`.
-  Packing(std::span<const int64_t> sizes, int capacity, int most_items);
+  // Items of size 0, and those larger than `capacity`, are left out.
+  Packing(std::span<const int64_t> sizes, int capacity);
 
   int64_t bins() const { return std::ssize(first_item_) - 1; }
 

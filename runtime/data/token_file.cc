@@ -127,8 +127,8 @@ absl::StatusOr<Range> TokenFile::Document(int64_t document) const {
   return found;
 }
 
-absl::StatusOr<std::vector<int64_t>> TokenFile::DocumentStartsInside(Range tokens, size_t limit) const {
-  absl::StatusOr<std::vector<int64_t>> starts = index_.DocumentStartsInside(tokens, limit);
+absl::StatusOr<std::vector<int64_t>> TokenFile::DocumentStartsInside(Range tokens) const {
+  absl::StatusOr<std::vector<int64_t>> starts = index_.DocumentStartsInside(tokens);
   if (!starts.ok()) return WithContext(Beside(kIndexSuffix), starts.status());
   return starts;
 }

@@ -43,7 +43,7 @@ class TokenFile {
   // Only Megatron data marks documents. See `MegatronIndex`.
   int64_t documents() const { return index_.documents(); }
   absl::StatusOr<Range> Document(int64_t document) const;
-  absl::StatusOr<std::vector<int64_t>> DocumentStartsInside(Range tokens, size_t limit) const;
+  absl::StatusOr<std::vector<int64_t>> DocumentStartsInside(Range tokens) const;
 
  private:
   absl::StatusOr<DataFormat> GuessFormat() const;

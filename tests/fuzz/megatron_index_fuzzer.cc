@@ -22,7 +22,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   for (const Range window : {Range{0, tokens}, Range{tokens / 3, tokens / 2}, Range{tokens - 1, tokens}}) {
     if (window.begin < 0 || window.size() == 0) continue;
     int64_t previous = window.begin;
-    for (const int64_t start : index->DocumentStartsInside(window, 8).value_or(std::vector<int64_t>())) {
+    for (const int64_t start : index->DocumentStartsInside(window).value_or(std::vector<int64_t>())) {
       if (start <= previous || start >= window.end) std::abort();
       previous = start;
     }

@@ -105,16 +105,16 @@ TEST(Blend, KeepsEverySourceNearItsShareAndSkipsNoSample) {
 
 TEST(Packing, PlacesEachItemThatFitsOnceAndLeavesNoTwoBinsThatWouldMerge) {
   EXPECT_TRUE(rc::check([] {
-    constexpr int kCapacity = 40, kMostItems = 5;
+    constexpr int kCapacity = 40;
     const auto sizes = *rc::gen::container<std::vector<int64_t>>(rc::gen::inRange<int64_t>(0, 50));
-    const Packing packing(sizes, kCapacity, kMostItems);
+    const Packing packing(sizes, kCapacity);
     std::multiset<int64_t> placed, fitting;
     int half_empty_bins = 0;
     for (int64_t bin = 0; bin < packing.bins(); ++bin) {
       int64_t filled = 0;
       for (const int64_t item : packing.Items(bin)) filled += sizes[*placed.insert(item)];
-      RC_ASSERT(filled <= kCapacity && packing.Items(bin).size() <= kMostItems);
-      half_empty_bins += filled <= kCapacity / 2 && packing.Items(bin).size() < kMostItems ? 1 : 0;
+      RC_ASSERT(filled <= kCapacity);
+      half_empty_bins += filled <= kCapacity / 2 ? 1 : 0;
     }
     for (int64_t item = 0; item < std::ssize(sizes); ++item) {
       if (sizes[item] > 0 && sizes[item] <= kCapacity) fitting.insert(item);
@@ -124,7 +124,7 @@ TEST(Packing, PlacesEachItemThatFitsOnceAndLeavesNoTwoBinsThatWouldMerge) {
     RC_ASSERT(packing.too_large() == std::ranges::count_if(sizes, [](int64_t n) { return n > kCapacity; }));
   }));
   const std::vector<int64_t> rising = {1, 2, 3, 4, 6, 7, 8, 9};  // taken in order, they would need five bins
-  EXPECT_EQ(Packing(rising, 10, 8).bins(), 4);
+  EXPECT_EQ(Packing(rising, 10).bins(), 4);
 }
 
 TEST_F(Data, ConversationsArePackedWholeWithNoTargetAcrossThem) {
@@ -156,11 +156,10 @@ TEST_F(Data, PositionsRestartAtTheDocumentsOfTheIndex) {
   EXPECT_THAT(samples[2].targets, ElementsAre(9, 10, 11, 12));
 }
 
-TEST_F(Data, TheLimitOnDocumentsInASampleDropsNothing) {
+TEST_F(Data, EveryOneOfManyTinyDocumentsStaysApart) {
   const DataOptions chat = InOrder({WriteChat(std::vector(200, 2), std::string(400, '1'))}, 300);
   int64_t targets = 0;
   for (const FilledSample& sample : Samples(chat, 0, 2)) {
-    EXPECT_LE(std::ranges::count(sample.positions, 0), kMaxDocumentsPerSample);
     targets += 300 - std::ranges::count(sample.targets, kMaskedTarget);
   }
   EXPECT_EQ(targets, 200);
@@ -168,7 +167,7 @@ TEST_F(Data, TheLimitOnDocumentsInASampleDropsNothing) {
   DataOptions plain = InOrder({Write("a", std::vector(301, 1))}, 300);
   plain.separate_documents = true;
   const FilledSample sample = Samples(plain, 0, 1)[0];
-  EXPECT_EQ(std::ranges::count(sample.positions, 0), kMaxDocumentsPerSample);
+  EXPECT_EQ(std::ranges::count(sample.positions, 0), 300);
   EXPECT_EQ(std::ranges::count(sample.targets, kMaskedTarget), 0);
 }
 
