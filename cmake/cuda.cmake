@@ -14,9 +14,9 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   endif()
 endif()
 
-# A100, consumer Ampere and Ada run the sm_80 code; GPUs after Hopper compile the PTX.
+# Ampere runs the sm_80 code, Ada needs its own for FP8, and GPUs after Hopper compile the PTX.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "GPU architectures")
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90 CACHE STRING "GPU architectures")
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)

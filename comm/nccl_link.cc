@@ -67,11 +67,16 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, const Nccl
   end.peers.PollUntil([&] { return request->Done(); });
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  // Each block takes a multiprocessor from compute, and over NVLink about 12 MiB of buffers. On a shared GPU
+  // one keeps up with the socket.
+  constexpr int kMostBlocks = 8;
+  config.minCTAs = 1;
+  config.maxCTAs = options.shares_gpu ? 1 : kMostBlocks;
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 28, 0)
   if (options.buffered_bytes > 0) {
     config.minCTAs = config.maxCTAs = config.nChannelsPerNetPeer = BufferedChannels(options.buffered_bytes);
-  } else if (options.shares_gpu) {  // one block keeps up with a socket, and a slice has few multiprocessors
-    config.minCTAs = config.maxCTAs = 1;
   }
+#endif
   ncclComm_t communicator = nullptr;
   const int my_rank = end.sends ? NcclLink::kSender : NcclLink::kReceiver;
   EP_RETURN_IF_ERROR(

@@ -14,7 +14,7 @@
 namespace eagerpipe {
 
 // What a rank takes on a GPU outside its arena: the CUDA context; then cuBLASLt, cuDNN and the links.
-inline constexpr int64_t kGpuDriverBytes = 768 << 20, kGpuLibraryBytes = 512 << 20;
+inline constexpr int64_t kGpuDriverBytes = 512 << 20, kGpuLibraryBytes = 768 << 20;
 
 // Where one rank runs.
 struct Placement {

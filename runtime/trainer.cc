@@ -132,7 +132,8 @@ void Trainer::RestartClock() { stream_->Record(*clock_started_); }
 // nothing else. A gradient that flushes to zero hides those behind it, so it takes a few.
 void Trainer::CalibrateOnce() {
   constexpr int kPasses = 4;
-  if (!spec_.fp8 || std::exchange(calibrated_, true)) return;
+  if (!spec_.fp8 || calibrated_ || batch_->CountTargets() == 0) return;
+  calibrated_ = true;
   Parameters& parameters = state_->parameters();
   stream_->Zero(parameters.fp8_scales());
   parameters.UpdateFp8(*ops_, /*keep=*/true);

@@ -45,20 +45,22 @@ class FrontendAttention final : public CudnnAttention {
   }
 
   absl::Status Build(bool deterministic) {
-    EP_RETURN_IF_ERROR(ToStatus(cudnnCreate(&handle_), "starting cuDNN"));
-    EP_RETURN_IF_ERROR(ToStatus(cudnnSetStream(handle_, context_.stream), "cudnnSetStream"));
+    EP_OR_DIE(cudnnCreate(&handle_));
+    EP_OR_DIE(cudnnSetStream(handle_, context_.stream));
     DescribeForward();
     DescribeBackward(deterministic);
     int64_t needed = 0;
     for (frontend::graph::Graph* graph : {&forward_, &backward_}) {
-      EP_RETURN_IF_ERROR(ToStatus(graph->build(handle_, {frontend::HeurMode_t::A}), "planning attention"));
+      EP_RETURN_IF_ERROR(ToStatus(Plan(*graph, deterministic), "planning attention"));
       needed = std::max(needed, graph->get_workspace_size());
     }
     VLOG(1) << "cuDNN needs " << needed << " bytes of workspace, and " << context_.workspace.bytes()
             << " are reserved";
     // The formula in WorkspaceBytes cannot know every version of cuDNN.
-    if (mask_bytes_ + needed <= context_.workspace.bytes()) return absl::OkStatus();
-    return ToStatus(cudaMalloc(&own_workspace_, needed), "allocating cuDNN's workspace");
+    if (mask_bytes_ + needed > context_.workspace.bytes()) {
+      DieIfError(ToStatus(cudaMalloc(&own_workspace_, needed), "allocating cuDNN's workspace"));
+    }
+    return absl::OkStatus();
   }
 
   void Forward(const AttentionTensors& tensors) override { Execute(forward_, tensors, {}); }
@@ -69,6 +71,17 @@ class FrontendAttention final : public CudnnAttention {
   }
 
  private:
+  // Asking for the deterministic algorithm binds only some GPUs' engines, so the others are struck out.
+  frontend::error_t Plan(frontend::graph::Graph& graph, bool deterministic) const {
+    frontend::error_t result = graph.validate();
+    if (result.is_good()) result = graph.build_operation_graph(handle_);
+    if (result.is_good()) result = graph.create_execution_plans({frontend::HeurMode_t::A});
+    if (result.is_good() && deterministic)
+      graph.deselect_numeric_notes({frontend::NumericalNote_t::NONDETERMINISTIC});
+    if (result.is_good()) result = graph.check_support(handle_);
+    return result.is_good() ? graph.build_plans(handle_) : result;
+  }
+
   void* Keys(const Tensor& qkv) const { return qkv.As<BFloat16>() + shape_.query_width(); }
   void* Values(const Tensor& qkv) const {
     return qkv.As<BFloat16>() + shape_.query_width() + shape_.kv_width();

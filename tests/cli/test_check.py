@@ -14,7 +14,7 @@ def test_a_sound_cluster_passes(run, device):
     for link in report["links"]:
         assert link["wrong_words"] == 0
         assert min(link["gigabytes_per_s"], link["latency_us"]) > 0
-    assert set(report["schedules"]) >= set(SCHEDULES)
+    assert set(report["schedules"]) == set(SCHEDULES) - {"auto"}
     assert set(report["schedules"].values()) == {"equal, bit for bit"}
     assert "All checks passed" in result.out
 

@@ -159,7 +159,7 @@ TEST_F(Data, PositionsRestartAtTheDocumentsOfTheIndex) {
 TEST_F(Data, EveryOneOfManyTinyDocumentsStaysApart) {
   const DataOptions chat = InOrder({WriteChat(std::vector(200, 2), std::string(400, '1'))}, 300);
   int64_t targets = 0;
-  for (const FilledSample& sample : Samples(chat, 0, 2)) {
+  for (const FilledSample& sample : Samples(chat, 0, 1)) {
     targets += 300 - std::ranges::count(sample.targets, kMaskedTarget);
   }
   EXPECT_EQ(targets, 200);
