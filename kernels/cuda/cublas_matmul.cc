@@ -4,8 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <limits>
 #include <numeric>
+#include <string>
 #include <vector>
 
 #include "kernels/cuda/workspace_limits.h"
@@ -24,6 +24,7 @@ absl::Status ToStatus(cublasStatus_t status, const char* call) {
 
 constexpr int kCandidates = 8;
 constexpr int kTuningRounds = 3;
+constexpr uint32_t kLooseAlignment = 8;  // rules out the kernels that use clusters
 // Deterministic runs pick algorithms as if every GPU, or slice of one, had this many multiprocessors.
 constexpr int32_t kDeterministicMultiprocessors = 8;
 
@@ -73,6 +74,13 @@ cublasLtMatrixLayoutOpaque_t LayoutOf(const Matrix& matrix) {
 // What holds for every slot of a buffer, so that one algorithm serves them all.
 uint32_t RowAlignment(const Matrix& matrix) {
   return std::gcd(std::gcd(matrix.cols, matrix.stride) * matrix.element_bytes, 256);
+}
+
+int DeviceAttribute(cudaDeviceAttr attribute) {
+  int ordinal = 0, value = 0;
+  EP_OR_DIE(cudaGetDevice(&ordinal));
+  EP_OR_DIE(cudaDeviceGetAttribute(&value, attribute, ordinal));
+  return value;
 }
 
 // Milliseconds of GPU time that `enqueue` takes.
@@ -133,7 +141,7 @@ void CublasMatmul::Run(Tensor out, const Operand& a, const Operand& b, const Mat
                  call.addend != nullptr, call.bias != nullptr}];
   if (product == nullptr) {
     product = Describe(call);
-    ChooseAlgorithm(*product, call);
+    ChooseAlgorithm(*product, call, out);
   }
   EP_OR_DIE(Launch(*product, call));
 }
@@ -155,44 +163,98 @@ std::unique_ptr<CublasMatmul::Product> CublasMatmul::Describe(const Call& call) 
   return product;
 }
 
-void CublasMatmul::ChooseAlgorithm(Product& product, const Call& call) {
+std::vector<cublasLtMatmulAlgo_t> CublasMatmul::Candidates(Product& product, const Call& call,
+                                                           bool aligned) const {
   cublasLtMatmulPreferenceOpaque_t preference;
   EP_OR_DIE(cublasLtMatmulPreferenceInit(&preference));
   Set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMatmulWorkspaceBytes);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, RowAlignment(call.b));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, RowAlignment(call.a));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, RowAlignment(call.out));
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, RowAlignment(call.out));
-  // Partial sums of a split product stay in FP32, and a deterministic run does not split.
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+      aligned ? RowAlignment(call.b) : kLooseAlignment);
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+      aligned ? RowAlignment(call.a) : kLooseAlignment);
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+      aligned ? RowAlignment(call.out) : kLooseAlignment);
+  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
+      aligned ? RowAlignment(call.out) : kLooseAlignment);
+  // Partial sums of a split product stay in FP32. A deterministic run does not split, and nor does one under
+  // MPS,
+  // where adding up the parts would hide a skipped tile from `WritesEverything`.
+  const bool may_split = !deterministic_ && DeviceAttribute(cudaDevAttrMpsEnabled) == 0;
   Set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
-                deterministic_ ? CUBLASLT_REDUCTION_SCHEME_NONE : CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+                may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE);
   cublasLtMatmulDescOpaque_t query = product.description;
   if (deterministic_) Set(query, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET, kDeterministicMultiprocessors);
 
   std::array<cublasLtMatmulHeuristicResult_t, kCandidates> candidates{};
   int found = 0;
-  EP_OR_DIE(cublasLtMatmulAlgoGetHeuristic(handle_, &query, &product.b, &product.a, &product.out,
-                                           &product.out, &preference, tuning_ ? kCandidates : 1,
-                                           candidates.data(), &found));
-  CHECK_GT(found, 0) << "cuBLASLt has no algorithm for a " << call.out.rows << " x " << call.out.cols
-                     << " product";
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle_, &query, &product.b, &product.a, &product.out, &product.out,
+                                     &preference, kCandidates, candidates.data(), &found);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
+  DieIfError(ToStatus(status, "cublasLtMatmulAlgoGetHeuristic"));
+  std::vector<cublasLtMatmulAlgo_t> algorithms(found);
+  std::transform(candidates.begin(), candidates.begin() + found, algorithms.begin(),
+                 [](const auto& candidate) { return candidate.algo; });
+  return algorithms;
+}
+
+// On some shares of a GPU under MPS (a third of an H100, for one), cuBLASLt 13 offers kernels that report
+// success and skip tiles. They are also the fastest, so every candidate has to prove itself.
+bool CublasMatmul::WritesEverything(Product& product, const Call& call, Tensor out) {
+  EP_OR_DIE(cudaMemsetAsync(out.data, 0xFF, out.bytes(), context_.stream));
+  if (Launch(product, call) != CUBLAS_STATUS_SUCCESS) return false;
+  int found = 0;
+  EP_OR_DIE(cudaMemsetAsync(context_.workspace.data, 0, sizeof(found), context_.stream));
+  FindUnwritten(context_, context_.workspace.As<int>(), out);
+  EP_OR_DIE(cudaMemcpyAsync(&found, context_.workspace.data, sizeof(found), cudaMemcpyDeviceToHost,
+                            context_.stream));
+  EP_OR_DIE(cudaStreamSynchronize(context_.stream));
+  return found == 0;
+}
+
+// If none of cuBLASLt's first choices is sound, it asks for kernels made for fewer and fewer multiprocessors,
+// and last for plain ones.
+std::vector<cublasLtMatmulAlgo_t> CublasMatmul::SoundAlgorithms(Product& product, const Call& call,
+                                                                Tensor out) {
+  const int all = DeviceAttribute(cudaDevAttrMultiProcessorCount);
+  std::vector<cublasLtMatmulAlgo_t> sound;
+  for (int32_t used = all; used > -2 && sound.empty(); used -= 2) {
+    Set<int32_t>(product.description, CUBLASLT_MATMUL_DESC_SM_COUNT_TARGET,
+                 used == all ? 0 : std::max(used, 0));
+    for (const cublasLtMatmulAlgo_t& algorithm : Candidates(product, call, /*aligned=*/used > 0)) {
+      product.algorithm = algorithm;
+      if (WritesEverything(product, call, out)) sound.push_back(algorithm);
+      if (!sound.empty() && (deterministic_ || !tuning_)) break;
+    }
+    VLOG_IF(1, sound.empty()) << "no sound algorithm for " << used << " multiprocessors";
+  }
+  return sound;
+}
+
+void CublasMatmul::ChooseAlgorithm(Product& product, Call call, Tensor out) {
+  void* spare = nullptr;  // outside the warm-up, a sum that is being added to must survive the trials
+  if (!tuning_ && call.addend == call.out.data) {
+    EP_OR_DIE(cudaMalloc(&spare, out.bytes()));
+    call.addend = call.out.data = out.data = static_cast<std::byte*>(spare);
+  }
+  const std::vector<cublasLtMatmulAlgo_t> sound = SoundAlgorithms(product, call, out);
+  const std::string name = absl::StrFormat("%d x %d x %d product", out.rows, out.cols,
+                                           call.a.transposed ? call.a.rows : call.a.cols);
+  if (sound.empty()) Die(absl::StrFormat("cuBLASLt has no algorithm that computes all of a %s here", name));
 
   // Rounds are interleaved, so that a drifting clock treats every candidate alike.
-  std::vector<float> milliseconds(found);
-  for (int round = 0; found > 1 && round < kTuningRounds; ++round) {
-    for (int i = 0; i < found; ++i) {
-      product.algorithm = candidates[i].algo;
-      bool failed = false;
-      milliseconds[i] +=
-          TimeOnStream(context_.stream, [&] { failed |= Launch(product, call) != CUBLAS_STATUS_SUCCESS; });
-      if (failed) milliseconds[i] = std::numeric_limits<float>::infinity();
+  std::vector<float> milliseconds(sound.size());
+  for (int round = 0; sound.size() > 1 && round < kTuningRounds; ++round) {
+    for (size_t i = 0; i < sound.size(); ++i) {
+      product.algorithm = sound[i];
+      milliseconds[i] += TimeOnStream(context_.stream, [&] { EP_OR_DIE(Launch(product, call)); });
     }
   }
   const auto best = std::ranges::min_element(milliseconds) - milliseconds.begin();
-  product.algorithm = candidates[best].algo;
-  VLOG(1) << "product " << call.out.rows << " x " << call.out.cols << " x "
-          << (call.a.transposed ? call.a.rows : call.a.cols) << ": candidate " << best << " of " << found
-          << ", " << milliseconds[best] / kTuningRounds << " ms";
+  product.algorithm = sound[best];
+  if (spare != nullptr) EP_OR_DIE(cudaFree(spare));
+  VLOG(1) << name << ": candidate " << best << " of " << sound.size() << ", "
+          << milliseconds[best] / kTuningRounds << " ms";
 }
 
 cublasStatus_t CublasMatmul::Launch(Product& product, const Call& call) {

@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/cuda/cuda_kernels.h"
@@ -17,7 +18,7 @@ class CublasMatmul {
   static absl::StatusOr<std::unique_ptr<CublasMatmul>> Create(const Context& context, bool deterministic);
   ~CublasMatmul();
 
-  void SetTuning(bool on) { tuning_ = on && !deterministic_; }
+  void SetTuning(bool on) { tuning_ = on; }
   void Run(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options);
 
  private:
@@ -27,7 +28,10 @@ class CublasMatmul {
   CublasMatmul(const Context& context, bool deterministic, cublasLtHandle_t handle);
 
   static std::unique_ptr<Product> Describe(const Call& call);
-  void ChooseAlgorithm(Product& product, const Call& call);
+  std::vector<cublasLtMatmulAlgo_t> Candidates(Product& product, const Call& call, bool aligned) const;
+  std::vector<cublasLtMatmulAlgo_t> SoundAlgorithms(Product& product, const Call& call, Tensor out);
+  bool WritesEverything(Product& product, const Call& call, Tensor out);
+  void ChooseAlgorithm(Product& product, Call call, Tensor out);
   cublasStatus_t Launch(Product& product, const Call& call);
 
   Context context_;

@@ -55,6 +55,9 @@ void Add(const Context& context, Tensor to, Tensor from);
 void Convert(const Context& context, Tensor to, Tensor from);
 void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev);
 
+// Sets `*found`, on the device, if some element still has all its bits set.
+void FindUnwritten(const Context& context, int* found, Tensor tensor);
+
 // Sums `count` values in a fixed order into `sum` (one F64), on top of its old value if `accumulate`.
 void SumInOrder(const Context& context, Tensor sum, const double* values, int64_t count, bool accumulate);
 

@@ -120,6 +120,21 @@ def test_bench_prints_json_alone(run):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("percent", [33, 20, 16])
+@pytest.mark.parametrize("precision", ["bf16", "fp8"])
+def test_any_share_of_a_gpu_computes_whole_products(run, percent, precision):
+    """cuBLASLt offers kernels that skip tiles on these shares of an H100."""
+    flags = ["--model", "smollm2-135m", "--mock-data", "--micro-batches", 2, "--train-iters", 1]
+    flags += ["--seq-length", 1024, "--precision", precision]
+    expected = run("train", *flags, device="cuda").ok().curve()
+    env = {"CUDA_MPS_ACTIVE_THREAD_PERCENTAGE": str(percent)}
+    result = run("train", *flags, "--link", "copy", ranks=3, device="cuda", env=env)
+    losses, norms = result.ok().curve()
+    assert losses == pytest.approx(expected[0], rel=1e-3)
+    assert norms == pytest.approx(expected[1], rel=2e-2)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("queues", [1, 2])
 def test_nccl_finishes_with_few_hardware_queues(run, queues):
     flags = [*SMALL, "--seq-length", 2048, "--micro-batches", 12, "--train-iters", 1]

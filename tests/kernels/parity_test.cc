@@ -10,7 +10,7 @@ namespace {
 // Aligned; odd everywhere; one token; rows wider than a block's pass, on each norm kernel; long rows of
 // logits.
 constexpr std::array kSizes = {
-    OpSizes{{2, 128, 4, 2, 64}, 256, 512, 1024}, OpSizes{{3, 37, 3, 1, 6}, 43, 75, 101},
+    OpSizes{{2, 512, 4, 2, 64}, 256, 520, 1001}, OpSizes{{3, 37, 3, 1, 6}, 43, 75, 101},
     OpSizes{{1, 1, 1, 1, 2}, 3, 1, 9},           OpSizes{{1, 200, 6, 2, 40}, 2056, 36, 50},
     OpSizes{{1, 13, 1, 1, 16}, 4100, 8, 5},      OpSizes{{1, 13, 2, 2, 256}, 8, 8, 5},
     OpSizes{{1, 300, 8, 1, 128}, 8, 8, 5},       OpSizes{{1, 9, 2, 1, 8}, kMaxHiddenSize, 12, 7},
