@@ -63,10 +63,11 @@ absl::StatusOr<Prediction> PredictModel(const Settings& settings, bool explain_m
                                                          on_cpu ? DeviceKind::kCpu : DeviceKind::kCuda,
                                                          /*over_sockets=*/settings.share_gpu && ranks > 1));
   EP_ASSIGN_OR_RETURN(const MachineCosts machine, CostsOfMachine(settings, spec, device));
-  EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(spec, machine, rooms));
-  Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec, layout};
+  EP_ASSIGN_OR_RETURN(Layout layout, MakeLayout(spec, machine, rooms));
+  Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec};
   if (MostOverfullRoom(layout, rooms) != nullptr)
     prediction.fits = explain_misfit ? CheckFits(spec, layout, rooms) : absl::ResourceExhaustedError("");
+  prediction.layout = std::move(layout);
   return prediction;
 }
 

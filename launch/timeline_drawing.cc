@@ -14,7 +14,7 @@ const char* ColourOf(JobKind kind) {
     case JobKind::kForward:
       return "#3b78c3";
     case JobKind::kBackward:
-      return "#1f8a70";
+      return "#7a5aa8";
     case JobKind::kInputGrad:
       return "#2a9d8f";
     case JobKind::kWeightGrad:

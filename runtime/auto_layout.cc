@@ -25,17 +25,18 @@ class StagingSearch {
         rank_bytes_(std::move(rank_bytes)) {}
 
   Staging Climb(Staging best) const {
-    constexpr int kMostTries = 1500;  // a fixed number, so that the search's time is linear in the jobs
+    constexpr int kMostTries = 400,
+                  kMostMoves = 20'000;  // fixed, so that the search's time is linear in the jobs
     double time = 0;
     const GreedyRules style = FastestRules(Limits(best), costs_.Of(best), time);
     double best_score = Score(best, style);
     const int stages = best.stages(), moves = stages * stages;
     // Stops after a whole round of moves that gains nothing.
-    for (int move = 0, since_gain = 0, tries = 0; since_gain < moves && tries < kMostTries;
-         move = (move + 1) % moves, ++since_gain) {
+    for (int move = 0, since_gain = 0, tries = 0;
+         since_gain < moves && tries < kMostTries && move < kMostMoves; ++move, ++since_gain) {
       const std::optional<Staging> next =
           Moved(best, move % stages, (move % stages + move / stages) % stages);
-      if (!next) continue;
+      if (!next || BusiestRankTime(*next) >= best_score) continue;
       ++tries;
       if (const double score = Score(*next, style); score < best_score) {
         best = *next;
@@ -77,6 +78,17 @@ class StagingSearch {
   const StagingCosts& costs() const { return costs_; }
 
  private:
+  // No job order can beat this, which rules most moves out cheaply.
+  double BusiestRankTime(const Staging& staging) const {
+    const Costs costs = costs_.Of(staging);
+    std::vector<double> busy(spec_.ranks);
+    for (int stage = 0; stage < staging.stages(); ++stage) {
+      busy[staging.stage_rank[stage]] +=
+          spec_.micro_batches * (costs.stages[stage].total() - costs.stages[stage].merge_saving);
+    }
+    return std::ranges::max(busy);
+  }
+
   // The step's time. A staging that cannot fit ranks behind all that can, by how much it lacks.
   double Score(const Staging& staging, const GreedyRules& style) const {
     int64_t shortfall = 0;

@@ -48,7 +48,8 @@ class StepGraph {
     }
     for (size_t done = 0; done < ready.size(); ++done) {
       const double end = SpanOf(ready[done]).end;
-      for (const auto& [next, delay] : nodes_[ready[done]].successors) {
+      for (int edge = nodes_[ready[done]].last_edge; edge != kNone; edge = edges_[edge].previous) {
+        const auto [next, previous, delay] = edges_[edge];
         nodes_[next].start = std::max(nodes_[next].start, end + delay);
         if (--nodes_[next].waiting_for == 0) ready.push_back(next);
       }
@@ -63,7 +64,8 @@ class StepGraph {
     for (int id = 0; id < std::ssize(nodes_); ++id) {
       if (nodes_[id].waiting_for == 0) continue;
       start = id;
-      for (const auto& [next, delay] : nodes_[id].successors) awaited[next] = id;
+      for (int edge = nodes_[id].last_edge; edge != kNone; edge = edges_[edge].previous)
+        awaited[edges_[edge].to] = id;
     }
     for (std::vector<bool> seen(nodes_.size()); !seen[start]; start = awaited[start]) seen[start] = true;
     std::string text = "  " + Name(start);
@@ -83,11 +85,18 @@ class StepGraph {
     double duration = 0;
     double start = 0;
     int waiting_for = 0;
-    std::vector<std::pair<int, double>> successors;  // and the delay before each
+    int last_edge = kNone;
+  };
+
+  // A node's edges form a list inside one array, since a large step has millions.
+  struct Edge {
+    int to, previous;
+    double delay;
   };
 
   void AddEdge(int before, int after, double delay = 0) {
-    nodes_[before].successors.emplace_back(after, delay);
+    edges_.push_back(
+        {after, std::exchange(nodes_[before].last_edge, static_cast<int>(edges_.size())), delay});
     ++nodes_[after].waiting_for;
   }
 
@@ -120,6 +129,7 @@ class StepGraph {
   const Plan& plan_;
   double latency_;
   std::vector<Node> nodes_;
+  std::vector<Edge> edges_;
   std::vector<int> first_job_;  // node of each rank's first job
 };
 

@@ -120,6 +120,23 @@ def test_bench_prints_json_alone(run):
 
 
 @pytest.mark.gpu
+def test_llama_1b_learns_text_over_nccl(run):
+    """It needs 40 GiB over the four ranks."""
+    flags = [
+        "--model",
+        "llama-1b",
+        "--data-path",
+        ROOT / "docs" / "*.md",
+        "--schedule",
+        "eager1f1b",
+    ]
+    flags += ["--train-iters", 20, "--lr-warmup-iters", 5]
+    losses = run("train", *flags, ranks=4, device="cuda").ok().column("loss")
+    assert losses[0] > 11
+    assert losses[-1] < math.log(256)
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("percent", [33, 20, 16])
 @pytest.mark.parametrize("precision", ["bf16", "fp8"])
 def test_any_share_of_a_gpu_computes_whole_products(run, percent, precision):
