@@ -23,3 +23,9 @@ eagerpipe_find_library(openblas cblas.h NAMES openblas SUFFIXES openblas openbla
 eagerpipe_find_library(xxhash xxhash.h NAMES xxhash)
 eagerpipe_find_library(glog glog/logging.h NAMES glog)
 target_compile_definitions(glog INTERFACE GLOG_USE_GLOG_EXPORT)
+
+# Headers alone.
+find_path(protozero_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
+find_path(boost_crc_INCLUDE_DIR boost/crc.hpp REQUIRED)
+add_library(event_file_headers INTERFACE IMPORTED)
+target_include_directories(event_file_headers INTERFACE ${protozero_INCLUDE_DIR} ${boost_crc_INCLUDE_DIR})

@@ -7,8 +7,8 @@
 
 namespace eagerpipe {
 
-// Who a message is for: Peers' collectives, or a link.
-enum Tag : uint8_t { kTagCollective, kTagConnect, kTagData, kTagReady, kTagGo };
+// Who a message is for: Peers' collectives, a link, or collectives of tensors.
+enum Tag : uint8_t { kTagCollective, kTagConnect, kTagData, kTagReady, kTagGo, kTagTensors };
 
 // An operation in flight. Its buffers stay untouched, and it stays alive, until it is done.
 class Request {
@@ -32,5 +32,16 @@ class Group {
   virtual std::unique_ptr<Request> Send(int peer, int tag, std::span<const std::byte> data) = 0;
   virtual std::unique_ptr<Request> Receive(int peer, int tag, std::span<std::byte> data) = 0;
 };
+
+// Some of a group's ranks, in a row: `first`, `first + stride`, and so on.
+struct Members {
+  int first = 0, stride = 1, count = 1;
+
+  int RankAt(int index) const { return first + index * stride; }
+  int IndexOf(int rank) const { return (rank - first) / stride; }
+};
+
+// `members` of `group`, numbered from 0. It shares the group's tags, so the two take turns.
+std::unique_ptr<Group> CreateSubgroup(Group& group, const Members& members);
 
 }  // namespace eagerpipe

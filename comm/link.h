@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "comm/collectives.h"
 #include "comm/peers.h"
 #include "kernels/device/device.h"
 
@@ -51,6 +52,10 @@ struct LinkEnd {
 struct Transport {
   // Both ends call this together, and all ranks connect their links in one order.
   std::function<absl::StatusOr<std::unique_ptr<Link>>(const LinkEnd&)> connect;
+
+  // All members call this together.
+  std::function<absl::StatusOr<std::unique_ptr<Collectives>>(const CollectiveEnd&)> connect_collectives =
+      ConnectStagedCollectives;
 };
 
 // Through pinned host memory and the Group: MPI, in a real run. `delay` holds back every message, to study

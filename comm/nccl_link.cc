@@ -8,45 +8,37 @@
 #include <string>
 
 #include "comm/handshake_link.h"
+#include "comm/nccl_communicator.h"
 #include "kernels/device/cuda_stream.h"
 
 namespace eagerpipe {
 namespace {
-
-using eagerpipe::ToStatus;
-
-absl::Status ToStatus(ncclResult_t result, const char* call) {
-  if (result == ncclSuccess) return absl::OkStatus();
-  return absl::InternalError(absl::StrFormat("%s failed: %s. %s (NCCL_DEBUG=WARN says more)", call,
-                                             ncclGetErrorString(result), ncclGetLastError(nullptr)));
-}
 
 // A communicator is one in-order queue whatever streams it is given, so each direction has its own.
 class NcclLink final : public HandshakeLink {
  public:
   static constexpr int kSender = 0, kReceiver = 1;  // ranks in the communicator
 
-  NcclLink(const LinkEnd& end, int64_t buffered_bytes, ncclComm_t communicator)
-      : HandshakeLink(end, buffered_bytes, /*patience=*/Seconds(2)), communicator_(communicator) {}
-  ~NcclLink() override { ncclCommDestroy(communicator_); }
+  NcclLink(const LinkEnd& end, int64_t buffered_bytes, NcclCommunicator communicator)
+      : HandshakeLink(end, buffered_bytes, /*patience=*/Seconds(2)), communicator_(std::move(communicator)) {}
 
   bool Flush() override {
-    ncclResult_t state = ncclSuccess;
-    EP_OR_DIE(ncclCommGetAsyncError(communicator_, &state));
-    DieIfError(ToStatus(state, "an NCCL transfer"));
+    communicator_.CheckHealth();
     return HandshakeLink::Flush();
   }
 
  private:
   void Launch(Stream& stream, Tensor data) override {
     if (sends()) {
-      EP_OR_DIE(ncclSend(data.data, data.bytes(), ncclUint8, kReceiver, communicator_, NativeStream(stream)));
+      EP_OR_DIE(
+          ncclSend(data.data, data.bytes(), ncclUint8, kReceiver, communicator_.get(), NativeStream(stream)));
     } else {
-      EP_OR_DIE(ncclRecv(data.data, data.bytes(), ncclUint8, kSender, communicator_, NativeStream(stream)));
+      EP_OR_DIE(
+          ncclRecv(data.data, data.bytes(), ncclUint8, kSender, communicator_.get(), NativeStream(stream)));
     }
   }
 
-  ncclComm_t communicator_;
+  NcclCommunicator communicator_;
 };
 
 // Each channel buffers eight chunks at each end of a network link.
@@ -59,13 +51,6 @@ int BufferedChannels(int64_t bytes) {
 }
 
 absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, const NcclOptions& options) {
-  ncclUniqueId id;
-  const auto id_bytes = std::as_writable_bytes(std::span(&id, 1));
-  if (end.sends) EP_RETURN_IF_ERROR(ToStatus(ncclGetUniqueId(&id), "starting NCCL"));
-  const auto request = end.sends ? end.peers.group().Send(end.peer, kTagConnect, id_bytes)
-                                 : end.peers.group().Receive(end.peer, kTagConnect, id_bytes);
-  end.peers.PollUntil([&] { return request->Done(); });
-
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   // Each block takes a multiprocessor from compute, and over NVLink about 12 MiB of buffers. On a shared GPU
   // one keeps up with the socket.
@@ -77,11 +62,11 @@ absl::StatusOr<std::unique_ptr<Link>> ConnectNccl(const LinkEnd& end, const Nccl
     config.minCTAs = config.maxCTAs = config.nChannelsPerNetPeer = BufferedChannels(options.buffered_bytes);
   }
 #endif
-  ncclComm_t communicator = nullptr;
-  const int my_rank = end.sends ? NcclLink::kSender : NcclLink::kReceiver;
-  EP_RETURN_IF_ERROR(
-      ToStatus(ncclCommInitRankConfig(&communicator, 2, id, my_rank, &config), "connecting NCCL"));
-  return std::make_unique<NcclLink>(end, options.buffered_bytes, communicator);
+  const int sender = end.sends ? end.peers.rank() : end.peer,
+            receiver = end.sends ? end.peer : end.peers.rank();
+  EP_ASSIGN_OR_RETURN(NcclCommunicator communicator,
+                      NcclCommunicator::Connect(end.peers, {sender, receiver - sender, 2}, config));
+  return std::make_unique<NcclLink>(end, options.buffered_bytes, std::move(communicator));
 }
 
 }  // namespace
@@ -96,7 +81,12 @@ absl::StatusOr<Transport> NcclTransport(int rank, const NcclOptions& options) {
     setenv("NCCL_P2P_NET_CHUNKSIZE",
            absl::StrCat(std::bit_ceil(std::max<uint64_t>(chunk, 128 << 10))).c_str(), /*replace=*/0);
   }
-  return Transport{.connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); }};
+  // Otherwise a collective of a new size may pick a new algorithm, and block the host to connect it.
+  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
+  return Transport{
+      .connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); },
+      .connect_collectives =
+          [options](const CollectiveEnd& end) { return ConnectNcclCollectives(end, options.shares_gpu); }};
 }
 
 }  // namespace eagerpipe

@@ -47,23 +47,25 @@ std::string Peers::ReceiveString(int peer) {
   return bytes;
 }
 
-std::string Peers::AllReduce(std::string mine,
+std::string Peers::AllReduce(std::string mine, const Members& members,
                              const std::function<void(std::string&, const std::string&)>& fold,
                              const std::string& when) {
-  const auto turn_to = [&](int peer) {
-    watchdog_.Report(absl::StrFormat("%s, waiting for rank %d", when, peer));
-    return peer;
+  const int me = members.IndexOf(rank());
+  const auto turn_to = [&](int member) {
+    watchdog_.Report(absl::StrFormat("%s, waiting for rank %d", when, members.RankAt(member)));
+    return members.RankAt(member);
   };
   int distance = 1;
-  for (; distance < size() && (rank() & distance) == 0; distance *= 2) {
-    if (rank() + distance < size()) fold(mine, ReceiveString(turn_to(rank() + distance)));
+  for (; distance < members.count && (me & distance) == 0; distance *= 2) {
+    if (me + distance < members.count) fold(mine, ReceiveString(turn_to(me + distance)));
   }
-  if (rank() != 0) {
-    SendString(turn_to(rank() - distance), mine);
-    mine = ReceiveString(rank() - distance);
+  if (me != 0) {
+    const int parent = turn_to(me - distance);
+    SendString(parent, mine);
+    mine = ReceiveString(parent);
   }
   while ((distance /= 2) > 0) {
-    if (rank() + distance < size()) SendString(turn_to(rank() + distance), mine);
+    if (me + distance < members.count) SendString(turn_to(me + distance), mine);
   }
   watchdog_.Report(when);
   return mine;
@@ -71,7 +73,7 @@ std::string Peers::AllReduce(std::string mine,
 
 std::vector<std::string> Peers::Gather(const std::string& mine, const std::string& when) {
   const std::string all = AllReduce(
-      absl::StrCat(mine.size(), ":", mine),
+      absl::StrCat(mine.size(), ":", mine), Everyone(),
       [](std::string& left, const std::string& right) { left += right; }, when);
   std::vector<std::string> texts;
   for (size_t at = 0; at < all.size(); at += texts.back().size()) {
@@ -82,13 +84,14 @@ std::vector<std::string> Peers::Gather(const std::string& mine, const std::strin
   return texts;
 }
 
-void Peers::Sum(std::span<double> values, const std::string& when) {
+void Peers::Sum(std::span<double> values, const Members& members, const std::string& when) {
   const auto add = [](std::string& left, const std::string& right) {
     std::vector<double> sums = UnpackValues<double>(left);
     std::ranges::transform(sums, UnpackValues<double>(right), sums.begin(), std::plus());
     left = PackValues<double>(sums);
   };
-  std::ranges::copy(UnpackValues<double>(AllReduce(PackValues<double>(values), add, when)), values.begin());
+  std::ranges::copy(UnpackValues<double>(AllReduce(PackValues<double>(values), members, add, when)),
+                    values.begin());
 }
 
 absl::Status Peers::Agree(const absl::Status& mine, const std::string& when) {

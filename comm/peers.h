@@ -53,17 +53,22 @@ class Peers {
   // The rest are collective. `when` tells the watchdog where the run is, as in "in step 3".
 
   std::vector<std::string> Gather(const std::string& mine, const std::string& when);
-  void Sum(std::span<double> values, const std::string& when);
+  void Sum(std::span<double> values, const std::string& when) { Sum(values, Everyone(), when); }
+
+  // Among `members` alone, of which this rank is one.
+  void Sum(std::span<double> values, const Members& members, const std::string& when);
 
   // The error of the lowest rank that has one, on every rank. It names that rank unless all have it.
   absl::Status Agree(const absl::Status& mine, const std::string& when = "while starting");
 
  private:
   Seconds StartUpTimeout() const { return std::max(timeout_, Seconds(600)); }
+  Members Everyone() const { return {.count = size()}; }
 
   // Folds every rank's bytes together in rank order, and gives all ranks the result. It runs on a binomial
   // tree of plain messages, not on MPI's collectives, so that a rank that hangs can be named.
-  std::string AllReduce(std::string mine, const std::function<void(std::string&, const std::string&)>& fold,
+  std::string AllReduce(std::string mine, const Members& members,
+                        const std::function<void(std::string&, const std::string&)>& fold,
                         const std::string& when);
   void SendString(int peer, const std::string& bytes);
   std::string ReceiveString(int peer);

@@ -16,7 +16,7 @@ if(NOT EAGERPIPE_HAS_CUDA)
 endif()
 
 target_sources(eagerpipe_device PRIVATE device/cuda_device.cc)
-target_link_libraries(eagerpipe_device PUBLIC CUDA::cudart)
+target_link_libraries(eagerpipe_device PUBLIC CUDA::cudart PRIVATE ${CMAKE_DL_LIBS})
 
 set(cuda_host_sources cuda/cublas_matmul.cc cuda/cuda_ops.cc cuda/cudnn_attention.cc)
 target_sources(eagerpipe_kernels PRIVATE ${cuda_host_sources}

@@ -56,6 +56,14 @@ EP_HOST_DEVICE inline void Rotate(float cosine, float sine, float& first, float&
   first = rotated;
 }
 
+// log(sum(exp(x))) of `count` values that stand `stride` apart.
+EP_HOST_DEVICE inline float CombineLogSums(const float* values, int64_t count, int64_t stride) {
+  float largest = values[0], sum = 0;
+  for (int64_t i = 1; i < count; ++i) largest = fmaxf(largest, values[i * stride]);
+  for (int64_t i = 0; i < count; ++i) sum += expf(values[i * stride] - largest);
+  return largest + logf(sum);
+}
+
 // One update's constants, worked out in double precision on the host.
 struct AdamStep {
   float grad_scale = 1;    // from clipping
@@ -84,6 +92,16 @@ EP_HOST_DEVICE inline uint64_t RandomBits(uint64_t seed, uint64_t index) {
   bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL;
   return bits ^ (bits >> 31);
 }
+
+// Where a block's elements stand in a larger matrix, counted row by row.
+struct Numbering {
+  int64_t first = 0;
+  int64_t row_gap = 0;  // the matrix's columns that the block lacks
+
+  EP_HOST_DEVICE int64_t Of(int64_t index, int64_t cols) const {
+    return first + index + (row_gap == 0 ? 0 : index / cols * row_gap);
+  }
+};
 
 // Box-Muller. It depends on its arguments alone, so any rank can make any part of any tensor.
 EP_HOST_DEVICE inline float StandardNormal(uint64_t seed, uint64_t index) {

@@ -25,26 +25,38 @@ struct LinearScales {
   Fp8Scale weight, input, output_grad;
 };
 
-// `target` is where the largest magnitude should land.
-EP_HOST_DEVICE inline void UpdateScale(Fp8Scale& scale, float target) {
+// Moves `largest` into `recent_largest`, which is kept in multiples of `unit`.
+EP_HOST_DEVICE inline void RememberLargest(Fp8Scale& scale, float unit) {
   constexpr float kDecay = 0.9F, kSmallest = 1e-30F;
-  if (scale.largest > 0 && scale.largest <= FLT_MAX) {
-    scale.recent_largest = fmaxf(fmaxf(scale.largest, kDecay * scale.recent_largest), kSmallest);
+  const float largest = scale.largest / unit;
+  if (largest > 0 && largest <= FLT_MAX) {
+    scale.recent_largest = fmaxf(fmaxf(largest, kDecay * scale.recent_largest), kSmallest);
   }
   scale.largest = 0;
-  scale.factor = scale.recent_largest > 0 ? ldexpf(1, ilogbf(target / scale.recent_largest)) : 1;
+}
+
+// `target` is where the largest magnitude should land.
+EP_HOST_DEVICE inline void ChooseFactor(Fp8Scale& scale, float unit, float target) {
+  constexpr float kSmallest = 1e-30F;
+  scale.factor = scale.recent_largest > 0
+                     ? ldexpf(1, ilogbf(target / fmaxf(scale.recent_largest * unit, kSmallest)))
+                     : 1;
   scale.inverse = 1 / scale.factor;
 }
 
-// Activations may double from one step to the next, and gradients grow 32 times, before they saturate.
-// Weights must then be quantised again. Without `keep`, it only forgets the last pass.
-EP_HOST_DEVICE inline void UpdateScales(LinearScales& scales, bool keep) {
+// With `keep` it learns from a pass that had this `loss_scale`, and weights must then be quantised again.
+// Without, it forgets that pass, and prepares for one with this `loss_scale`. Activations may double from one
+// step to the next before they saturate, and gradients grow 32 times beyond what the loss scale explains.
+EP_HOST_DEVICE inline void UpdateScales(LinearScales& scales, bool keep, float loss_scale = 1) {
   constexpr float kLargestE4M3 = 448, kLargestE5M2 = 57344;
   if (keep) {
-    UpdateScale(scales.weight, kLargestE4M3 / 2);
-    UpdateScale(scales.input, kLargestE4M3 / 2);
-    UpdateScale(scales.output_grad, kLargestE5M2 / 32);
+    RememberLargest(scales.weight, 1);
+    RememberLargest(scales.input, 1);
+    RememberLargest(scales.output_grad, loss_scale);
+    ChooseFactor(scales.weight, 1, kLargestE4M3 / 2);
+    ChooseFactor(scales.input, 1, kLargestE4M3 / 2);
   }
+  ChooseFactor(scales.output_grad, loss_scale, kLargestE5M2 / 32);
   scales.input.largest = scales.output_grad.largest = 0;
 }
 

@@ -80,11 +80,23 @@ struct HeadNormTensors {
   float epsilon = 0;
 };
 
+// Ids for a table that holds the vocabulary from `first` on. Those outside it read zeros, and add nothing.
+struct TokenIds {
+  TokenIds(Tensor tensor, int64_t first_id = 0)  // NOLINT(google-explicit-constructor)
+      : ids(tensor), first(first_id) {}
+
+  Tensor ids;  // I32 [tokens, 1]
+  int64_t first;
+};
+
 struct LossArguments {
   Tensor loss_sum;         // one F64, which the rows' losses are added to
   Tensor targets;          // I32 [rows, 1]; a negative target masks its row
   int64_t vocabulary = 0;  // later columns are padding
   Tensor scale;            // one F32: of the gradient
+  // For logits that are a slice of the vocabulary. A row's loss counts on the slice that holds its target.
+  int64_t first_token = 0;
+  Tensor log_sums;  // FP32 [slices, rows]: every slice's `LogSumExp`
 };
 
 // FP32, except `weight`, which is the BF16 copy of `master` or `master` itself.

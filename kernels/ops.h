@@ -31,7 +31,7 @@ class Ops {
   virtual void Quantize(const Operand& operand) = 0;
 
   // `UpdateScales` on each row of `scales`, which is a `LinearScales`.
-  virtual void UpdateScales(Tensor scales, bool keep) = 0;
+  virtual void UpdateScales(Tensor scales, bool keep, float loss_scale) = 0;
 
   // Sums the rows of `x` into FP32 `sums`: a bias's gradient.
   virtual void SumRows(Tensor sums, Tensor x, bool accumulate) = 0;
@@ -63,9 +63,12 @@ class Ops {
   virtual void Gelu(const Operand& out, Tensor x) = 0;
   virtual void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) = 0;
 
-  // `tokens` is I32 [tokens, 1]. The backward pass adds to FP32 `dtable` in token order.
-  virtual void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) = 0;
-  virtual void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) = 0;
+  // The backward pass adds to FP32 `dtable` in token order.
+  virtual void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) = 0;
+  virtual void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) = 0;
+
+  // Of each row's first `vocabulary` columns, into FP32 `out`.
+  virtual void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) = 0;
 
   // Overwrites `logits` with the gradient of the summed loss.
   virtual void CrossEntropy(const Operand& logits, const LossArguments& loss) = 0;
@@ -75,14 +78,14 @@ class Ops {
 
   virtual void AdamW(const AdamTensors& tensors, const AdamStep& step) = 0;
 
-  // to += from, in FP32.
+  // to += from, both of one type.
   virtual void Add(Tensor to, Tensor from) = 0;
 
   // From FP32 to FP32 or BF16.
   virtual void Convert(Tensor to, Tensor from) = 0;
 
-  // Element i becomes mean + stddev * StandardNormal(seed, i).
-  virtual void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) = 0;
+  // Element i becomes mean + stddev * StandardNormal(seed, its number).
+  virtual void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering = {}) = 0;
 };
 
 struct OpsOptions {

@@ -7,5 +7,5 @@ target_compile_options(eagerpipe_launch PRIVATE $<$<CONFIG:Release>:-O1>)  # non
 
 add_executable(eagerpipe main.cc)
 target_link_libraries(eagerpipe PRIVATE eagerpipe_launch)
-target_compile_definitions(eagerpipe PRIVATE EAGERPIPE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(eagerpipe_launch PRIVATE EAGERPIPE_VERSION="${PROJECT_VERSION}")
 set_target_properties(eagerpipe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -30,7 +30,7 @@ absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, cons
                      step);
     }
     EP_RETURN_IF_ERROR(run.LoadBatch(step + 1, step * run.spec().samples_per_step()));
-    const StepTiming timing = run.trainer().FinishStep();
+    const StepTiming timing = BreakDown(run.trainer().FinishStep());
     if (round > 0) timings[variant].push_back(timing);
     if (run.is_first_rank() && !settings.json && step % variants == 0) {
       progress.Show(absl::StrFormat("round %d/%d%s", round + 1, rounds, round + 1 == rounds ? "\n" : ""),
@@ -80,13 +80,14 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepT
 // Unless it was asked for by name, a schedule is left out if --layer-split or --stages-per-rank rules it out.
 absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int ranks) {
   settings.send_recv_overlap = true;
+  EP_ASSIGN_OR_RETURN(const Grid grid, ResolveGrid(settings, ranks));
   EP_ASSIGN_OR_RETURN(const std::vector<Variant> variants, ResolveVariants(kBench, settings));
   std::vector<std::vector<int>> placements;
   std::vector<std::string> groups;
   for (const Variant& variant : variants) {
     EP_ASSIGN_OR_RETURN(const int micro_batches, ResolveMicroBatches(settings, variant));
     const RunSpec spec{
-        .micro_batches = micro_batches, .ranks = ranks, .stages_per_rank = settings.stages_per_rank};
+        .micro_batches = micro_batches, .ranks = grid.pipeline, .stages_per_rank = settings.stages_per_rank};
     const absl::StatusOr<Schedule> schedule = variant.is_auto() ? Schedule() : ScheduleOf(spec, variant);
     const bool is_ruled_out =
         !schedule.ok() || (!variant.is_auto() && settings.layer_split &&

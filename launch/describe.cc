@@ -27,6 +27,11 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
   absl::StrAppendFormat(&text, "Step      %d micro-batches x %d x %d tokens, in %s%s%s\n", spec.micro_batches,
                         spec.micro_batch_size, spec.seq, PrecisionName(spec),
                         spec.recompute ? ", recomputed" : "", spec.deterministic ? ", deterministic" : "");
+  if (const Grid grid = spec.grid(); grid.size() > grid.pipeline) {
+    absl::StrAppendFormat(&text, "Grid      %d data x %d pipeline x %d tensor; %s samples a step\n",
+                          grid.replicas, grid.pipeline, grid.tensor,
+                          WithCommas(static_cast<double>(spec.samples_per_step())));
+  }
   if (spec.variants.size() == 1) {
     absl::StrAppendFormat(&text, "Schedule  %s, overlap %s\n", spec.variants[0].schedule,
                           spec.variants[0].overlap ? "on" : "off");

@@ -20,7 +20,7 @@ absl::Status ExportCommand(const Settings& settings, Peers& peers) {
     HfExport::Weights mine;
     for (const ParameterSpec& spec : ParameterTable(target.model)) {
       if (peers.rank() != 0) break;
-      mine[spec.name] = [&checkpoint, spec] { return checkpoint.Read(spec.name, spec.rows, spec.cols); };
+      mine.insert({spec.name, {WholeOf(spec), [&checkpoint, spec] { return checkpoint.ReadWeight(spec); }}});
     }
     done = absl::StrFormat("Exported %s to %s\n", checkpoint.folder().string(), *settings.export_dir);
     return target.Write(mine, checkpoint.manifest().progress.step, peers);

@@ -36,6 +36,7 @@ Flag Only(int commands, Flag flag);
 
 std::vector<Flag> DataFlags();
 std::vector<Flag> PipelineFlags();
+std::vector<Flag> ScaleFlags();
 std::vector<Flag> DeviceFlags();
 std::vector<Flag> PlanFlags();
 

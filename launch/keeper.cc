@@ -109,8 +109,9 @@ absl::Status Keeper::Export(int64_t step) {
   if (!settings_.export_dir) return absl::OkStatus();
   HfExport::Weights mine;
   for (const StateTensor& part : run_.trainer().State()) {
-    if (part.kind != StateTensor::Kind::kMaster) continue;
-    mine[part.name] = [this, part] { return run_.trainer().host_copier().Download(part.tensor); };
+    if (part.kind != StateTensor::Kind::kMaster || part.is_duplicate) continue;
+    mine.insert({part.name,
+                 {part.block, [this, part] { return run_.trainer().host_copier().Download(part.tensor); }}});
   }
   EP_RETURN_IF_ERROR(WithContext("--export", export_.Write(mine, step, peers_)));
   if (run_.is_first_rank()) Print(absl::StrFormat("Exported step %d to %s\n", step, *settings_.export_dir));

@@ -1,23 +1,21 @@
-#include <glog/logging.h>
 #include <sysexits.h>
 
 #include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "launch/flag_parser.h"
 #include "launch/help.h"
+#include "launch/start_up.h"
+#include "launch/version.h"
 #include "launch/world.h"
 
 namespace eagerpipe {
@@ -61,42 +59,6 @@ absl::StatusOr<const CommandEntry*> FindCommand(const std::string& name) {
                  Nearest(name, names));
 }
 
-absl::Status StartLogging(const Settings& settings, int rank) {
-  FLAGS_v = settings.verbosity;
-  FLAGS_logtostderr = !settings.log_dir;
-  for (const absl::string_view entry :
-       absl::StrSplit(settings.vmodule.value_or(""), ',', absl::SkipEmpty())) {
-    const std::pair<std::string, std::string> file_and_level = absl::StrSplit(entry, '=');
-    int level = 0;
-    if (!absl::SimpleAtoi(file_and_level.second, &level))
-      return Invalid("--vmodule '%s': expected FILE=LEVEL", entry);
-    google::SetVLOGLevel(file_and_level.first.c_str(), level);
-  }
-  if (settings.log_dir) {
-    std::error_code error;
-    std::filesystem::create_directories(*settings.log_dir, error);
-    if (error) return Invalid("cannot make --log-dir %s: %s", *settings.log_dir, error.message());
-    FLAGS_log_dir = *settings.log_dir;
-    FLAGS_stderrthreshold = google::GLOG_WARNING;
-  }
-  static const std::string name = absl::StrCat("eagerpipe-rank", rank);  // glog keeps the pointer
-  google::InitGoogleLogging(name.c_str());
-  return absl::OkStatus();
-}
-
-absl::Status CheckSameSettings(Command command, const Settings& settings, Peers& peers) {
-  const std::vector<std::string> texts = peers.Gather(FlagFileText(command, settings), "while starting");
-  const std::vector<std::string> first = absl::StrSplit(texts[0], '\n');
-  for (int rank = 1; rank < peers.size(); ++rank) {
-    const std::vector<std::string> other = absl::StrSplit(texts[rank], '\n');
-    const auto [mine, theirs] = std::ranges::mismatch(first, other);
-    if (mine == first.end()) continue;
-    return Invalid("all ranks need the same flags, but rank 0 has '%s' where rank %d has '%s'", *mine, rank,
-                   *theirs);
-  }
-  return absl::OkStatus();
-}
-
 absl::Status Dispatch(std::span<const std::string> words, World& world) {
   const auto show = [&](const std::string& text) {
     if (world.IsFirstProcess()) Print(text);
@@ -104,7 +66,7 @@ absl::Status Dispatch(std::span<const std::string> words, World& world) {
   };
   if (words.empty()) return Invalid("no command was given\n\n%s", Overview());
   if (AsksForHelp(words[0]) || words[0] == "help") return show(Overview());
-  if (words[0] == "--version") return show("eagerpipe " EAGERPIPE_VERSION "\n");
+  if (words[0] == "--version") return show(VersionText());
   EP_ASSIGN_OR_RETURN(const CommandEntry* entry, FindCommand(words[0]));
   if (std::ranges::any_of(words, AsksForHelp)) {
     return show(absl::StrCat(entry->usage, "\n", entry->summary, ".\n", FlagHelp(entry->command)));
@@ -113,8 +75,7 @@ absl::Status Dispatch(std::span<const std::string> words, World& world) {
 
   const absl::StatusOr<Settings> settings = ParseFlags(entry->command, words.subspan(1));
   Peers peers(world.group(), Seconds(settings.value_or(Settings()).timeout_s));
-  EP_RETURN_IF_ERROR(peers.Agree(settings.ok() ? StartLogging(*settings, peers.rank()) : settings.status()));
-  EP_RETURN_IF_ERROR(CheckSameSettings(entry->command, *settings, peers));
+  EP_RETURN_IF_ERROR(StartUp(entry->command, settings, peers));
   return entry->run(*settings, peers);
 }
 

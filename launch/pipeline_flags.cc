@@ -21,6 +21,15 @@ std::vector<Flag> PipelineFlags() {
   };
 }
 
+std::vector<Flag> ScaleFlags() {
+  return {
+      {"data-parallel-size", &Settings::data_parallel_size,
+       "Replicas of the pipeline, which share out the optimizer's state (default: 1)", 1, kMaxGridRanks},
+      {"tensor-parallel-size", &Settings::tensor_parallel_size,
+       "Ranks that share each layer, with sequence parallelism (default: 1)", 1, 1024},
+  };
+}
+
 std::vector<Flag> DeviceFlags() {
   return {
       Choice({"device", &Settings::device, "auto takes the CPU only where there is no NVIDIA GPU"},
@@ -45,7 +54,7 @@ std::vector<Flag> DeviceFlags() {
 
 std::vector<Flag> PlanFlags() {
   return {
-      Only(kPlan, {"ranks", &Settings::ranks, "How many ranks the run has", 1, kMaxRanks}),
+      Only(kPlan, {"ranks", &Settings::ranks, "How many ranks the run has in all", 1, kMaxGridRanks}),
       Only(kPlan, Choice({"gpu", &Settings::gpu, "The GPU to predict for"}, GpuNames())),
       Only(kPlan,
            {"gpus-per-host", &Settings::gpus_per_host, "Beyond this, transfers cross a 200 Gb/s network", 1}),

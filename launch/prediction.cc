@@ -37,7 +37,7 @@ absl::StatusOr<MachineCosts> CostsOfMachine(const Settings& settings, const RunS
   constexpr double kNetworkGbPerSecond = 25;
   if (!settings.costs_from)
     return PredictCosts(spec, device,
-                        spec.ranks > settings.gpus_per_host ? kNetworkGbPerSecond : device.link_gb_per_s);
+                        SpeedsOf(spec.grid(), device, settings.gpus_per_host, kNetworkGbPerSecond));
   std::filesystem::path path = *settings.costs_from;
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) path /= "costs.json";

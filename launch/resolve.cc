@@ -41,13 +41,34 @@ absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
                  absl::StrJoin(PresetNames(), ", "));
 }
 
+absl::StatusOr<Grid> ResolveGrid(const Settings& settings, int ranks) {
+  const int replicas = settings.data_parallel_size.value_or(1),
+            tensor = settings.tensor_parallel_size.value_or(1);
+  if (ranks % (replicas * tensor) == 0) return Grid{replicas, ranks / (replicas * tensor), tensor};
+  std::vector<int> products;
+  for (int product = 1; product <= ranks; ++product) {
+    if (ranks % product == 0) products.push_back(product);
+  }
+  return Invalid(
+      "--data-parallel-size %d x --tensor-parallel-size %d does not divide the run's %d rank%s; start a "
+      "multiple of %d, or make the product one of %s",
+      replicas, tensor, ranks, ranks == 1 ? "" : "s", replicas * tensor, absl::StrJoin(products, ", "));
+}
+
 absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant& variant) {
   if (!settings.global_batch_size)
     return settings.micro_batches.value_or(variant.given ? variant.given->micro_batches : 16);
-  const int samples = *settings.global_batch_size, count = samples / settings.micro_batch_size;
-  if (samples % settings.micro_batch_size != 0) {
-    return Invalid("--global-batch-size %d is not a multiple of --micro-batch-size %d", samples,
-                   settings.micro_batch_size);
+  const int samples = *settings.global_batch_size, replicas = settings.data_parallel_size.value_or(1);
+  const int64_t unit = int64_t{settings.micro_batch_size} * replicas;
+  const auto count = static_cast<int>(samples / unit);
+  if (samples % unit != 0) {
+    return Invalid(
+        "--global-batch-size %d is not a multiple of --micro-batch-size %d%s", samples,
+        settings.micro_batch_size,
+        replicas == 1
+            ? ""
+            : absl::StrFormat(" x --data-parallel-size %d; the nearest that are multiples are %d and %d",
+                              replicas, std::max(count, 1) * unit, (std::max(count, 1) + 1) * unit));
   }
   if (settings.micro_batches.value_or(count) != count) {
     return Invalid(
@@ -85,10 +106,13 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   if (settings.link_delay_ms > 0 && LinkName(settings, device) != "mpi")
     return Invalid("--link-delay-ms needs --link mpi");
   const std::string precision = settings.precision.value_or(device == DeviceKind::kCuda ? "bf16" : "fp32");
+  EP_ASSIGN_OR_RETURN(const Grid grid, ResolveGrid(settings, ranks));
   RunSpec spec{.model = model,
                .seq = settings.seq_length.value_or(std::min(2048, model.max_positions)),
                .micro_batch_size = settings.micro_batch_size,
-               .ranks = ranks,
+               .ranks = grid.pipeline,
+               .replicas = grid.replicas,
+               .tensor_ranks = grid.tensor,
                .device = device,
                .dtype = precision == "fp32" ? DType::kF32 : DType::kBF16,
                .fp8 = precision == "fp8",
@@ -102,8 +126,9 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
     EP_ASSIGN_OR_RETURN(spec.layer_split, ParseLayerSplit(*settings.layer_split));
   }
   EP_RETURN_IF_ERROR(CheckBatchSize(spec));
-  spec.link_buffers_messages =
-      LinkName(settings, device) == "nccl" && over_sockets && spec.message_bytes() <= kMaxNcclBufferedBytes;
+  // Collectives need the global order, under which a buffered send would wait for its receive after all.
+  spec.link_buffers_messages = grid.pipeline == ranks && LinkName(settings, device) == "nccl" &&
+                               over_sockets && spec.message_bytes() <= kMaxNcclBufferedBytes;
   return spec;
 }
 

@@ -18,6 +18,9 @@ std::vector<std::string> AllSchedules();
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
 
+// `ranks` is how many there are in all.
+absl::StatusOr<Grid> ResolveGrid(const Settings& settings, int ranks);
+
 absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant& variant);
 
 absl::StatusOr<std::vector<Variant>> ResolveVariants(Command command, const Settings& settings);

@@ -111,13 +111,13 @@ absl::Status Resume::CheckFits(const Run& run) const {
 
 absl::Status Resume::Upload(const Checkpoint& checkpoint, Run& run) const {
   // Decided alike on all ranks, since working out scales takes them all.
-  const bool has_scales = !weights_only_ && run.spec().fp8 && checkpoint.HasScales();
+  const bool has_scales = !weights_only_ && run.spec().fp8 && checkpoint.HasScales(run.spec().grid());
   Trainer& trainer = run.trainer();
   for (const StateTensor& part : trainer.State()) {
     const bool is_wanted = part.kind == StateTensor::Kind::kScales
                                ? has_scales
                                : part.kind == StateTensor::Kind::kMaster || !weights_only_;
-    if (is_wanted) EP_RETURN_IF_ERROR(checkpoint.Upload(part.name, part.tensor, trainer.host_copier()));
+    if (is_wanted) EP_RETURN_IF_ERROR(checkpoint.Upload(part, trainer.host_copier()));
   }
   trainer.StateWasLoaded(weights_only_ ? 0 : checkpoint.manifest().progress.updates, has_scales);
   trainer.stream().Synchronize();

@@ -113,10 +113,17 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
         "\n");
 
   std::vector<std::vector<std::string>> rows = PlacementRows(cluster_);
+  const Grid grid = spec_.grid();
+  const bool is_wide = grid.size() > grid.pipeline;
+  if (is_wide) rows[0].emplace_back("data,pipeline,tensor");
   rows[0].insert(rows[0].end(), {"layers", "memory"});
   for (int rank = 0; rank < peers_.size(); ++rank) {
-    rows[rank + 1].push_back(DescribeLayers(spec_, layout_, rank));
-    rows[rank + 1].push_back(FormatBytes(layout_.ArenaBytes(rank)));
+    const GridPlace place = grid.PlaceOf(rank);
+    std::vector<std::string>& row = rows[rank + 1];
+    if (is_wide)
+      row.push_back(absl::StrCat(place.replica.index, ",", place.pipeline, ",", place.tensor.index));
+    row.push_back(DescribeLayers(spec_, layout_, place.pipeline));
+    row.push_back(FormatBytes(layout_.ArenaBytes(place.pipeline)));
   }
   return text + "\n" + FormatTable(rows) + "\n";
 }
@@ -124,7 +131,7 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
 absl::Status Run::LoadBatch(int64_t step, int64_t position, absl::Status earlier) {
   const std::string when = absl::StrCat("before step ", step);
   peers_.watchdog().Report(when + ", reading data");
-  earlier.Update(dataset_->Fill(position, trainer_->batch()));
+  earlier.Update(dataset_->Fill(position + spec_.FirstSampleOf(peers_.rank()), trainer_->batch()));
   return peers_.Agree(earlier, when);
 }
 
@@ -134,7 +141,9 @@ absl::StatusOr<double> Run::ValidationLoss(int64_t step) {
   const int64_t end = std::min(validation_->samples_per_epoch(), batch * settings_.eval_iters.value_or(100));
   Evaluation total;
   for (int64_t position = 0; position < end; position += batch) {
-    EP_RETURN_IF_ERROR(peers_.Agree(validation_->FillWithoutRepeats(position, trainer_->batch()), when));
+    EP_RETURN_IF_ERROR(peers_.Agree(
+        validation_->FillWithoutRepeats(position + spec_.FirstSampleOf(peers_.rank()), trainer_->batch()),
+        when));
     const Evaluation part = trainer_->Evaluate(when);
     total = {total.loss_sum + part.loss_sum, total.targets + part.targets};
   }
@@ -143,7 +152,8 @@ absl::StatusOr<double> Run::ValidationLoss(int64_t step) {
 
 std::vector<RankReport> Run::GatherReports(const std::vector<StepTiming>& steps, int variant) {
   const Device& device = *cluster_.device;
-  const RankReport mine{MedianStep(steps), layout_.memory[peers_.rank()][variant].total(),
+  const RankReport mine{MedianStep(steps),
+                        layout_.memory[spec_.grid().PlaceOf(peers_.rank()).pipeline][variant].total(),
                         spec_.device == DeviceKind::kCuda ? device.TotalBytes() - device.FreeBytes() : 0};
   std::vector<RankReport> reports;
   for (const std::string& bytes : peers_.Gather(PackValues(std::span(&mine, 1)), "after the last step")) {
@@ -182,6 +192,8 @@ nlohmann::ordered_json Run::SettingsJson() const {
   json["seq_length"] = spec_.seq;
   json["micro_batches"] = spec_.micro_batches;
   json["global_batch_size"] = spec_.samples_per_step();
+  json["data_parallel_size"] = spec_.replicas;
+  json["tensor_parallel_size"] = spec_.tensor_ranks;
   json["layer_split"] = SplitOfCuts(layout_.staging.cuts);
   json["device"] = spec_.device == DeviceKind::kCuda ? "cuda" : "cpu";
   json["precision"] = PrecisionName(spec_);

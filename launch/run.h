@@ -11,6 +11,7 @@
 #include "models/hf_config.h"
 #include "runtime/cluster.h"
 #include "runtime/data/dataset.h"
+#include "runtime/profile/breakdown.h"
 #include "runtime/profile/output_folder.h"
 #include "runtime/trainer.h"
 

@@ -33,6 +33,8 @@ struct Settings {
   std::optional<int> stages_per_rank;
   std::optional<double> memory_limit_gib;
 
+  std::optional<int> data_parallel_size, tensor_parallel_size;
+
   std::string device = "auto";
   std::optional<std::string> precision, link;
   double link_delay_ms = 0;
@@ -55,6 +57,8 @@ struct Settings {
   std::optional<int> eval_iters;
 
   std::optional<std::string> output_dir;
+  std::optional<int64_t> profile_step_start, profile_step_end;
+  std::optional<std::string> monitor;
   bool json = false;
   int verbosity = 0;
   std::optional<std::string> vmodule, log_dir;

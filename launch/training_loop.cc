@@ -6,16 +6,22 @@
 
 namespace eagerpipe {
 
-absl::Status TrainingLoop::Train(const LearningRate& rate) {
+absl::Status TrainingLoop::Begin() {
   stops_ = finished();
   LoadNextBatch();
-  EP_RETURN_IF_ERROR(data_error_);
   run_.trainer().RestartClock();
-  absl::Status status;
-  while (status.ok() && data_error_.ok() && !stops_) {
-    status = TakeStep(rate.At(step() + 1));
-    AnnounceSaves();
-  }
+  return data_error_;
+}
+
+const StepRecord& TrainingLoop::Step(const LearningRate& rate) {
+  status_ = TakeStep(rate.At(step() + 1));
+  AnnounceSaves();
+  return record_;
+}
+
+absl::Status TrainingLoop::End() {
+  Announce(monitoring_.Finish());
+  absl::Status status = status_;
   if (status.ok()) status = keeper_.Save(progress_);
   status.Update(keeper_.WaitForSave());
   AnnounceSaves();
@@ -25,7 +31,9 @@ absl::Status TrainingLoop::Train(const LearningRate& rate) {
 
 absl::Status TrainingLoop::TakeStep(double learning_rate) {
   Trainer& trainer = run_.trainer();
-  StepRecord record{.learning_rate = learning_rate, .result = trainer.Step(step() + 1, learning_rate)};
+  monitoring_.BeforeStep(step() + 1);
+  StepRecord& record =
+      record_ = {.learning_rate = learning_rate, .result = trainer.Step(step() + 1, learning_rate)};
   record.progress =
       progress_ = {step() + 1, progress_.samples + run_.spec().samples_per_step(), trainer.updates()};
 
@@ -35,12 +43,13 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
   stops_ = finished() || stop_reason_ || IsDue(settings_.exit_interval) || !request.ok();
   const bool evaluates = run_.spec().evaluates && (finished() || IsDue(settings_.eval_interval));
   if (!evaluates) LoadNextBatch();
-  record.step_ms = timings_.emplace_back(trainer.FinishStep()).step_ms;
+  record.step_ms = timings_.emplace_back(BreakDown(trainer.FinishStep())).step_ms;
+  Announce(monitoring_.AfterStep(step()));
 
   if (evaluates) {
     const absl::StatusOr<double> loss = run_.ValidationLoss(step());
     if (loss.ok()) record.validation_loss = *loss;
-    data_error_ = loss.status();
+    data_error_.Update(loss.status());
     LoadNextBatch();
     trainer.RestartClock();
   }
@@ -66,6 +75,11 @@ absl::Status TrainingLoop::CheckSkips(bool skipped) {
       "the "
       "weights",
       skips_in_a_row_, step());
+}
+
+void TrainingLoop::Announce(const absl::StatusOr<std::vector<std::string>>& lines) {
+  data_error_.Update(lines.status());
+  for (const std::string& line : lines.value_or(std::vector<std::string>())) log_.Say(line);
 }
 
 void TrainingLoop::AnnounceSaves() {

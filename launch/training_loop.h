@@ -6,6 +6,7 @@
 
 #include "absl/status/status.h"
 #include "launch/keeper.h"
+#include "launch/monitoring.h"
 #include "launch/step_log.h"
 #include "runtime/learning_rate.h"
 
@@ -15,18 +16,26 @@ namespace eagerpipe {
 class TrainingLoop {
  public:
   // Goes from `start` to step `steps`. The references outlive this.
-  TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Peers& peers, Progress start,
-               int64_t steps)
+  TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Monitoring& monitoring, Peers& peers,
+               Progress start, int64_t steps)
       : settings_(settings),
         run_(run),
         keeper_(keeper),
+        monitoring_(monitoring),
         peers_(peers),
         progress_(start),
         steps_(steps),
         log_(run, steps) {}
 
+  // Reads the first batch.
+  absl::Status Begin();
+
+  // Whether a step follows. An error, which `End` gives, also ends the steps.
+  bool running() const { return status_.ok() && data_error_.ok() && !stops_; }
+  const StepRecord& Step(const LearningRate& rate);
+
   // Returns once the last step taken is on the disk, even if the data then failed.
-  absl::Status Train(const LearningRate& rate);
+  absl::Status End();
 
   int64_t step() const { return progress_.step; }
   bool finished() const { return step() >= steps_; }
@@ -38,11 +47,13 @@ class TrainingLoop {
   absl::Status CheckSkips(bool skipped);
   void LoadNextBatch();
   void AnnounceSaves();
+  void Announce(const absl::StatusOr<std::vector<std::string>>& lines);
   bool IsDue(const std::optional<int64_t>& interval) const { return interval && step() % *interval == 0; }
 
   const Settings& settings_;
   Run& run_;
   Keeper& keeper_;
+  Monitoring& monitoring_;
   Peers& peers_;
   Progress progress_;
   int64_t steps_;
@@ -50,6 +61,8 @@ class TrainingLoop {
   std::vector<StepTiming> timings_;
   std::optional<std::string> stop_reason_;
   bool stops_ = false;
+  StepRecord record_;  // of the last step
+  absl::Status status_;
   absl::Status logged_;      // rank 0's, until the others hear of it
   absl::Status data_error_;  // ends the run, but leaves a state worth saving
   int64_t skips_in_a_row_ = 0;

@@ -80,8 +80,9 @@ class AttentionLayer final : public ResidualLayer {
 
 }  // namespace
 
-AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq) {
-  return {micro_batch_size, seq, config.heads, config.kv_heads, config.head_dim};
+AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq, int tensor_ranks) {
+  return {micro_batch_size, seq, config.heads / tensor_ranks, config.kv_heads / tensor_ranks,
+          config.head_dim};
 }
 
 std::unique_ptr<Layer> CreateAttention(const ModelContext& context, int layer) {

@@ -19,7 +19,8 @@ class HeadLayer final : public Layer {
 
   void AllocateScratch(Arena& arena) override {
     const int64_t tokens = context_.shape.tokens();
-    statistics_ = arena.Allocate(DType::kF32, tokens, 2);
+    statistics_ = arena.Allocate(DType::kF32, context_.own_tokens(), 2);
+    if (context_.is_sliced()) log_sums_ = arena.Allocate(DType::kF32, context_.tensor.count, ChunkTokens());
     normed_ = arena.Allocate(context_.dtype, tokens, out_.inputs());
     logits_ = arena.Allocate(context_.dtype, ChunkTokens(), out_.outputs());
     out_.AllocateScratch(arena);
@@ -42,26 +43,40 @@ class HeadLayer final : public Layer {
     // A tied weight may have come from another rank during this step.
     if (weight_.spec->is_tied_copy && (!pass.accumulate || pass.data.loss_only))
       pass.ops.Quantize(weight_.operand);
-    for (int64_t first = 0; first < x.rows; first += logits_.rows) {
-      const int64_t count = std::min(logits_.rows, x.rows - first);
+    norm_.Forward(pass, normed_, x, statistics_);
+    for (int64_t first = 0; first < normed_.rows; first += logits_.rows) {
+      const int64_t count = std::min(logits_.rows, normed_.rows - first);
       const Operand normed = out_.Input(normed_.Rows(first, count), 0),
                     logits = out_.OutputGrad(logits_.Rows(0, count), 0);
-      norm_.Forward(pass, normed, x.Rows(first, count), statistics_.Rows(first, count));
+      pass.ops.Quantize(normed);
       out_.Forward(pass.ops, logits.plain, normed);
-      pass.ops.CrossEntropy(logits, {pass.data.loss_sum, pass.data.targets.Rows(first, count),
-                                     context_.config.vocabulary, pass.data.loss_scale});
+      pass.ops.CrossEntropy(logits,
+                            {pass.data.loss_sum, pass.data.targets.Rows(first, count), held().rows,
+                             pass.data.loss_scale, held().first_row, ShareLogSums(pass, logits.plain)});
       if (pass.data.loss_only) continue;
       out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
       out_.BackwardInput(pass.ops, normed.plain, logits);  // the chunk's gradient replaces it
     }
   }
 
+  // This rank's part of the vocabulary.
+  const Block& held() const { return weight_.slice.blocks[0]; }
+
+  // All that slices of the vocabulary need to know of each other.
+  Tensor ShareLogSums(const Pass& pass, Tensor logits) const {
+    if (!context_.is_sliced()) return {};
+    const Tensor all{log_sums_.data, DType::kF32, log_sums_.rows, logits.rows};
+    pass.ops.LogSumExp(all.Part(context_.tensor), logits, held().rows);
+    pass.group->AllGather(all, all.Part(context_.tensor));
+    return all;
+  }
+
   // Each chunk reads and writes the whole FP32 weight gradient, so chunks are as large as is reasonable.
   int64_t ChunkTokens() const {
-    constexpr int64_t kFewestTokens = 2048, kMostTokens = 1 << 16, kLogitsBytes = int64_t{2} << 30;
+    constexpr int64_t kMostTokens = 1 << 16, kLogitsBytes = int64_t{2} << 30;
     const int64_t tokens = context_.shape.tokens();
-    const int64_t most =
-        std::clamp(kLogitsBytes / (weight_.weight.rows * SizeOf(context_.dtype)), kFewestTokens, kMostTokens);
+    const int64_t most = std::clamp(kLogitsBytes / (weight_.weight.rows * SizeOf(context_.dtype)),
+                                    kFewestHeadChunkTokens, kMostTokens);
     return std::min(tokens, RoundUp(CeilDiv(tokens, CeilDiv(tokens, most)), 256));
   }
 
@@ -69,7 +84,7 @@ class HeadLayer final : public Layer {
   Norm norm_;
   const Parameter& weight_;
   Linear out_;
-  Tensor statistics_, normed_, logits_;  // scratch
+  Tensor statistics_, normed_, logits_, log_sums_;  // scratch
 };
 
 }  // namespace

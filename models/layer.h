@@ -10,17 +10,34 @@
 
 namespace eagerpipe {
 
+inline constexpr int64_t kFewestHeadChunkTokens = 2048;
+
 // What layers are built from. All of it outlives them.
 struct ModelContext {
   const ModelConfig& config;
   const Parameters& parameters;
-  AttentionShape shape;  // of a micro-batch
+  AttentionShape shape;  // of a micro-batch, with this tensor rank's heads
   DType dtype;           // of activations
   bool separate_documents = false;
+  Share tensor;  // this rank's slice of each product, and its tokens of the residual stream
+  bool defers_weight_grads = true;  // some W does not follow its I at once
   Tensor rope_table;
+
+  bool is_sliced() const { return tensor.count > 1; }
+  int64_t own_tokens() const { return shape.tokens() / tensor.count; }
 };
 
-AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq);
+// The ranks that share a layer. Calls enqueue work on the pass's stream; all ranks make the same ones.
+class TensorGroup {
+ public:
+  virtual ~TensorGroup() = default;
+
+  // `part` is this rank's rows of `whole`, and may lie at its place there.
+  virtual void AllGather(Tensor whole, Tensor part) = 0;
+  virtual void ReduceScatter(Tensor part, Tensor whole) = 0;
+};
+
+AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq, int tensor_ranks = 1);
 
 // One micro-batch's data, on the device.
 struct MicroBatch {
@@ -34,7 +51,8 @@ struct MicroBatch {
 // One call of a layer.
 struct Pass {
   Ops& ops;
-  Stream& stream;  // the one that `ops` is bound to
+  Stream& stream;      // the one that `ops` is bound to
+  TensorGroup* group;  // null unless layers are sliced
   const MicroBatch& data;
   int slot;         // where this micro-batch's saved activations live
   bool accumulate;  // add to the gradients; the first backward pass of a step overwrites them
@@ -44,13 +62,14 @@ struct Pass {
       false;  // `BackwardWeight` follows `BackwardInput` at once, before any other layer runs
 
   // This pass's rows of a tensor that has a micro-batch's rows for each slot.
-  Tensor Saved(const Tensor& all_slots) const {
-    return all_slots.Rows(slot * data.tokens.rows, count * data.tokens.rows);
+  Tensor Saved(const Tensor& all_slots) const { return Saved(all_slots, data.tokens.rows); }
+  Tensor Saved(const Tensor& all_slots, int64_t rows_in_a_slot) const {
+    return all_slots.Rows(slot * rows_in_a_slot, count * rows_in_a_slot);
   }
 };
 
-// A link in the model's chain. It takes the residual stream `x` and passes `y` on, both [tokens, hidden]. The
-// embedding has no `x` and the head no `y`. Calls enqueue work and return.
+// A link in the model's chain. It takes the residual stream `x` and passes `y` on, both [own tokens, hidden].
+// The embedding has no `x` and the head no `y`. Calls enqueue work and return.
 class Layer {
  public:
   virtual ~Layer() = default;

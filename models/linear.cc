@@ -38,6 +38,10 @@ void Linear::Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual) cons
   ops.Matmul(y, x, weight_.operand, {.transpose_b = true, .addend = residual, .bias = bias_.weight});
 }
 
+void Linear::ForwardTerm(Ops& ops, Tensor term, const Operand& x, bool is_first) const {
+  ops.Matmul(term, x, weight_.operand, {.transpose_b = true, .bias = is_first ? bias_.weight : Tensor()});
+}
+
 void Linear::BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const {
   ops.Matmul(dx, dy, weight_.operand, {});
 }

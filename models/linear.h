@@ -28,6 +28,8 @@ class Linear {
   Operand OutputGrad(Tensor dy, int slot) const;
 
   void Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual = {}) const;
+  // For a weight that is cut by columns: one tensor rank's term of y, without the bias unless `is_first`.
+  void ForwardTerm(Ops& ops, Tensor term, const Operand& x, bool is_first) const;
 
   void BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const;
 

@@ -4,28 +4,34 @@
 
 namespace eagerpipe {
 
-// A layer's RMSNorm or LayerNorm. `statistics` is FP32 [tokens, 2], written forward and read backward.
+// A layer's RMSNorm or LayerNorm. `statistics` is FP32 [own tokens, 2], written forward and read backward.
 class Norm {
  public:
   Norm(const ModelContext& context, int layer)
       : weight_(context.parameters.Get(layer, Role::kNorm)),
         bias_(context.parameters.Get(layer, Role::kNormBias)),
-        epsilon_(static_cast<float>(context.config.norm_epsilon)) {}
+        epsilon_(static_cast<float>(context.config.norm_epsilon)),
+        tensor_(context.tensor) {}
 
-  void Forward(const Pass& pass, const Operand& y, Tensor x, Tensor statistics) const {
-    pass.ops.Norm(y.plain, {x, weight_.weight, bias_.weight, statistics}, epsilon_);
-    pass.ops.Quantize(y);
+  // `x` has this rank's tokens, and `y` all.
+  void Forward(const Pass& pass, Tensor y, Tensor x, Tensor statistics) const {
+    pass.ops.Norm(y.Part(tensor_), {x, weight_.weight, bias_.weight, statistics}, epsilon_);
+    if (pass.group != nullptr) pass.group->AllGather(y, y.Part(tensor_));
   }
 
+  // `dy` is this rank's term of a sum over the group, for all tokens.
   void Backward(const Pass& pass, Tensor dx, Tensor x, Tensor statistics, Tensor dy, Tensor residual = {},
                 Tensor residual_sums = {}) const {
-    pass.ops.NormBackward({x, weight_.weight, bias_.weight, statistics},
-                          {dy, residual, dx, weight_.grad, bias_.grad, residual_sums, pass.accumulate});
+    if (pass.group != nullptr) pass.group->ReduceScatter(dy.Part(tensor_), dy);
+    pass.ops.NormBackward(
+        {x, weight_.weight, bias_.weight, statistics},
+        {dy.Part(tensor_), residual, dx, weight_.grad, bias_.grad, residual_sums, pass.accumulate});
   }
 
  private:
   const Parameter &weight_, &bias_;
   float epsilon_;
+  Share tensor_;
 };
 
 }  // namespace eagerpipe

@@ -1,6 +1,7 @@
 #include "models/parameter_table.h"
 
 #include <cmath>
+#include <tuple>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -79,7 +80,7 @@ class TableBuilder {
   void AddGpt2Attention() {
     AddNorm(Name("attention.norm"), HfName("ln_1"));
     AddLinear(Name("attention.qkv"), Role::kIn, config_.hidden, true,
-              {{HfName("attn.c_attn"), int64_t{3} * config_.hidden, true}});
+              {{HfName("attn.c_attn"), int64_t{3} * config_.hidden, true}}, /*sections_in_each=*/3);
     AddLinear(Name("attention.out"), Role::kOut, config_.hidden, true,
               {{HfName("attn.c_proj"), config_.hidden, true}});
   }
@@ -93,18 +94,24 @@ class TableBuilder {
 
   // `modules` are named without ".weight".
   void AddLinear(const std::string& name, Role role, int64_t inputs, bool has_bias,
-                 const std::vector<HfPart>& modules) {
+                 const std::vector<HfPart>& modules, int sections_in_each = 1) {
     std::vector<HfPart> weights, biases;
+    std::vector<int64_t> sections;
     for (const HfPart& module : modules) {
       weights.push_back({module.name + ".weight", module.rows, module.transposed});
       biases.push_back({module.name + ".bias", module.rows});
+      sections.insert(sections.end(), sections_in_each, module.rows / sections_in_each);
     }
     ParameterSpec& weight = AddMatrix(name, role, inputs, std::move(weights));
+    weight.cut = role == Role::kIn ? Cut::kRows : Cut::kColumns;
+    weight.sections = sections;
     // GPT-2 shrinks what is added to the residual stream, so that its variance does not grow with depth.
     if (config_.is_gpt2() && role == Role::kOut)
       weight.init_stddev /= std::sqrt(2 * static_cast<float>(config_.blocks));
-    if (has_bias)
-      AddVector(name + ".bias", role == Role::kIn ? Role::kInBias : Role::kOutBias, 0, std::move(biases));
+    if (!has_bias) return;
+    AddVector(name + ".bias", role == Role::kIn ? Role::kInBias : Role::kOutBias, 0, std::move(biases));
+    if (role == Role::kIn)
+      std::tie(table_.back().cut, table_.back().sections) = std::pair(Cut::kRows, sections);
   }
 
   ParameterSpec& AddMatrix(std::string name, Role role, int64_t cols, std::vector<HfPart> parts) {
@@ -115,7 +122,6 @@ class TableBuilder {
                                              .role = role,
                                              .rows = rows,
                                              .cols = cols,
-                                             .stored_rows = rows,
                                              .init_stddev = static_cast<float>(config_.init_stddev),
                                              .parts = std::move(parts)});
   }
@@ -123,14 +129,16 @@ class TableBuilder {
   ParameterSpec& AddVocabularyMatrix(std::string name, Role role, std::string hf_name) {
     ParameterSpec& spec =
         AddMatrix(std::move(name), role, config_.hidden, {{std::move(hf_name), config_.vocabulary}});
-    spec.stored_rows = RoundUp(spec.rows, kVocabularyMultiple);
+    spec.row_multiple = kVocabularyMultiple;
+    spec.cut = Cut::kRows;
+    spec.sections = {spec.rows};
     return spec;
   }
 
   void AddVector(std::string name, Role role, float value, std::vector<HfPart> parts) {
     ParameterSpec& spec = AddMatrix(std::move(name), role, 1, std::move(parts));
     spec.cols = spec.rows;
-    spec.rows = spec.stored_rows = 1;
+    spec.rows = 1;
     spec.is_vector = true;
     spec.init_mean = value;
     spec.init_stddev = 0;

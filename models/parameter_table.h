@@ -18,16 +18,22 @@ struct HfPart {
   bool transposed = false;  // stored as [cols, rows], as GPT-2 does
 };
 
+// How a parameter is divided among tensor ranks. Each holds a whole copy of one that is not cut.
+enum class Cut : uint8_t { kNone, kRows, kColumns };
+
 struct ParameterSpec {
   std::string name;  // the same under every layout
   int layer = 0;
   Role role = Role::kNorm;
   int64_t rows = 0, cols = 0;
-  int64_t stored_rows = 0;  // with padding, which stays zero
-  bool is_vector = false;   // one row, stored by Hugging Face with one dimension; gets no weight decay
+  int64_t row_multiple = 1;  // that a rank pads its rows to, with zeros
+  bool is_vector = false;    // one row, stored by Hugging Face with one dimension; gets no weight decay
   float init_mean = 0, init_stddev = 0;
   bool is_tied_copy = false;  // the head's use of the embedding: it has its own gradient and nothing else
   std::vector<HfPart> parts;
+  Cut cut = Cut::kNone;
+  std::vector<int64_t>
+      sections;  // runs of rows that are each cut by themselves, such as queries, keys and values
 };
 
 // The shape that Hugging Face stores.

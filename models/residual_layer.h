@@ -6,7 +6,8 @@
 
 namespace eagerpipe {
 
-// y = x + Out(Core(In(Norm(x)))): the form that attention and the MLP share.
+// y = x + Out(Core(In(Norm(x)))): the form that attention and the MLP share. Among tensor ranks, the norm
+// and the sum work on each rank's tokens, and the rest on its slice of the width.
 class ResidualLayer : public Layer {
  public:
   ResidualLayer(const ModelContext& context, int layer);
@@ -36,12 +37,19 @@ class ResidualLayer : public Layer {
   // In FP8 the products keep their own copies, so the plain tensors pass through scratch memory.
   bool SavesNormed() const { return !in_.is_fp8(); }
   bool SavesCore() const { return !out_.is_fp8() || BackwardReadsCore(); }
+  bool SavesGatheredGrad() const {
+    return context_.is_sliced() && context_.defers_weight_grads && !out_.is_fp8();
+  }
+
+  // `dy` for all tokens, which `BackwardInput` gathers.
+  Tensor WholeGrad(const Pass& pass, Tensor dy) const;
 
   ModelContext context_;
   Norm norm_;
   Linear in_, out_;
   Tensor statistics_, normed_, wide_, core_;  // saved
   Tensor dnormed_, dcore_;                    // scratch
+  Tensor gathered_dy_;                        // either
 };
 
 }  // namespace eagerpipe

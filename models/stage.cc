@@ -21,7 +21,8 @@ std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer) {
 
 Stage::Stage(const ModelContext& context, int begin, int end, bool recompute)
     : context_(context), recompute_(recompute) {
-  for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context, layer));
+  context_.defers_weight_grads &= !recompute;
+  for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context_, layer));
 }
 
 void Stage::AllocateScratch(Arena& arena) {
@@ -39,13 +40,13 @@ void Stage::AllocateSaved(Arena& arena, int slots) {
     if (!recompute_) layer->AllocateSaved(arena, slots);
     if (layer == layers_.back()) break;
     residuals_.push_back(
-        arena.Allocate(context_.dtype, slots * context_.shape.tokens(), context_.config.hidden));
+        arena.Allocate(context_.dtype, slots * context_.own_tokens(), context_.config.hidden));
   }
 }
 
 Tensor Stage::Residual(const Pass& pass, int index, Tensor first, Tensor last) const {
   if (index == 0) return first;
-  return index == std::ssize(layers_) ? last : pass.Saved(residuals_[index - 1]);
+  return index == std::ssize(layers_) ? last : pass.Saved(residuals_[index - 1], context_.own_tokens());
 }
 
 Pass Stage::LayerPass(Pass pass) const {

@@ -10,26 +10,26 @@ LayerWork WorkOfLayer(const ModelConfig& config, const AttentionShape& shape, in
   const double hidden = config.hidden, ffn = config.ffn, vocabulary = config.vocabulary;
   switch (KindOfLayer(config, layer)) {
     case LayerKind::kEmbedding:
-      return {.forward = {.moved_elements = tokens * 2 * hidden},
-              .weight_grad = {.moved_elements = tokens * 5 * hidden}};
+      return {.forward = {.moved_elements = tokens * 2 * hidden, .collectives = 1},
+              .weight_grad = {.moved_elements = tokens * 5 * hidden, .collectives = 1}};
     case LayerKind::kAttention: {
       const double products = 2 * tokens * hidden * (qkv + queries),
                    scores = 2 * tokens * shape.seq * queries;
-      return {{products, scores, tokens * (2 * hidden + 2 * qkv)},
-              {products, 2 * scores, tokens * (4 * hidden + 2 * qkv)},
+      return {{products, scores, tokens * (2 * hidden + 2 * qkv), 2},
+              {products, 2 * scores, tokens * (4 * hidden + 2 * qkv), 2},
               {products}};
     }
     case LayerKind::kMlp: {
       const auto wide = static_cast<double>(config.mlp_width());
       const double products = 2 * tokens * hidden * (wide + ffn);
-      return {{products, 0, tokens * (2 * hidden + wide + ffn)},
-              {products, 0, tokens * (4 * hidden + 2 * wide + ffn)},
+      return {{products, 0, tokens * (2 * hidden + wide + ffn), 2},
+              {products, 0, tokens * (4 * hidden + 2 * wide + ffn), 2},
               {products}};
     }
     case LayerKind::kHead:
       break;
   }
-  return {.input_grad = {6 * tokens * hidden * vocabulary, 0, tokens * (5 * hidden + 3 * vocabulary)}};
+  return {.input_grad = {6 * tokens * hidden * vocabulary, 0, tokens * (5 * hidden + 3 * vocabulary), 2}};
 }
 
 double TrainingFlopsPerToken(const ModelConfig& config, int seq) {

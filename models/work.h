@@ -10,6 +10,7 @@ struct Work {
   double matmul_flops = 0;
   double attention_flops = 0;  // causal: half of the full square
   double moved_elements = 0;   // activations that the other kernels read and write
+  int collectives = 0;         // of the residual stream, if tensor ranks share the layer
 };
 
 struct LayerWork {

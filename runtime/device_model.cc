@@ -59,21 +59,42 @@ const DeviceModel& ClosestModel(const DeviceInfo& info) {
   return known != nullptr ? *known : *FindGpuModel("h100");
 }
 
-MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, double link_gb_per_s, int sharers) {
-  constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05;
+LinkSpeeds SpeedsOf(const Grid& grid, const DeviceModel& device, int gpus_per_host, double network_gb_per_s) {
+  const auto across = [&](int neighbours) {
+    const bool stays_inside = grid.size() <= gpus_per_host || gpus_per_host % neighbours == 0;
+    return stays_inside ? device.link_gb_per_s : network_gb_per_s;
+  };
+  return {across(grid.size()), across(grid.tensor), across(grid.tensor * grid.replicas)};
+}
+
+MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds,
+                          int sharers) {
+  constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunchMilliseconds = 0.02;
   constexpr double kUpdateBytes = 4 + 16 + 14;  // a parameter: the norm reads; AdamW reads and writes
+  // In a ring, each member receives all parts but its own.
+  const auto ms_per_byte = [](int members, double gb_per_s) {
+    return (1 - 1.0 / members) / (gb_per_s * 1e6 * kBandwidthEfficiency);
+  };
+  const double collective =
+      spec.tensor_ranks == 1
+          ? 0
+          : kCollectiveLaunchMilliseconds + static_cast<double>(spec.message_bytes() * spec.tensor_ranks) *
+                                                ms_per_byte(spec.tensor_ranks, speeds.tensor);
   const auto milliseconds = [&](const Work& work) {
     const double flops = work.matmul_flops / (kMatmulEfficiency * (spec.fp8 ? kFp8Speedup : 1)) +
                          work.attention_flops / kAttentionEfficiency;
-    return sharers *
-           (1e3 * flops / device.PeakFlops(spec.dtype) +
-            MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device));
+    return work.collectives * collective +
+           static_cast<double>(sharers) / spec.tensor_ranks *
+               (1e3 * flops / device.PeakFlops(spec.dtype) +
+                MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device));
   };
   MachineCosts costs{
-      .latency = kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (link_gb_per_s * 1e6),
-      .update_per_parameter = sharers * MemoryMilliseconds(kUpdateBytes, device)};
+      .latency = kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (speeds.pipeline * 1e6),
+      .update_per_parameter = sharers * MemoryMilliseconds(kUpdateBytes, device),
+      .replicas_per_byte = ms_per_byte(spec.replicas, speeds.replicas)};
   for (const int layer : {0, 1, 2, spec.model.layers() - 1}) {
-    const LayerWork work = WorkOfLayer(spec.model, spec.shape(), layer);
+    const LayerWork work =
+        WorkOfLayer(spec.model, ShapeOf(spec.model, spec.micro_batch_size, spec.seq), layer);
     costs.layers[static_cast<int>(KindOfLayer(spec.model, layer))] = {
         milliseconds(work.forward), milliseconds(work.input_grad), milliseconds(work.weight_grad)};
   }

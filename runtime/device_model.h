@@ -31,8 +31,16 @@ const DeviceModel* RecogniseGpu(const DeviceInfo& info);
 // The best model at hand. Splits and transfer orders depend only on ratios, which vary little.
 const DeviceModel& ClosestModel(const DeviceInfo& info);
 
-// What the data sheet predicts, with transfers at `link_gb_per_s`. Each rank has 1 / `sharers` of the device.
-MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, double link_gb_per_s,
+// One way, in GB/s. The defaults are a slow network's.
+struct LinkSpeeds {
+  double pipeline = 3, tensor = 3, replicas = 3;
+};
+
+// A group that fits inside a host has the GPUs' own links. Between hosts, each GPU has `network_gb_per_s`.
+LinkSpeeds SpeedsOf(const Grid& grid, const DeviceModel& device, int gpus_per_host, double network_gb_per_s);
+
+// What the data sheet predicts. Each rank has 1 / `sharers` of the device.
+MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds,
                           int sharers = 1);
 
 }  // namespace eagerpipe

@@ -10,39 +10,50 @@
 
 namespace eagerpipe {
 
-std::set<Route> RoutesOf(const Plan& plan) {
+std::set<Route> RoutesOf(const Plan& plan, const Members& pipeline) {
   std::set<Route> routes;
-  for (const Transfer& transfer : plan.transfers) routes.insert({transfer.from, transfer.to});
+  for (const Transfer& transfer : plan.transfers) {
+    if (!transfer.is_sum()) routes.insert({pipeline.RankAt(transfer.from), pipeline.RankAt(transfer.to)});
+  }
   return routes;
 }
 
-Executor::Executor(const Plan& plan, StepWork& work, Peers& peers, Device& device, Stream& compute,
-                   Links& links)
+Executor::Executor(const Plan& plan, StepWork& work, const Connections& connections, Device& device,
+                   Stream& compute)
     : plan_(plan),
-      mine_(plan.ranks[peers.rank()]),
+      rank_(connections.pipeline.IndexOf(connections.peers.rank())),
+      mine_(plan.ranks[rank_]),
       work_(work),
-      peers_(peers),
+      peers_(connections.peers),
       compute_(compute),
-      links_(links),
+      links_(connections.links),
+      groups_(connections.groups),
+      global_order_(links_.needs_global_order() || groups_.BlockDevice()),
       step_started_(device.CreateEvent()),
       jobs_(mine_.jobs.size()),
       transfers_(plan.transfers.size()),
       sends_(mine_.jobs.size()) {
+  for (int rank = 0; rank < connections.pipeline.count; ++rank)
+    world_ranks_.push_back(connections.pipeline.RankAt(rank));
+  if (groups_.replicas) sum_stream_ = device.CreateStream(StreamPriority::kHigh);
   for (Timed& job : jobs_) job = {device.CreateEvent(), device.CreateEvent()};
   std::map<Route, Queue> queues;
   for (const int id : mine_.transfers) {
     const Transfer& transfer = plan.transfers[id];
-    transfers_[id] = {device.CreateEvent(), device.CreateEvent()};
-    queues[links.needs_global_order() ? Route() : Route{transfer.from, transfer.to}].transfers.push_back(id);
-    if (transfer.from == peers.rank() && transfer.send_after != kNone) sends_[transfer.send_after] = true;
+    transfers_[id] = {device.CreateEvent(), device.CreateEvent(),
+                      transfer.is_sum() ? device.CreateEvent() : nullptr};
+    queues[global_order_ ? Route() : RouteOf(id)].transfers.push_back(id);
+    if (transfer.from == rank_ && transfer.send_after != kNone && !transfer.is_sum())
+      sends_[transfer.send_after] = true;
   }
   for (auto& [route, queue] : queues) queues_.push_back(std::move(queue));
 }
 
 void Executor::Run(const std::string& when) {
+  when_ = when;
   next_job_ = oldest_job_ = pieces_ahead_ = 0;
   for (Timed& job : jobs_) job.enqueued = false;
-  for (const int id : mine_.transfers) transfers_[id].enqueued = false;
+  for (const int id : mine_.transfers) transfers_[id].is_ready = transfers_[id].enqueued = false;
   for (Queue& queue : queues_) queue.next = 0;
   compute_.Record(*step_started_);
 
@@ -52,14 +63,17 @@ void Executor::Run(const std::string& when) {
       return AdvanceJob() || transfers_moved;
     });
   }
+  groups_.SetOccasion({when + ", after its last job"});
   JoinTransfers(when);
 }
 
 bool Executor::AdvanceTransfers() {
   links_.Flush();
+  groups_.CheckHealth();
   bool moved = false;
   for (Queue& queue : queues_) {
-    while (queue.next < queue.transfers.size() && TryEnqueueTransfer(queue.transfers[queue.next])) {
+    while (queue.next < queue.transfers.size() && !IsJobsTurn() &&
+           TryEnqueueTransfer(queue.transfers[queue.next])) {
       ++queue.next;
       moved = true;
     }
@@ -67,19 +81,51 @@ bool Executor::AdvanceTransfers() {
   return moved;
 }
 
-bool Executor::TryEnqueueTransfer(int id) {
-  const Transfer& transfer = plan_.transfers[id];
-  const int job = transfer.from == peers_.rank() ? transfer.send_after : transfer.receive_after;
-  if (job != kNone && !jobs_[job].enqueued) return false;
-  const Event& after = job == kNone ? *step_started_ : *jobs_[job].finished;
-  if (!plan_.overlap() && !after.Done()) return false;
+// Whether the next job's collectives come next in the global order. Never, if jobs have no place in it.
+bool Executor::IsJobsTurn() const {
+  return global_order_ && plan_.jobs_communicate && next_job_ < std::ssize(jobs_) &&
+         mine_.jobs[next_job_].after_transfers == (queues_.empty() ? 0 : static_cast<int>(queues_[0].next));
+}
 
+// Null until it has been recorded in this step.
+const Event* Executor::EventBefore(int id) const {
+  const auto end_of = [](const Timed& timed) { return timed.enqueued ? timed.finished.get() : nullptr; };
+  const Transfer& transfer = plan_.transfers[id];
+  if (transfer.is_sum()) {
+    if (!plan_.overlap()) return end_of(jobs_.back());
+    return transfers_[id].is_ready ? transfers_[id].ready.get() : nullptr;
+  }
+  if (transfer.from == rank_ && transfer.follows != kNone) return end_of(transfers_[transfer.follows]);
+  const int job = transfer.from == rank_ ? transfer.send_after : transfer.receive_after;
+  return job == kNone ? step_started_.get() : end_of(jobs_[job]);
+}
+
+bool Executor::TryEnqueueTransfer(int id) {
+  const Event* after = EventBefore(id);
+  if (after == nullptr || (!plan_.overlap() && !after->Done())) return false;
+  const Transfer& transfer = plan_.transfers[id];
   Timed& timed = transfers_[id];
   timed.enqueued =
-      links_.On({transfer.from, transfer.to})
-          .TryEnqueue({work_.Buffer(transfer), &after, timed.started.get(), timed.finished.get()});
-  VLOG_IF(2, timed.enqueued) << "enqueued " << Describe(plan_, transfer);
+      transfer.is_sum()
+          ? TryEnqueueSum(id, *after)
+          : links_.On(RouteOf(id))
+                .TryEnqueue({work_.Buffer(transfer), after, timed.started.get(), timed.finished.get()});
+  VLOG_IF(2, timed.enqueued) << "enqueued " << DescribeTransfer(id);
   return timed.enqueued;
+}
+
+// Replicas run in step, so a sum needs no handshake to keep its kernel from spinning long.
+bool Executor::TryEnqueueSum(int id, const Event& after) {
+  if (std::exchange(open_sum_, id) != id) {
+    sum_stream_->Wait(after);
+    sum_stream_->Record(*transfers_[id].started);
+  }
+  if (!groups_.replicas->collectives().TryEnqueue(*sum_stream_, CollectiveKind::kReduceScatter,
+                                                  work_.Gradients(plan_.transfers[id])))
+    return false;
+  sum_stream_->Record(*transfers_[id].finished);
+  open_sum_ = kNone;
+  return true;
 }
 
 bool Executor::AdvanceJob() {
@@ -91,9 +137,19 @@ bool Executor::AdvanceJob() {
     for (const int id : planned.inputs) compute_.Wait(*transfers_[id].finished);
     for (const int id : planned.drained) compute_.Wait(*transfers_[id].finished);
     compute_.Record(*timed.started);
+    compute_.BeginRange(ToString(planned.job));
+    if (plan_.jobs_communicate)
+      groups_.SetOccasion({absl::StrCat(when_, ", at job ", ToString(planned.job)), next_job_,
+                           [this] { AdvanceTransfers(); }});
   }
-  work_.Enqueue(next_job_, next_piece_++);
-  if (next_piece_ == work_.Pieces(next_job_)) {
+  work_.Enqueue(next_job_, next_piece_);
+  if (!planned.sums.empty()) {
+    Timed& sum = transfers_[planned.sums[next_piece_]];
+    compute_.Record(*sum.ready);
+    sum.is_ready = true;
+  }
+  if (++next_piece_ == work_.Pieces(next_job_)) {
+    compute_.EndRange();
     compute_.Record(*timed.finished);
     timed.enqueued = true;
     VLOG(2) << "enqueued " << ToString(planned.job);
@@ -105,6 +161,7 @@ bool Executor::AdvanceJob() {
 
 bool Executor::MayStartJob() {
   if (MissingTransfer(mine_.jobs[next_job_]) != kNone) return false;
+  if (global_order_ && plan_.jobs_communicate && !IsJobsTurn()) return false;
   // The baseline's stream sync before a send, polled so that earlier transfers go on meanwhile.
   if (!plan_.overlap() && next_job_ > 0 && sends_[next_job_ - 1]) return compute_.Idle();
   // Running ahead keeps the device busy and lets receives start early. Too far would fill the driver's queue,
@@ -131,32 +188,39 @@ int Executor::NextTransfer() const {
   return kNone;
 }
 
+Route Executor::RouteOf(int id) const {
+  return {world_ranks_[plan_.transfers[id].from], world_ranks_[plan_.transfers[id].to]};
+}
+
+std::string Executor::DescribeTransfer(int id) const {
+  return Describe(plan_, plan_.transfers[id], world_ranks_);
+}
+
 std::string Executor::DescribeWait() const {
-  if (next_job_ == std::ssize(jobs_)) {
-    return "after its last job, waiting for " + Describe(plan_, plan_.transfers[NextTransfer()]);
-  }
+  if (next_job_ == std::ssize(jobs_))
+    return "after its last job, waiting for " + DescribeTransfer(NextTransfer());
   const PlannedJob& planned = mine_.jobs[next_job_];
-  const int missing = MissingTransfer(planned);
+  int missing = MissingTransfer(planned);
+  if (missing == kNone && global_order_ && plan_.jobs_communicate && !IsJobsTurn()) missing = NextTransfer();
   const std::string text = absl::StrCat("at job ", ToString(planned.job), ", waiting for ");
   if (missing == kNone) return text + "its own device";
-  const int first = links_.needs_global_order() ? NextTransfer() : missing;
-  return text + Describe(plan_, plan_.transfers[missing]) +
-         (first == missing ? "" : ", behind " + Describe(plan_, plan_.transfers[first]));
+  const int first = global_order_ ? NextTransfer() : missing;
+  return text + DescribeTransfer(missing) + (first == missing ? "" : ", behind " + DescribeTransfer(first));
 }
 
 // Also makes reusing slots safe across steps: the next step's transfers follow its start on the compute
 // stream.
 void Executor::JoinTransfers(const std::string& when) {
   std::map<Route, int> last;
-  for (const int id : mine_.transfers) last[{plan_.transfers[id].from, plan_.transfers[id].to}] = id;
+  for (const int id : mine_.transfers) last[RouteOf(id)] = id;
   for (const auto& [route, id] : last) {
     const Event& finished = *transfers_[id].finished;
-    Link& link = links_.On(route);
-    peers_.Await(
-        absl::StrCat(when, ", after its last job, waiting for ", Describe(plan_, plan_.transfers[id])), [&] {
-          links_.Flush();
-          return link.Flush() && (plan_.overlap() || finished.Done());
-        });
+    Link* link = plan_.transfers[id].is_sum() ? nullptr : &links_.On(route);
+    peers_.Await(absl::StrCat(when, ", after its last job, waiting for ", DescribeTransfer(id)), [&] {
+      links_.Flush();
+      groups_.CheckHealth();
+      return (link == nullptr || link->Flush()) && (plan_.overlap() || finished.Done());
+    });
     compute_.Wait(finished);
   }
 }
@@ -166,7 +230,7 @@ Activity Executor::Measure(const Event& origin) const {
     return Span{timed.started->MillisecondsSince(origin), timed.finished->MillisecondsSince(origin)};
   };
   Activity activity;
-  for (const Timed& job : jobs_) activity.compute.push_back(span_of(job));
+  for (const Timed& job : jobs_) activity.jobs.push_back(span_of(job));
   for (const int id : mine_.transfers) activity.transfers.push_back(span_of(transfers_[id]));
   return activity;
 }

@@ -7,6 +7,7 @@
 #include "comm/links.h"
 #include "comm/peers.h"
 #include "kernels/device/device.h"
+#include "runtime/rank_group.h"
 #include "scheduler/plan.h"
 #include "scheduler/simulator.h"
 
@@ -23,23 +24,29 @@ class StepWork {
 
   // This rank's end of a transfer.
   virtual Tensor Buffer(const Transfer& transfer) const = 0;
+
+  // What a gradient sum reduces.
+  virtual std::vector<SharedTensor> Gradients(const Transfer& sum) const = 0;
 };
 
-// When a rank's streams were busy, in milliseconds.
-struct Activity {
-  std::vector<Span> compute, transfers;
-};
+// The routes that `plan` sends along, in the pipeline of these ranks.
+std::set<Route> RoutesOf(const Plan& plan, const Members& pipeline);
 
-// The routes that `plan` sends along.
-std::set<Route> RoutesOf(const Plan& plan);
+// What a rank communicates through.
+struct Connections {
+  Peers& peers;
+  Members pipeline;
+  Links& links;
+  const RankGroups& groups;
+};
 
 // Runs one rank's part of a plan. One host thread advances a cursor over the jobs and cursors over the
 // transfers, and neither kind blocks the other. Streams are ordered by events alone: the host only picks the
 // moment of a launch, and never waits on an event before it has been recorded in this step.
 class Executor {
  public:
-  // All arguments outlive this.
-  Executor(const Plan& plan, StepWork& work, Peers& peers, Device& device, Stream& compute, Links& links);
+  // What the arguments refer to outlives this.
+  Executor(const Plan& plan, StepWork& work, const Connections& connections, Device& device, Stream& compute);
 
   // Returns when the whole step is enqueued. Later work on the compute stream follows all of it, transfers
   // included. `when` is for the watchdog.
@@ -51,7 +58,8 @@ class Executor {
  private:
   struct Timed {
     std::unique_ptr<Event> started, finished;
-    bool enqueued = false;  // in this step
+    std::unique_ptr<Event> ready;             // of a sum: the end of its piece
+    bool is_ready = false, enqueued = false;  // in this step
   };
 
   // Transfers that are issued in order.
@@ -62,19 +70,31 @@ class Executor {
 
   bool AdvanceTransfers();
   bool TryEnqueueTransfer(int id);
+  const Event* EventBefore(int id) const;
+  bool TryEnqueueSum(int id, const Event& after);
   bool AdvanceJob();
+  bool IsJobsTurn() const;
   bool MayStartJob();
   int MissingTransfer(const PlannedJob& planned) const;
   int NextTransfer() const;
+  Route RouteOf(int id) const;
+  std::string DescribeTransfer(int id) const;
   std::string DescribeWait() const;
   void JoinTransfers(const std::string& when);
 
   const Plan& plan_;
+  int rank_;  // in the pipeline
   const RankPlan& mine_;
   StepWork& work_;
   Peers& peers_;
   Stream& compute_;
   Links& links_;
+  const RankGroups& groups_;
+  std::vector<int> world_ranks_;  // of the pipeline's
+  bool global_order_;             // communication can occupy the device, so all of it keeps the plan's order
+  std::string when_;
+  std::unique_ptr<Stream> sum_stream_;
+  int open_sum_ = kNone;  // on that stream, but not yet whole
 
   std::unique_ptr<Event> step_started_;
   std::vector<Timed> jobs_;       // by position

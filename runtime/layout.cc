@@ -87,16 +87,17 @@ absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine
                 .schedules = std::move(schedules)};
   for (const Schedule& schedule : layout.schedules) {
     const Variant& variant = spec.variants[layout.plans.size() % spec.variants.size()];
-    absl::StatusOr<Plan> plan =
-        Lower(schedule, layout.costs,
-              {spec.ReceiveTimeOf(variant), spec.model.tied_embeddings, !spec.deterministic});
+    absl::StatusOr<Plan> plan = Lower(schedule, layout.costs,
+                                      {spec.ReceiveTimeOf(variant), spec.model.tied_embeddings,
+                                       !spec.deterministic, spec.tensor_ranks > 1});
     const absl::Status status =
         plan.ok() && spec.deterministic ? CheckGradientOrder(schedule) : plan.status();
     if (!status.ok()) return WithContext(variant.schedule, WithGrid(status, schedule));
     layout.plans.push_back(*std::move(plan));
   }
   for (int rank = 0; rank < spec.ranks; ++rank) {
-    const RankState counted(spec, layout.table, staging, layout.plans, rank, Arena());
+    const GridPlace place = spec.grid().PlaceOf(spec.grid().PipelineOf(0).RankAt(rank));
+    const RankState counted(spec, layout.table, staging, layout.plans, place, Arena());
     std::vector<MemoryUse>& memory = layout.memory.emplace_back();
     for (int plan = 0; plan < std::ssize(layout.plans); ++plan) memory.push_back(counted.memory(plan));
   }
@@ -127,7 +128,7 @@ absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machi
 
 absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
                                   const std::vector<MemoryRoom>& rooms) {
-  return MakeLayout(spec, PredictCosts(spec, device, kSlowLinkGbPerSecond), rooms);
+  return MakeLayout(spec, PredictCosts(spec, device, LinkSpeeds()), rooms);
 }
 
 int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room) {
@@ -140,6 +141,13 @@ const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<Memor
   const auto excess = [&](const MemoryRoom& room) { return BytesNeeded(layout, room) - room.bytes; };
   const auto worst = std::ranges::max_element(rooms, {}, excess);
   return worst != rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
+}
+
+std::vector<MemoryRoom> ByPipelineRank(std::vector<MemoryRoom> rooms, const Grid& grid) {
+  for (MemoryRoom& room : rooms) {
+    for (int& rank : room.ranks) rank = grid.PlaceOf(rank).pipeline;
+  }
+  return rooms;
 }
 
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms) {

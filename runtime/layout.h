@@ -27,7 +27,7 @@ struct Layout {
   Costs costs;                                 // of its stages
   std::vector<Schedule> schedules;             // like `plans`
   std::vector<Plan> plans;                     // by variant, then evaluation's
-  std::vector<std::vector<MemoryUse>> memory;  // by rank, then variant
+  std::vector<std::vector<MemoryUse>> memory;  // by pipeline rank, then variant
 
   int64_t ArenaBytes(int rank) const;
   Timeline Predict(int variant) const;
@@ -40,7 +40,6 @@ absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machi
 // The same from a data sheet, over a slow network: too high a guess of latency costs almost nothing.
 absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const DeviceModel& device,
                                   const std::vector<MemoryRoom>& rooms);
-inline constexpr double kSlowLinkGbPerSecond = 3;
 
 // A named or given schedule, checked against the run's sizes.
 absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const Variant& variant);
@@ -53,6 +52,10 @@ int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room);
 
 // Null if the layout fits.
 const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<MemoryRoom>& rooms);
+
+// A layout is one pipeline's. This turns a grid's rooms into those that it takes, where a rank may stand
+// twice.
+std::vector<MemoryRoom> ByPipelineRank(std::vector<MemoryRoom> rooms, const Grid& grid);
 
 // What each rank may take if those in one room take alike.
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms);

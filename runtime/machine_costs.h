@@ -13,9 +13,11 @@ namespace eagerpipe {
 
 // What a run's parts take on some machine, in milliseconds: predicted from a data sheet, or measured.
 struct MachineCosts {
-  std::array<StageCost, 4> layers;  // by LayerKind, for one micro-batch, without recompute
-  double latency = 0;               // of a message
+  std::array<StageCost, 4>
+      layers;          // by LayerKind, for one micro-batch, with its collectives and without recompute
+  double latency = 0;  // of a message
   double update_per_parameter = 0;
+  double replicas_per_byte = 0;  // of a gather or a sum among them, for each byte of its whole
 
   // Ranks on one GPU share its power, so each runs faster by this share for every share of the time that they
   // idle.
@@ -44,7 +46,8 @@ class StagingCosts {
  private:
   const RunSpec& spec_;
   MachineCosts machine_;
-  std::vector<int64_t> layer_parameters_;
+  std::vector<int64_t> layer_parameters_,
+      layer_gradients_;  // on one tensor rank; only the second counts a tied copy
 };
 
 // As costs.json, which says what they were measured for. Reading refuses another model, micro-batch or

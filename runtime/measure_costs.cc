@@ -4,7 +4,6 @@
 #include <chrono>
 
 #include "comm/links.h"
-#include "comm/local_group.h"
 #include "kernels/device/status.h"
 #include "runtime/trainer.h"
 
@@ -34,9 +33,9 @@ Schedule SampleSchedule(int micro_batches, int group) {
   return schedule;
 }
 
-// A one-block model on one rank: variant 0 runs its W jobs singly, and variant 1 in pairs.
+// A one-block model on one tensor group: variant 0 runs its W jobs singly, and variant 1 in pairs.
 RunSpec SampleRun(RunSpec spec) {
-  spec.model.blocks = spec.ranks = 1;
+  spec.model.blocks = spec.ranks = spec.replicas = 1;
   spec.model.vocabulary = std::min(spec.model.vocabulary, kSampleVocabulary);
   spec.model.padding_token.reset();
   spec.micro_batches = spec.device == DeviceKind::kCuda ? 8 : 2;
@@ -53,15 +52,12 @@ RunSpec SampleRun(RunSpec spec) {
 void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& sums) {
   for (const int variant : {0, 1}) {
     trainer.Step(1, 0, variant);
-    trainer.FinishStep();
-    const std::vector<Span>& spans = trainer.activity().compute;
+    const Activity& activity = trainer.FinishStep();
+    for (const Span& span : {activity.norm, activity.update})
+      sums.update_per_parameter += (span.end - span.start) / 2;
     const std::vector<Job>& jobs = layout.schedules[variant].jobs[0];
-    for (size_t i = 0; i < spans.size(); ++i) {
-      const double time = spans[i].end - spans[i].start;
-      if (i >= jobs.size()) {
-        sums.update_per_parameter += time / 2;
-        continue;
-      }
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      const double time = activity.jobs[i].end - activity.jobs[i].start;
       StageCost& cost = sums.layers[jobs[i].stage];
       if (jobs[i].kind == JobKind::kWeightGrad) {
         cost += {0, 0, variant == 0 ? time : 0, variant == 0 ? 2 * time : -2 * time};
@@ -73,15 +69,19 @@ void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& sums)
 }
 
 // Mean times over at least one step of each variant, and at least `duration`.
-MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& layout, Seconds duration) {
+MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& layout, Peers& peers,
+                        Seconds duration) {
   MachineCosts means;
   means.layers.fill({0, 0, 0});
   int rounds = 0;
-  for (const auto end = std::chrono::steady_clock::now() + duration;
-       rounds == 0 || std::chrono::steady_clock::now() < end; ++rounds) {
+  const auto end = std::chrono::steady_clock::now() + duration;
+  for (double out_of_time = 0; out_of_time == 0; ++rounds) {
     TimeSampleSteps(trainer, layout, means);
+    out_of_time = std::chrono::steady_clock::now() < end ? 0 : 1;
+    peers.Sum({&out_of_time, 1}, "while timing layers");
   }
-  means.update_per_parameter /= static_cast<double>(rounds * CountParameters(sample.model));
+  means.update_per_parameter /=
+      static_cast<double>(rounds * CountParameters(sample.model)) / sample.tensor_ranks;
   for (StageCost& cost : means.layers) cost.Scale(1.0 / rounds / sample.micro_batches);
   // The head's forward job is empty, so it took what a job costs whatever its layers.
   const double per_job = means.layers.back().forward;
@@ -94,30 +94,40 @@ MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& l
 
 double BlockTime(const MachineCosts& costs) { return costs.layers[1].total() + costs.layers[2].total(); }
 
-absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, Peers& peers, Device& device) {
+absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, const Transport& transport,
+                                           Peers& peers, Device& device) {
   const RunSpec sample = SampleRun(spec);
-  const auto alone = CreateLocalGroups(1);
-  Peers self(*alone[0], Seconds(3600));
+  const auto alone = CreateSubgroup(peers.group(), spec.grid().TensorGroupOf(peers.rank()));
+  Peers self(*alone, Seconds(3600));
   self.SetSpinning(spec.device == DeviceKind::kCuda);
   EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(sample, ClosestModel(device.info()), {}));
-  const absl::StatusOr<std::unique_ptr<Trainer>> trainer = Trainer::Create(sample, layout, {}, self, device);
+  const absl::StatusOr<std::unique_ptr<Trainer>> trainer =
+      Trainer::Create(sample, layout, {.transport = transport}, self, device);
   EP_RETURN_IF_ERROR(peers.Agree(trainer.status(), "while timing layers"));
 
   const auto settled_times = [&] {  // a GPU's clock takes a while to settle under a new load
     const Seconds duration(spec.device == DeviceKind::kCuda ? 0.4 : 0.02);
-    TimeSample(**trainer, sample, layout, duration);
-    return TimeSample(**trainer, sample, layout, duration);
+    TimeSample(**trainer, sample, layout, self, duration);
+    return TimeSample(**trainer, sample, layout, self, duration);
   };
   MachineCosts costs = settled_times();
-  if (sharers > 1) {
+  if (const int working = spec.tensor_ranks; sharers > working) {
     peers.Gather("", "while timing layers");
-    // With one rank working, the others idle for (sharers - 1) / sharers of the time.
-    if (peers.rank() == 0)
-      costs.idle_speedup =
-          std::max(0.0, BlockTime(costs) / BlockTime(settled_times()) - 1) * sharers / (sharers - 1);
+    // With one tensor group working, the GPU idles for (sharers - working) / sharers of the time.
+    const double speedup = peers.rank() < working ? BlockTime(costs) / BlockTime(settled_times()) - 1 : 0;
+    if (peers.rank() == 0) costs.idle_speedup = std::max(0.0, speedup) * sharers / (sharers - working);
   }
   costs.layers.back().Scale(static_cast<double>(spec.model.vocabulary) / sample.model.vocabulary);
   return costs;
+}
+
+// In milliseconds a byte. Like a link that fails, an error ends the process.
+double TimeReplicas(const CollectiveEnd& end, const Transport& transport) {
+  const auto collectives = transport.connect_collectives(end);
+  const absl::StatusOr<Seconds> taken =
+      collectives.ok() ? ProveCollectives(end, **collectives, 16 << 20) : collectives.status();
+  DieIfError(WithContext("the replicas on " + Describe(end.members), taken.status()));
+  return 1e3 * taken->count();
 }
 
 }  // namespace
@@ -125,11 +135,15 @@ absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, Pee
 absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, const Transport& transport,
                                           Peers& peers, Device& device) {
   peers.watchdog().Report("while timing layers");
-  EP_ASSIGN_OR_RETURN(MachineCosts mine, MeasureLayers(spec, sharers, peers, device));
+  EP_ASSIGN_OR_RETURN(MachineCosts mine, MeasureLayers(spec, sharers, transport, peers, device));
   std::set<Route> routes;
-  for (int rank = 1; rank < peers.size(); ++rank) routes.insert({rank - 1, rank});
+  const Members pipeline = spec.grid().PipelineOf(peers.rank());
+  for (int rank = 1; rank < spec.ranks; ++rank)
+    routes.insert({pipeline.RankAt(rank - 1), pipeline.RankAt(rank)});
   mine.latency =
       1e3 * Links(peers, device, transport, routes, spec.message_bytes()).slowest_arrival().count();
+  if (spec.replicas > 1)
+    mine.replicas_per_byte = TimeReplicas({peers, device, spec.grid().ReplicasOf(peers.rank())}, transport);
 
   // The mean over ranks, and the slowest link.
   MachineCosts costs;
@@ -139,6 +153,7 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, cons
     for (int kind = 0; kind < kLayerKinds; ++kind) costs.layers[kind] += theirs.layers[kind];
     costs.idle_speedup += theirs.idle_speedup;
     costs.latency = std::max(costs.latency, theirs.latency);
+    costs.replicas_per_byte = std::max(costs.replicas_per_byte, theirs.replicas_per_byte);
     costs.update_per_parameter += theirs.update_per_parameter / peers.size();
   }
   for (StageCost& cost : costs.layers) {

@@ -66,11 +66,11 @@ absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const std::vec
                                    ? ""
                                    : absl::StrFormat(" and %d ranks together need %s", room->ranks.size(),
                                                      FormatBytes(BytesNeeded(layout, *room)));
-  return absl::ResourceExhaustedError(
-      absl::StrFormat("not enough memory: stage %d on rank %d needs %s%s, but %s has room for %s. %s",
-                      std::ranges::find(stage_rank, fullest) - stage_rank.begin(), fullest,
-                      FormatBytes(layout.ArenaBytes(fullest)), together, room->name, FormatBytes(room->bytes),
-                      SuggestFlags(spec, layout.machine, rooms)));
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "not enough memory: stage %d on rank %d needs %s%s, but %s has room for %s. %s",
+      std::ranges::find(stage_rank, fullest) - stage_rank.begin(), spec.grid().PipelineOf(0).RankAt(fullest),
+      FormatBytes(layout.ArenaBytes(fullest)), together, room->name, FormatBytes(room->bytes),
+      SuggestFlags(spec, layout.machine, rooms)));
 }
 
 std::string FormatBytes(int64_t bytes) {

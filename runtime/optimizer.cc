@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <vector>
 
 namespace eagerpipe {
 
@@ -15,9 +16,27 @@ double ClipFactor(double norm, double clip_norm) {
 }
 
 void Optimizer::MeasureGradients(Tensor squares) {
-  if (parameters_.owns_tied_weight()) ops_.Add(parameters_.owned()[0].grad, parameters_.tied_copy().grad);
+  if (parameters_.owns_tied_weight())
+    ops_.Add(parameters_.owned()[0].own.grad, parameters_.tied_copy().own.grad);
+  if (groups_.tensor) {
+    std::vector<SharedTensor> uncut;
+    for (const Parameter& parameter : parameters_.owned()) {
+      if (parameter.spec->cut == Cut::kNone) uncut.push_back({parameter.own.grad});
+    }
+    groups_.tensor->Run(CollectiveKind::kAllReduce, uncut);
+  }
+  for (const Parameter& parameter : parameters_.owned()) {
+    if (!parameters_.IsDuplicate(parameter))
+      ops_.SumSquares(squares.Rows(parameter.index, 1), parameter.own.grad);
+  }
+}
+
+void Optimizer::GatherWeights() {
+  if (!groups_.replicas) return;
+  std::vector<SharedTensor> weights;
   for (const Parameter& parameter : parameters_.owned())
-    ops_.SumSquares(squares.Rows(parameter.index, 1), parameter.grad);
+    weights.push_back({parameter.padded_weight, parameter.own.weight});
+  groups_.replicas->Run(CollectiveKind::kAllGather, weights);
 }
 
 void Optimizer::Update(double learning_rate, double norm) {
@@ -33,8 +52,9 @@ void Optimizer::Update(double learning_rate, double norm) {
   for (const Parameter& parameter : parameters_.owned()) {
     step.decay_factor =
         parameter.spec->is_vector ? 1 : static_cast<float>(1 - learning_rate * options_.weight_decay);
-    ops_.AdamW(parameter, step);
+    ops_.AdamW(parameter.own, step);
   }
+  GatherWeights();
 }
 
 void Optimizer::WarmUp(Tensor scratch, DType dtype) {

@@ -5,6 +5,7 @@
 
 #include "kernels/ops.h"
 #include "models/parameters.h"
+#include "runtime/rank_group.h"
 
 namespace eagerpipe {
 
@@ -20,19 +21,22 @@ double GradientNorm(std::span<const double> squares);
 // What gradients are multiplied by, as in torch.nn.utils.clip_grad_norm_.
 double ClipFactor(double norm, double clip_norm);
 
-// AdamW over one rank's parameters.
+// AdamW over one rank's part of the parameters.
 class Optimizer {
  public:
-  // `parameters` and `ops` outlive this.
-  Optimizer(const AdamOptions& options, const Parameters& parameters, Ops& ops)
-      : options_(options), parameters_(parameters), ops_(ops) {}
+  // `parameters`, `ops` and `groups` outlive this.
+  Optimizer(const AdamOptions& options, const Parameters& parameters, Ops& ops, const RankGroups& groups)
+      : options_(options), parameters_(parameters), ops_(ops), groups_(groups) {}
 
-  // Completes a tied weight's gradient, and writes each owned gradient's sum of squares to its row of
-  // `squares`.
+  // Completes the gradients of tied weights, and of those that every tensor rank holds. Then writes the sum
+  // of squares of this rank's part of each to its row of `squares`.
   void MeasureGradients(Tensor squares);
 
   // `norm` is global and finite.
   void Update(double learning_rate, double norm);
+
+  // Gives every replica the working weights that the others hold the masters of.
+  void GatherWeights();
 
   // How many updates were made, for the bias correction.
   int64_t updates() const { return updates_; }
@@ -45,6 +49,7 @@ class Optimizer {
   AdamOptions options_;
   const Parameters& parameters_;
   Ops& ops_;
+  const RankGroups& groups_;
   int64_t updates_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #include "runtime/pipeline.h"
 
+#include <algorithm>
 #include <limits>
 #include <set>
 #include <span>
@@ -8,11 +9,13 @@ namespace eagerpipe {
 
 Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Plan& plan, int rank)
     : context_(context), plan_(plan), rank_(rank), jobs_(plan.ranks[rank].jobs) {
+  context_.defers_weight_grads = std::ranges::any_of(
+      jobs_, [](const PlannedJob& planned) { return planned.job.kind == JobKind::kWeightGrad; });
   for (int stage = 0; stage < plan.stages(); ++stage) {
     if (plan.stage_rank[stage] != rank) continue;
-    stages_.emplace(stage, StageState{Stage(context, staging.cuts[stage], staging.cuts[stage + 1],
+    stages_.emplace(stage, StageState{Stage(context_, staging.cuts[stage], staging.cuts[stage + 1],
                                             staging.recompute[stage]),
-                                      stage == 0, stage == plan.stages() - 1});
+                                      staging.cuts[stage + 1], stage == 0, stage == plan.stages() - 1});
   }
   for (int position = static_cast<int>(jobs_.size()) - 1; position >= 0; --position) {
     const Job& job = jobs_[position].job;
@@ -36,7 +39,7 @@ void Pipeline::AllocateSaved(Arena& arena) {
 }
 
 void Pipeline::AllocateMessages(Arena& arena) {
-  const int64_t tokens = context_.shape.tokens();
+  const int64_t tokens = context_.own_tokens();
   for (auto& [index, state] : stages_) {
     for (const Pool pool : {Pool::kInput, Pool::kOutput, Pool::kOutputGrad, Pool::kInputGrad}) {
       const int slots = plan_.PoolSize(index, pool);
@@ -54,8 +57,31 @@ Tensor Pipeline::At(const Slot& slot) const {
 
 Tensor Pipeline::Buffer(const Transfer& transfer) const {
   if (transfer.payload == Payload::kTiedWeight) return context_.parameters.tied_copy().weight;
-  if (transfer.payload == Payload::kTiedGradient) return context_.parameters.tied_copy().grad;
+  if (transfer.payload == Payload::kTiedGradient) return context_.parameters.tied_copy().own.grad;
   return At(transfer.from == rank_ ? transfer.source : transfer.destination);
+}
+
+std::vector<SharedTensor> Pipeline::Gradients(const Transfer& sum) const {
+  const int layer = stages_.at(jobs_[sum.send_after].job.stage).end_layer - 1 - sum.piece;
+  std::vector<SharedTensor> gradients;
+  const auto add = [&](const Parameter& parameter) {
+    if (parameter.spec != nullptr && parameter.spec->layer == layer)
+      gradients.push_back({parameter.padded_grad, parameter.own.grad});
+  };
+  std::ranges::for_each(context_.parameters.owned(), add);
+  add(context_.parameters.tied_copy());
+  return gradients;
+}
+
+int64_t Pipeline::MostCollectives() const {
+  constexpr int kMostInAPiece = 4;  // a recomputed layer has three, and the embedding one for each merged W
+  int64_t most = 0;
+  for (int position = 0; position < std::ssize(jobs_) && context_.is_sliced(); ++position) {
+    most += std::max(kMostInAPiece, plan_.weight_group) * Pieces(position);
+    if (stages_.at(jobs_[position].job.stage).has_head)
+      most += CeilDiv(context_.shape.tokens(), kFewestHeadChunkTokens);
+  }
+  return most;
 }
 
 int Pipeline::Pieces(int position) const {
@@ -63,12 +89,13 @@ int Pipeline::Pieces(int position) const {
 }
 
 Pipeline::JobShape Pipeline::ShapeAt(int position) const {
-  const auto& [job, slots, inputs, merged, drained] = jobs_[position];
+  const PlannedJob& planned = jobs_[position];
+  const Job& job = planned.job;
   const StageState& state = stages_.at(job.stage);
   return {job.stage,
           job.kind,
-          slots,
-          merged,
+          planned.slots,
+          planned.merged,
           job.ComputesInputGrad() && position > state.first_input_grad,
           job.ComputesWeightGrad() && position > state.first_weight_grad};
 }
@@ -81,7 +108,7 @@ void Pipeline::Enqueue(int position, int piece) {
     Poison({job.IsForward() ? slots.output : Slot(), job.ComputesInputGrad() ? slots.input_grad : Slot()});
     FillWindow(shape, job.micro_batch);
   }
-  if (const auto graph = graphs_.find(shape); graph == graphs_.end()) {
+  if (const auto graph = graphs_.find(shape); graph == graphs_.end() || !jobs_[position].sums.empty()) {
     EnqueuePiece(shape, piece);
   } else if (piece == 0) {
     graph->second->Launch();
@@ -110,13 +137,8 @@ void Pipeline::EnqueuePiece(const JobShape& shape, int piece) {
   data.loss_only = plan_.forward_only;
   const JobSlots& slots = shape.slots;
   const auto pass = [&](bool accumulate) {
-    return Pass{*step_.ops,
-                *step_.stream,
-                data,
-                slots.saved.index,
-                accumulate,
-                shape.count,
-                shape.kind == JobKind::kBackward};
+    return Pass{*step_.ops,        *step_.stream, step_.group, data,
+                slots.saved.index, accumulate,    shape.count, shape.kind == JobKind::kBackward};
   };
   StageEdges edges{At(slots.input), At(slots.output), At(slots.output_grad), At(slots.input_grad)};
   edges.output_grad.rows *= shape.count;
@@ -166,7 +188,7 @@ void Pipeline::WarmUp() {
 
 void Pipeline::Capture() {
   constexpr int kMostPieces = 4096;  // bounds the start-up time, and the driver's memory
-  if (!step_.ops->CanCapture()) return;
+  if (!step_.ops->CanCapture() || context_.is_sliced()) return;
   for (int position = 0, pieces = 0; position < std::ssize(jobs_) && pieces < kMostPieces; ++position) {
     const JobShape shape = ShapeAt(position);
     if (shape.count == 0 || graphs_.contains(shape)) continue;

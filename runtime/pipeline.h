@@ -18,6 +18,7 @@ namespace eagerpipe {
 struct StepContext {
   Ops* ops = nullptr;
   Stream* stream = nullptr;
+  TensorGroup* group = nullptr;
   const Batch* batch = nullptr;
   Tensor loss_sum;
   bool poison_free_slots = false;  // fill message slots with NaN whenever the plan says that they are free
@@ -39,15 +40,21 @@ class Pipeline final : public StepWork {
   void WarmUp();
 
   // After that, turns jobs into graphs, so that small kernels do not wait for the host to launch them.
+  // Jobs that hold collectives, or that sums follow layer by layer, stay as they are.
   void Capture();
 
   int Pieces(int position) const override;
   void Enqueue(int position, int piece) override;
   Tensor Buffer(const Transfer& transfer) const override;
+  std::vector<SharedTensor> Gradients(const Transfer& sum) const override;
+
+  // An upper bound on the tensor group's collectives in a step.
+  int64_t MostCollectives() const;
 
  private:
   struct StageState {
     Stage stage;
+    int end_layer;
     bool has_embedding, has_head;
     int first_input_grad = kNone, first_weight_grad = kNone;  // the jobs that overwrite the gradients
     std::array<std::vector<Tensor>, kPools> messages;

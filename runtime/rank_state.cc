@@ -25,19 +25,26 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
           .statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1)};
 }
 
+ModelContext ContextOf(const RunSpec& spec, const Parameters& parameters, Share tensor) {
+  return {spec.model, parameters, spec.shape(), spec.dtype, spec.separate_documents, tensor};
+}
+
 RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
-                     const std::vector<Plan>& plans, int rank, Arena arena)
-    : parameters_(table,
-                  [&](int layer) { return staging.stage_rank[StageOfLayer(staging.cuts, layer)] == rank; }) {
+                     const std::vector<Plan>& plans, const GridPlace& place, Arena arena)
+    : parameters_(
+          table,
+          [&](int layer) { return staging.stage_rank[StageOfLayer(staging.cuts, layer)] == place.pipeline; },
+          place.tensor, place.replica) {
   MemoryUse shared;
   shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype, spec.fp8); });
   shared.optimizer = BytesTaken(arena, [&] { parameters_.AllocateOptimizerState(arena); });
   shared.scratch = BytesTaken(arena, [&] { tables_ = AllocateRankTables(spec, table, arena); });
 
-  const ModelContext context{spec.model,  parameters_, spec.shape(), spec.dtype, spec.separate_documents,
-                             tables_.rope};
+  ModelContext context = ContextOf(spec, parameters_, place.tensor);
+  context.rope_table = tables_.rope;
   for (const Plan& plan : plans) {
-    Pipeline& pipeline = *pipelines_.emplace_back(std::make_unique<Pipeline>(context, staging, plan, rank));
+    Pipeline& pipeline =
+        *pipelines_.emplace_back(std::make_unique<Pipeline>(context, staging, plan, place.pipeline));
     MemoryUse& use = memory_.emplace_back(shared);
     Arena rest = arena;
     use.scratch += BytesTaken(rest, [&] { pipeline.AllocateScratch(rest); });

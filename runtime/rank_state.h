@@ -30,13 +30,15 @@ struct RankTables {
 
 RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSpec>& table, Arena& arena);
 
+ModelContext ContextOf(const RunSpec& spec, const Parameters& parameters, Share tensor);
+
 // Everything that a rank keeps on its device, laid out in one arena. On a counting arena it gives the sizes
 // alone. Pipelines of different plans share their memory, so only one runs at a time.
 class RankState {
  public:
   // `spec`, `table` and `plans` outlive this. The plans place stages alike.
   RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
-            const std::vector<Plan>& plans, int rank, Arena arena);
+            const std::vector<Plan>& plans, const GridPlace& place, Arena arena);
   RankState(const RankState&) = delete;
   RankState& operator=(const RankState&) = delete;
 

@@ -8,6 +8,7 @@
 #include "kernels/ops.h"
 #include "models/config.h"
 #include "models/layer.h"
+#include "runtime/grid.h"
 #include "scheduler/plan.h"
 
 namespace eagerpipe {
@@ -25,7 +26,8 @@ struct Variant {
 struct RunSpec {
   ModelConfig model;
   int seq = 0, micro_batch_size = 1, micro_batches = 1;
-  int ranks = 1;
+  int ranks = 1;  // of one pipeline
+  int replicas = 1, tensor_ranks = 1;
   DeviceKind device = DeviceKind::kCpu;
   DType dtype = DType::kF32;
   bool fp8 = false;                    // matrix products read FP8 copies of BF16 tensors
@@ -44,13 +46,17 @@ struct RunSpec {
     return link_buffers_messages ? ReceiveTime::kBuffered : ReceiveTime::kEarly;
   }
 
-  AttentionShape shape() const { return ShapeOf(model, micro_batch_size, seq); }
-  int64_t samples_per_step() const { return int64_t{micro_batch_size} * micro_batches; }
+  Grid grid() const { return {replicas, ranks, tensor_ranks}; }
+  AttentionShape shape() const { return ShapeOf(model, micro_batch_size, seq, tensor_ranks); }
+  int64_t samples_per_replica() const { return int64_t{micro_batch_size} * micro_batches; }
+  int64_t samples_per_step() const { return samples_per_replica() * replicas; }
+  // Which of a step's samples is the first that `rank` trains on.
+  int64_t FirstSampleOf(int rank) const { return samples_per_replica() * grid().PlaceOf(rank).replica.index; }
   int64_t tokens_per_step() const { return samples_per_step() * seq; }
-  int64_t message_bytes() const { return shape().tokens() * model.hidden * SizeOf(dtype); }
+  int64_t message_bytes() const { return shape().tokens() / tensor_ranks * model.hidden * SizeOf(dtype); }
 };
 
-// Refuses a batch past the limits or that the model cannot take, naming the flags.
+// Refuses a batch past the limits, or that the model or the tensor ranks cannot take, naming the flags.
 absl::Status CheckBatchSize(const RunSpec& spec);
 
 }  // namespace eagerpipe

@@ -28,16 +28,16 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
   BatchWindow().Allocate(tables, spec.shape().tokens(), kMostMergedWeightGrads);
   tables_ = tables.used();
 
+  const GridPlace place = spec.grid().PlaceOf(0);
   for (int layer = 0; layer < spec.model.layers(); ++layer) {
     Arena weights;
-    Parameters parameters(table, [=](int other) { return other == layer; });
+    Parameters parameters(table, [=](int other) { return other == layer; }, place.tensor, place.replica);
     parameters.AllocateWeights(weights, spec.dtype, spec.fp8);
     parameters.AllocateOptimizerState(weights);
     LayerBytes& bytes = layers_.emplace_back(LayerBytes{weights.used()});
     for (const int recompute : {0, 1}) {
       Arena saved, scratch;
-      Stage stage({spec.model, parameters, spec.shape(), spec.dtype, spec.separate_documents}, layer,
-                  layer + 1, recompute != 0);
+      Stage stage(ContextOf(spec, parameters, place.tensor), layer, layer + 1, recompute != 0);
       stage.AllocateSaved(saved, 1);
       stage.AllocateScratch(scratch);
       bytes.saved_per_slot[recompute] = saved.used();

@@ -24,6 +24,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const RunSpec& spec, co
     if (status.ok()) status = trainer->LoadWeights(options);
     EP_RETURN_IF_ERROR(peers.Agree(status, "after loading its weights"));
   }
+  trainer->ConnectGroups(options);
   trainer->WarmUp();
   trainer->Connect(options.transport);
   peers.StartTraining();
@@ -36,12 +37,9 @@ Trainer::Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device
       layout_(layout),
       peers_(peers),
       device_(device),
-      stream_(device.CreateStream(StreamPriority::kNormal)) {
-  for (auto* event :
-       {&clock_started_, &norm_started_, &norm_finished_, &update_started_, &update_finished_}) {
-    *event = device.CreateEvent();
-  }
-}
+      grid_(spec.grid()),
+      place_(grid_.PlaceOf(peers.rank())),
+      stream_(device.CreateStream(StreamPriority::kNormal)) {}
 
 Trainer::~Trainer() { stream_->Synchronize(); }
 
@@ -60,21 +58,22 @@ absl::Status Trainer::CheckSameRunOnAllRanks() {
 
 absl::Status Trainer::Allocate(const TrainerOptions& options) {
   peers_.watchdog().Report("while allocating memory");
-  const int64_t bytes = layout_.ArenaBytes(peers_.rank());
+  const int64_t bytes = layout_.ArenaBytes(place_.pipeline);
   EP_ASSIGN_OR_RETURN(arena_, device_.Allocate(bytes, MemoryKind::kDevice));
   stream_->Zero({arena_.get(), DType::kU8, bytes, 1});
-  state_ = std::make_unique<RankState>(spec_, layout_.table, layout_.staging, layout_.plans, peers_.rank(),
+  state_ = std::make_unique<RankState>(spec_, layout_.table, layout_.staging, layout_.plans, place_,
                                        Arena(arena_.get()));
   const RankTables& tables = state_->tables();
   EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(tables.statistics.bytes(), MemoryKind::kPinnedHost));
   EP_ASSIGN_OR_RETURN(batch_, Batch::Create(device_, spec_.micro_batches, spec_.micro_batch_size, spec_.seq));
   EP_ASSIGN_OR_RETURN(host_copier_, HostCopier::Create(device_, *stream_));
   EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_, {spec_.deterministic, spec_.fp8, tables.workspace}));
-  optimizer_.emplace(options.adam, state_->parameters(), *ops_);
-  for (int variant = 0; variant < std::ssize(layout_.plans); ++variant) {
-    state_->pipeline(variant).Bind(
-        {ops_.get(), stream_.get(), &*batch_, tables.loss_sum(), options.poison_free_slots});
-  }
+  optimizer_.emplace(options.adam, state_->parameters(), *ops_, groups_);
+  int64_t in_jobs = 0;
+  for (int plan = 0; plan < std::ssize(layout_.plans); ++plan)
+    in_jobs = std::max(in_jobs, state_->pipeline(plan).MostCollectives());
+  clock_.emplace(device_, *stream_, in_jobs + 2);  // and the optimizer's
+
   const std::vector<float> rope = RopeTable(spec_.model, spec_.seq);
   host_copier_->Upload(tables.rope, [&](int64_t first, std::span<float> values) {
     std::copy_n(rope.begin() + first, values.size(), values.begin());
@@ -93,6 +92,21 @@ absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
   return absl::OkStatus();
 }
 
+void Trainer::ConnectGroups(const TrainerOptions& options) {
+  const auto connect = [&](GroupKind kind, const Members& members) -> std::unique_ptr<RankGroup> {
+    if (members.count == 1) return nullptr;
+    return std::make_unique<RankGroup>(kind, CollectiveEnd{peers_, device_, members}, options.transport,
+                                       spec_.message_bytes() * grid_.tensor, *stream_, *clock_);
+  };
+  groups_.tensor = connect(GroupKind::kTensor, grid_.TensorGroupOf(peers_.rank()));
+  groups_.replicas = connect(GroupKind::kReplicas, grid_.ReplicasOf(peers_.rank()));
+  optimizer_->GatherWeights();
+  for (int plan = 0; plan < std::ssize(layout_.plans); ++plan) {
+    state_->pipeline(plan).Bind({ops_.get(), stream_.get(), groups_.tensor.get(), &*batch_,
+                                 state_->tables().loss_sum(), options.poison_free_slots});
+  }
+}
+
 // A kernel's first launch loads its module, which waits for the GPU: with a transfer in flight, for ever.
 void Trainer::WarmUp() {
   peers_.watchdog().Report("while warming up");
@@ -106,8 +120,8 @@ void Trainer::WarmUp() {
         tokens[i] = static_cast<int32_t>(RandomBits(sample, i) % spec_.model.vocabulary);
     }
   }
-  batch_->CountTargets();
-  parameters.UpdateFp8(*ops_, /*keep=*/true);
+  batch_->ScaleLoss(batch_->CountTargets());
+  UpdateFp8(/*keep=*/true);
   ops_->SetTuning(true);
   for (int variant = 0; variant < std::ssize(spec_.variants); ++variant) state_->pipeline(variant).WarmUp();
   ops_->SetTuning(false);
@@ -117,30 +131,47 @@ void Trainer::WarmUp() {
 }
 
 void Trainer::Connect(const Transport& transport) {
+  const Members pipeline = grid_.PipelineOf(peers_.rank());
   std::set<Route> routes;
-  for (const Plan& plan : layout_.plans) routes.merge(RoutesOf(plan));
+  for (const Plan& plan : layout_.plans) routes.merge(RoutesOf(plan, pipeline));
   links_.emplace(peers_, device_, transport, routes, spec_.message_bytes());
   for (int variant = 0; variant < std::ssize(layout_.plans); ++variant) {
-    executors_.push_back(std::make_unique<Executor>(layout_.plans[variant], state_->pipeline(variant), peers_,
-                                                    device_, *stream_, *links_));
+    executors_.push_back(std::make_unique<Executor>(layout_.plans[variant], state_->pipeline(variant),
+                                                    Connections{peers_, pipeline, *links_, groups_}, device_,
+                                                    *stream_));
   }
 }
 
-void Trainer::RestartClock() { stream_->Record(*clock_started_); }
+void Trainer::UpdateFp8(bool keep) { state_->parameters().UpdateFp8(*ops_, keep, batch_->loss_scale()); }
+
+// Returns the step's unmasked targets.
+int64_t Trainer::PrepareToRun() {
+  if (std::exchange(masters_changed_, false)) {
+    groups_.SetOccasion({when_});
+    optimizer_->GatherWeights();
+    if (calibrated_) state_->parameters().QuantizeWeights(*ops_);
+  }
+  auto targets = static_cast<double>(batch_->CountTargets());
+  peers_.Sum({&targets, 1}, grid_.ReplicasOf(peers_.rank()), when_);
+  batch_->ScaleLoss(static_cast<int64_t>(targets));
+  if (spec_.fp8 && !calibrated_ && targets > 0) Calibrate();
+  UpdateFp8(/*keep=*/false);
+  clock_->ForgetCollectives();
+  stream_->Zero(state_->tables().statistics);
+  return static_cast<int64_t>(targets);
+}
 
 // FP8 scales come from earlier steps, so before the first they come from passes over its batch that change
 // nothing else. A gradient that flushes to zero hides those behind it, so it takes a few.
-void Trainer::CalibrateOnce() {
+void Trainer::Calibrate() {
   constexpr int kPasses = 4;
-  if (!spec_.fp8 || calibrated_ || batch_->CountTargets() == 0) return;
   calibrated_ = true;
-  Parameters& parameters = state_->parameters();
-  stream_->Zero(parameters.fp8_scales());
-  parameters.UpdateFp8(*ops_, /*keep=*/true);
+  stream_->Zero(state_->parameters().fp8_scales());
+  UpdateFp8(/*keep=*/true);
   for (int pass = 0; pass < kPasses; ++pass) {
     executors_[0]->Run(when_);
     SumStatistics();  // waits for every rank, as the end of a step does
-    parameters.UpdateFp8(*ops_, /*keep=*/true);
+    UpdateFp8(/*keep=*/true);
   }
 }
 
@@ -148,87 +179,64 @@ std::span<double> Trainer::SumStatistics() {
   const Tensor statistics = state_->tables().statistics;
   const Tensor on_host{host_statistics_.get(), statistics.dtype, statistics.rows, 1};
   stream_->Copy(on_host, statistics);
-  stream_->Record(*norm_finished_);
-  peers_.Await(when_ + ", waiting for its device to finish its jobs and transfers", [&] {
-    links_->Flush();  // notices a failed link
-    return norm_finished_->Done();
-  });
-  // Each value is zero on all ranks but one, so the sum is exact and the layout cannot change it.
+  clock_->Mark(StepClock::kNormFinished);
+  Await(StepClock::kNormFinished, "its device to finish its jobs and transfers");
+  // After the first sum each value is zero on all stages but one, so the pipeline's layout cannot change it.
   const std::span<double> sums(on_host.As<double>(), on_host.rows);
-  peers_.Sum(sums, when_ + ", after its last job");
+  for (const Members& members : {grid_.StageGroupOf(peers_.rank()), grid_.PipelineOf(peers_.rank())})
+    peers_.Sum(sums, members, when_ + ", after its last job");
   return sums;
+}
+
+void Trainer::Await(StepClock::Moment moment, const char* what) {
+  peers_.Await(absl::StrCat(when_, ", waiting for ", what), [&] {
+    links_->Flush();  // these two notice a failed connection
+    groups_.CheckHealth();
+    return clock_->At(moment).Done();
+  });
 }
 
 Evaluation Trainer::Evaluate(const std::string& when) {
   CHECK(spec_.evaluates);
   when_ = when;
-  const int64_t targets = batch_->CountTargets();
-  CalibrateOnce();
-  stream_->Zero(state_->tables().statistics);
+  const int64_t targets = PrepareToRun();
   executors_.back()->Run(when_);
-  state_->parameters().UpdateFp8(*ops_, /*keep=*/false);
   return {SumStatistics().back(), targets};
-}
-
-std::vector<StateTensor> Trainer::State() const {
-  using Kind = StateTensor::Kind;
-  std::vector<StateTensor> state;
-  const auto add_scales = [&](const Parameter& parameter) {
-    if (!parameter.scales.empty())
-      state.push_back({parameter.spec->name + ".scales", Kind::kScales, parameter.spec, parameter.scales});
-  };
-  for (const Parameter& parameter : parameters().owned()) {
-    const ParameterSpec& spec = *parameter.spec;
-    state.push_back({spec.name, Kind::kMaster, &spec, parameter.master.Rows(0, spec.rows)});
-    state.push_back({spec.name + ".momentum", Kind::kMomentum, &spec, parameter.momentum.Rows(0, spec.rows)});
-    state.push_back({spec.name + ".variance", Kind::kVariance, &spec, parameter.variance.Rows(0, spec.rows)});
-    add_scales(parameter);
-  }
-  add_scales(parameters().tied_copy());
-  return state;
 }
 
 void Trainer::StateWasLoaded(int64_t updates, bool has_scales) {
   optimizer_->set_updates(updates);
   state_->parameters().PublishMasters(*ops_);
   calibrated_ = has_scales;
-  if (has_scales) state_->parameters().QuantizeWeights(*ops_);
+  masters_changed_ = true;
 }
 
 StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
   when_ = absl::StrCat("in step ", step);
   last_variant_ = variant;
-  const Tensor statistics = state_->tables().statistics;
-  const int64_t counted_tokens = batch_->CountTargets();
-  CalibrateOnce();
-  stream_->Zero(statistics);
+  const int64_t targets = PrepareToRun();
   executors_[variant]->Run(when_);
-
-  stream_->Record(*norm_started_);
-  optimizer_->MeasureGradients(statistics);
+  clock_->Mark(StepClock::kNormStarted);
+  optimizer_->MeasureGradients(state_->tables().statistics);
   const std::span<double> sums = SumStatistics();
-  StepResult result{.loss = sums.back() / static_cast<double>(std::max<int64_t>(counted_tokens, 1)),
+  StepResult result{.loss = sums.back() / static_cast<double>(std::max<int64_t>(targets, 1)),
                     .grad_norm = GradientNorm(sums.first(sums.size() - 1))};
   result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
 
-  stream_->Record(*update_started_);
+  clock_->Mark(StepClock::kUpdateStarted);
+  stream_->BeginRange("update");
   if (!result.skipped) optimizer_->Update(learning_rate, result.grad_norm);
-  state_->parameters().UpdateFp8(*ops_, /*keep=*/!result.skipped);
-  stream_->Record(*update_finished_);
+  UpdateFp8(/*keep=*/!result.skipped);
+  stream_->EndRange();
+  clock_->Mark(StepClock::kUpdateFinished);
   return result;
 }
 
-StepTiming Trainer::FinishStep() {
-  peers_.Await(when_ + ", waiting for its own update", [&] { return update_finished_->Done(); });
-  const auto at = [&](const std::unique_ptr<Event>& event) {
-    return event->MillisecondsSince(*clock_started_);
-  };
-  activity_ = executors_[last_variant_]->Measure(*clock_started_);
-  activity_.compute.push_back({at(norm_started_), at(norm_finished_)});
-  activity_.compute.push_back({at(update_started_), at(update_finished_)});
-  const StepTiming timing = BreakDown(activity_, at(update_finished_));
-  std::swap(clock_started_, update_finished_);
-  return timing;
+const Activity& Trainer::FinishStep() {
+  Await(StepClock::kUpdateFinished, "its own update");
+  activity_ = executors_[last_variant_]->Measure(clock_->At(StepClock::kStarted));
+  clock_->Finish(activity_);
+  return activity_;
 }
 
 }  // namespace eagerpipe

@@ -13,7 +13,7 @@
 #include "runtime/host_copy.h"
 #include "runtime/layout.h"
 #include "runtime/optimizer.h"
-#include "runtime/profile/breakdown.h"
+#include "runtime/state_tensor.h"
 
 namespace eagerpipe {
 
@@ -38,16 +38,6 @@ struct Evaluation {
   int64_t targets = 0;
 };
 
-// A part of the training state, under a name that no layout changes. FP32, and on exactly one rank.
-struct StateTensor {
-  enum class Kind : uint8_t { kMaster, kMomentum, kVariance, kScales };
-
-  std::string name;
-  Kind kind;
-  const ParameterSpec* parameter;
-  Tensor tensor;  // without padding
-};
-
 // One rank's share of a training run. All ranks make the same calls in the same order.
 class Trainer {
  public:
@@ -58,28 +48,26 @@ class Trainer {
                                                          Device& device);
   ~Trainer();
 
-  // The next step's data. It may be refilled as soon as `Step` returns.
+  // This replica's data for the next step. It may be refilled as soon as `Step` returns.
   Batch& batch() { return *batch_; }
 
   // Runs the plan of `variant`, meets the other ranks, and enqueues the update without waiting for it.
   StepResult Step(int64_t step, double learning_rate, int variant = 0);
 
   // Waits for that update. A step is timed from the end of the one before, or from `RestartClock`.
-  StepTiming FinishStep();
-  void RestartClock();
-
-  // That step's spans. Its compute is the jobs in plan order, then the norm and the update.
-  const Activity& activity() const { return activity_; }
+  const Activity& FinishStep();
+  void RestartClock() { clock_->Restart(); }
+  const StepClock& clock() const { return *clock_; }
 
   // The loss of `batch()` through the forward-only plan, between steps. Needs `RunSpec::evaluates`.
   Evaluation Evaluate(const std::string& when);
 
   // With `updates()`, all that an exact resume needs. It may be read or written between steps. Scales exist
   // only in FP8, and a run that gets none works them out.
-  std::vector<StateTensor> State() const;
+  std::vector<StateTensor> State() const { return StateOf(parameters(), grid_, peers_.rank()); }
   int64_t updates() const { return optimizer_->updates(); }
 
-  // Call it after writing to the state.
+  // Call it after writing to the state. It needs no other rank.
   void StateWasLoaded(int64_t updates, bool has_scales);
 
   Stream& stream() { return *stream_; }
@@ -92,15 +80,21 @@ class Trainer {
   absl::Status CheckSameRunOnAllRanks();
   absl::Status Allocate(const TrainerOptions& options);
   absl::Status LoadWeights(const TrainerOptions& options);
+  void ConnectGroups(const TrainerOptions& options);
   void WarmUp();
-  void CalibrateOnce();
+  int64_t PrepareToRun();
+  void Calibrate();
+  void UpdateFp8(bool keep);
   std::span<double> SumStatistics();
+  void Await(StepClock::Moment moment, const char* what);
   void Connect(const Transport& transport);
 
   const RunSpec& spec_;
   const Layout& layout_;
   Peers& peers_;
   Device& device_;
+  Grid grid_;
+  GridPlace place_;
 
   Memory arena_, host_statistics_;
   std::optional<Batch> batch_;
@@ -108,14 +102,15 @@ class Trainer {
   std::optional<HostCopier> host_copier_;
   std::unique_ptr<RankState> state_;
   std::unique_ptr<Ops> ops_;
+  std::optional<StepClock> clock_;
+  RankGroups groups_;
   std::optional<Optimizer> optimizer_;
   std::optional<Links> links_;
   std::vector<std::unique_ptr<Executor>> executors_;  // by variant
 
-  std::unique_ptr<Event> clock_started_, norm_started_, norm_finished_, update_started_, update_finished_;
   Activity activity_;
   int last_variant_ = 0;
-  bool calibrated_ = false;
+  bool calibrated_ = false, masters_changed_ = false;
   std::string when_;  // for the watchdog
 };
 

@@ -1,6 +1,7 @@
 #include "scheduler/lowering.h"
 
 #include <algorithm>
+#include <map>
 #include <numeric>
 #include <vector>
 
@@ -105,6 +106,38 @@ void MergeWeightGrads(std::vector<PlannedJob>& jobs, int most) {
   }
 }
 
+// A layer's gradients are summed as soon as its part of the stage's last W has run. A tied gradient is summed
+// where it arose, so that only this replica's share of it travels.
+void AddGradientSums(Plan& plan, const Costs& costs) {
+  if (plan.forward_only || costs.sums.empty()) return;
+  const auto tied =
+      std::ranges::find(plan.transfers, Payload::kTiedGradient, &Transfer::payload) - plan.transfers.begin();
+  const bool sends_tied = tied < std::ssize(plan.transfers);
+  for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) {
+    std::vector<PlannedJob>& jobs = plan.ranks[rank].jobs;
+    std::map<int, int> last;  // by stage
+    for (int position = 0; position < std::ssize(jobs); ++position) {
+      if (jobs[position].job.ComputesWeightGrad() && jobs[position].merged > 0)
+        last[jobs[position].job.stage] = position;
+    }
+    for (int position = 0; position < std::ssize(jobs); ++position) {
+      const int stage = jobs[position].job.stage;
+      if (last[stage] != position) continue;
+      for (int piece = 0; piece < std::ssize(costs.sums[stage]); ++piece) {
+        jobs[position].sums.push_back(static_cast<int>(plan.transfers.size()));
+        plan.transfers.push_back({.payload = Payload::kGradientSum,
+                                  .from = rank,
+                                  .to = rank,
+                                  .send_after = position,
+                                  .piece = piece});
+      }
+      if (!sends_tied || stage != plan.stages() - 1) continue;
+      plan.transfers[tied].send_after = position;
+      plan.transfers[tied].follows = jobs[position].sums.front();
+    }
+  }
+}
+
 // Times must be positive, so that simulated order is causal order. A transfer that turns out slower than
 // planned costs far more than one that turns out faster, so its time is at least a tenth of a mean job.
 Costs Pessimistic(Costs costs) {
@@ -117,18 +150,30 @@ Costs Pessimistic(Costs costs) {
     }
     stage.merge_saving = std::min(stage.merge_saving, 0.9 * stage.weight_grad);
   }
+  for (std::vector<double>& sums : costs.sums) {
+    for (double& time : sums) time = std::max(time, mean_job / 1000);
+  }
   costs.latency = std::max(costs.latency, mean_job / 10);
   return costs;
 }
 
-// Every rank issues its transfers in one global order: by the time at which they can start.
+// Every rank issues its transfers in one global order: by the time at which they can start. A job goes
+// ahead of the transfers that start with it, so that the device has work while their ends shake hands.
 void OrderTransfers(Plan& plan, const Timeline& timeline) {
   std::vector<int> order(plan.transfers.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, {}, [&](int id) { return timeline.transfers[id].start; });
   for (const int id : order) {
     plan.ranks[plan.transfers[id].from].transfers.push_back(id);
-    plan.ranks[plan.transfers[id].to].transfers.push_back(id);
+    if (!plan.transfers[id].is_sum()) plan.ranks[plan.transfers[id].to].transfers.push_back(id);
+  }
+  for (size_t rank = 0; rank < plan.ranks.size() && plan.jobs_communicate; ++rank) {
+    auto& [jobs, transfers] = plan.ranks[rank];
+    for (size_t position = 0; position < jobs.size(); ++position) {
+      const auto first_later = std::ranges::lower_bound(transfers, timeline.jobs[rank][position].start, {},
+                                                        [&](int id) { return timeline.transfers[id].start; });
+      jobs[position].after_transfers = static_cast<int>(first_later - transfers.begin());
+    }
   }
 }
 
@@ -139,6 +184,7 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   Plan plan{.micro_batches = schedule.micro_batches,
             .receive_time = options.receive_time,
             .forward_only = schedule.forward_only,
+            .jobs_communicate = options.jobs_communicate,
             .weight_group = options.merge_weight_grads ? schedule.weight_group : 1,
             .stage_rank = schedule.stage_rank};
   for (const std::vector<Job>& jobs : schedule.jobs) {
@@ -151,14 +197,14 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   if (options.tied_embeddings) AddTiedTransfers(plan, positions.back());
 
   // Slots come from equal costs, so that a plan's memory depends on its schedule alone, unless that is made
-  // to fit
-  // the real ones.
+  // to fit the real ones.
   const Costs equal_costs = {.stages = std::vector<StageCost>(plan.stages()), .latency = 1.0 / 1024};
   absl::StatusOr<Timeline> timeline =
       Simulate(plan, schedule.tuned ? Pessimistic(costs) : equal_costs, Rules::kDataFlow);
   if (!timeline.ok()) return timeline.status();
   AssignSlots(plan, positions, *handovers, *timeline);
   for (RankPlan& rank : plan.ranks) MergeWeightGrads(rank.jobs, plan.weight_group);
+  AddGradientSums(plan, costs);
 
   timeline = Simulate(plan, Pessimistic(costs), Rules::kSlots);
   if (!timeline.ok()) return timeline.status();

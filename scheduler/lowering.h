@@ -11,10 +11,12 @@ struct LoweringOptions {
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool tied_embeddings = false;
   bool merge_weight_grads = false;  // it changes the order of sums
+  bool jobs_communicate = false;
 };
 
-// Adds transfers, slots and one global order of transfers to a schedule, and proves that the result
-// finishes. `costs` decide only that order: wrong ones lose a little time, never correctness or memory.
+// Adds transfers, slots and one global order of communication to a schedule, and proves that the result
+// finishes. `costs` list the gradient sums. Their times decide only that order: wrong ones lose a little
+// time, never correctness or memory.
 absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const LoweringOptions& options);
 
 }  // namespace eagerpipe

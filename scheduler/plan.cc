@@ -17,7 +17,8 @@ int PeakLiveMicroBatches(const Plan& plan, int rank) {
   return peak;
 }
 
-std::string Describe(const Plan& plan, const Transfer& transfer) {
+std::string Describe(const Plan& plan, const Transfer& transfer, std::span<const int> ranks) {
+  const auto number = [&](int rank) { return ranks.empty() ? rank : ranks[rank]; };
   const auto producer = [&] { return ToString(plan.ranks[transfer.from].jobs[transfer.send_after].job); };
   std::string what;
   switch (transfer.payload) {
@@ -33,8 +34,11 @@ std::string Describe(const Plan& plan, const Transfer& transfer) {
     case Payload::kTiedGradient:
       what = "the tied embedding's gradient";
       break;
+    case Payload::kGradientSum:
+      return absl::StrFormat("gradient sum %d of %s between rank %d and its replicas", transfer.piece,
+                             producer(), number(transfer.from));
   }
-  return absl::StrFormat("%s from rank %d to rank %d", what, transfer.from, transfer.to);
+  return absl::StrFormat("%s from rank %d to rank %d", what, number(transfer.from), number(transfer.to));
 }
 
 std::string Serialize(const Plan& plan) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -44,6 +45,8 @@ struct PlannedJob {
   std::vector<int> inputs;   // transfers that bring what it reads
   int merged = 1;            // a W job runs this many W jobs, from itself on; the others then have 0
   std::vector<int> drained;  // transfers that must have left a slot that it overwrites
+  std::vector<int> sums;     // by piece: the gradient sums that follow it, if it is its stage's last W
+  int after_transfers = 0;   // if jobs communicate: how many of its rank's transfers are issued before it
 };
 
 enum class Payload : uint8_t {
@@ -51,21 +54,27 @@ enum class Payload : uint8_t {
   kGradient,
   kTiedWeight,    // the embedding, from the first stage's rank to the head
   kTiedGradient,  // the head's gradient of that weight, on its way back
+  kGradientSum,   // one layer's gradients, summed over the replicas; `from` and `to` are one rank
 };
 
-// A send and its receive. Jobs are positions in their rank's list; kNone is the start of the step.
+// A send and its receive, or a collective. Jobs are positions in their rank's list; kNone is the start of the
+// step.
 struct Transfer {
   Payload payload = Payload::kActivation;
   int from = 0, to = 0;       // ranks
   int send_after = kNone;     // the job on `from` that produces the data
   int receive_after = kNone;  // the job on `to` after which the destination may be written
   int consumer = kNone;       // the job on `to` that reads it; kNone for the optimizer
-  Slot source, destination;   // absent for tied payloads
+  Slot source, destination;   // of activations and their gradients
+  int piece = kNone;          // of a sum: its layer, counted from the stage's last
+  int follows = kNone;        // the sum that produces the data, in place of the end of `send_after`
+
+  bool is_sum() const { return payload == Payload::kGradientSum; }
 };
 
 struct RankPlan {
   std::vector<PlannedJob> jobs;
-  std::vector<int> transfers;  // sends and receives, in issue order
+  std::vector<int> transfers;  // sends, receives and sums, in issue order
 };
 
 // When a receive may start.
@@ -75,11 +84,13 @@ enum class ReceiveTime : uint8_t {
   kLate,      // nothing moves before that job has ended: the baseline, with overlap off
 };
 
-// One step of a schedule, lowered. The executor, the simulator and the memory report all read this.
+// One step of a schedule, lowered. The executor, the simulator and the memory report all read this. Its ranks
+// are one pipeline's; in a grid, every replica and tensor rank runs the same plan.
 struct Plan {
   int micro_batches = 0;
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool forward_only = false;
+  bool jobs_communicate = false;  // they hold tensor-parallel collectives, and so have a place in the order
   int weight_group = 1;
   std::vector<int> stage_rank;
   std::vector<RankPlan> ranks;
@@ -94,8 +105,9 @@ struct Plan {
 // The most micro-batches between their F and their W on a rank, summed over its stages.
 int PeakLiveMicroBatches(const Plan& plan, int rank);
 
-// For example "the activation of 0F2 from rank 0 to rank 1".
-std::string Describe(const Plan& plan, const Transfer& transfer);
+// For example "the activation of 0F2 from rank 0 to rank 1". `ranks` gives the pipeline's ranks their
+// numbers in a larger grid.
+std::string Describe(const Plan& plan, const Transfer& transfer, std::span<const int> ranks = {});
 
 // Every job and transfer in order, so that ranks can compare their plans.
 std::string Serialize(const Plan& plan);

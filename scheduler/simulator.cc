@@ -27,10 +27,16 @@ class StepGraph {
         nodes_.push_back({.duration = cost.Of(planned.job) - (planned.merged == 0 ? cost.merge_saving : 0)});
       }
     }
-    for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) AddRankEdges(rank, rules);
+    for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) {
+      AddRankEdges(rank, rules);
+      AddSums(rank, costs);
+    }
     for (int id = 0; id < std::ssize(plan.transfers); ++id) {
       const Transfer& transfer = plan.transfers[id];
-      if (transfer.send_after != kNone) {
+      if (transfer.is_sum()) continue;
+      if (transfer.follows != kNone) {
+        AddEdge(transfer.follows, id);
+      } else if (transfer.send_after != kNone) {
         AddEdge(JobNode(transfer.from, transfer.send_after), id, costs.latency - delivery);
       }
       if (transfer.receive_after != kNone &&
@@ -111,12 +117,34 @@ class StepGraph {
     }
     std::map<int, int> last_from;  // a link's buffers hold one message
     for (const int id : mine.transfers) {
-      if (plan_.receive_time != ReceiveTime::kBuffered || plan_.transfers[id].to != rank) continue;
+      if (plan_.receive_time != ReceiveTime::kBuffered || plan_.transfers[id].from == rank) continue;
       if (const auto [last, is_first] = last_from.emplace(plan_.transfers[id].from, id); !is_first)
         AddEdge(std::exchange(last->second, id), id, latency_);
     }
     if (rules < Rules::kOneAtATime) return;
     for (size_t i = 1; i < mine.transfers.size(); ++i) AddEdge(mine.transfers[i - 1], mine.transfers[i]);
+    for (int position = 0; position < std::ssize(mine.jobs) && plan_.jobs_communicate; ++position) {
+      const int before = mine.jobs[position].after_transfers;
+      if (before > 0) AddEdge(mine.transfers[before - 1], JobNode(rank, position));
+      if (before < std::ssize(mine.transfers)) AddEdge(JobNode(rank, position), mine.transfers[before]);
+    }
+  }
+
+  // A rank's sums share a stream. With overlap each follows its own piece of the job, and else the last job.
+  void AddSums(int rank, const Costs& costs) {
+    const std::vector<PlannedJob>& jobs = plan_.ranks[rank].jobs;
+    int previous = kNone;
+    for (int position = 0; position < std::ssize(jobs); ++position) {
+      const std::vector<int>& sums = jobs[position].sums;
+      const int job = JobNode(rank, plan_.overlap() ? position : static_cast<int>(jobs.size()) - 1);
+      for (size_t piece = 0; piece < sums.size(); ++piece) {
+        const double left = 1 - static_cast<double>(piece + 1) / static_cast<double>(sums.size());
+        nodes_[sums[piece]].duration = costs.sums.empty() ? 0 : costs.sums[jobs[position].job.stage][piece];
+        AddEdge(job, sums[piece], plan_.overlap() ? -left * nodes_[job].duration : 0);
+        if (previous != kNone) AddEdge(previous, sums[piece]);
+        previous = sums[piece];
+      }
+    }
   }
 
   std::string Name(int id) const {
@@ -163,6 +191,10 @@ absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules ru
   std::vector<Span> busy_spans;
   for (const std::vector<Span>& spans : timeline.jobs)
     busy_spans.push_back({spans.front().start, spans.back().end});
+  for (int id = 0; id < std::ssize(plan.transfers); ++id) {
+    double& end = busy_spans[plan.transfers[id].from].end;
+    if (plan.transfers[id].is_sum()) end = std::max(end, timeline.transfers[id].end);
+  }
   timeline.step = StepTime(busy_spans, costs);
   const double available = static_cast<double>(plan.ranks.size()) * timeline.makespan;
   timeline.bubble = available > 0 ? std::max(0.0, 1 - busy / available) : 0;

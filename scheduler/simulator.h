@@ -35,13 +35,16 @@ struct Costs {
   std::vector<StageCost> stages;
   double latency = 0;           // from a transfer's start to its arrival
   std::vector<double> updates;  // each rank's optimizer step; empty if it is free
+  // With replicas: by stage, the sum of each layer's gradients, from its last layer to its first.
+  std::vector<std::vector<double>> sums;
 };
 
 // Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
 enum class Rules : uint8_t {
   kDataFlow,    // a job needs its input; a receive that is not early, the job before its consumer
   kSlots,       // a slot is written only after its last reader
-  kOneAtATime,  // a rank's transfers run singly, in issue order, and a send ends only with its receive
+  kOneAtATime,  // a rank's transfers and communicating jobs run singly, in order; a send ends only with its
+                // receive
 };
 
 struct Span {
@@ -52,7 +55,7 @@ struct Timeline {
   std::vector<std::vector<Span>> jobs;  // by rank, then position
   std::vector<Span> transfers;
   double makespan = 0;  // from the first job's start to the last job's end
-  double step = 0;      // with the optimizer
+  double step = 0;      // with the gradient sums and the optimizer
   double bubble = 0;    // 1 - busy time / (ranks x makespan)
 };
 

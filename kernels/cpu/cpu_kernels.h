@@ -9,7 +9,7 @@ namespace eagerpipe::cpu {
 
 void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options);
 void Quantize(const Operand& operand);
-void UpdateAllScales(Tensor scales, bool keep);
+void UpdateAllScales(Tensor scales, bool keep, float loss_scale);
 
 void Attention(const AttentionTensors& tensors, const AttentionShape& shape);
 void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
@@ -24,8 +24,9 @@ void SumRows(Tensor sums, Tensor x, bool accumulate);
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse);
 void SwiGlu(Tensor out, Tensor gate_up);
 void SwiGluBackward(Tensor gate_up, Tensor dout);
-void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate);
-void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens);
+void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate);
+void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens);
+void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary);
 void CrossEntropy(Tensor logits, const LossArguments& loss);
 
 void Gelu(Tensor out, Tensor x);
@@ -34,6 +35,6 @@ void SumSquares(Tensor sum, Tensor x);
 void AdamW(const AdamTensors& tensors, const AdamStep& step);
 void Add(Tensor to, Tensor from);
 void Convert(Tensor to, Tensor from);
-void FillNormal(Tensor out, uint64_t seed, float mean, float stddev);
+void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering);
 
 }  // namespace eagerpipe::cpu

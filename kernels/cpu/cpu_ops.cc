@@ -40,7 +40,9 @@ class CpuOps final : public Ops {
   void Quantize(const Operand& operand) override {
     if (operand.is_fp8()) Run(cpu::Quantize, operand);
   }
-  void UpdateScales(Tensor scales, bool keep) override { Run(cpu::UpdateAllScales, scales, keep); }
+  void UpdateScales(Tensor scales, bool keep, float loss_scale) override {
+    Run(cpu::UpdateAllScales, scales, keep, loss_scale);
+  }
   void SumRows(Tensor sums, Tensor x, bool accumulate) override { Run(cpu::SumRows, sums, x, accumulate); }
   void HeadNorm(Tensor out, const HeadNormTensors& norm) override { Run(cpu::HeadNorm, out, norm); }
   void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate) override {
@@ -55,11 +57,14 @@ class CpuOps final : public Ops {
     Produce(cpu::GeluBackward, x, dout);
     SumRows(dbias, x.plain, accumulate);
   }
-  void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {
+  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) override {
     Run(cpu::Embed, out, table, tokens, accumulate);
   }
-  void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) override {
+  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) override {
     Run(cpu::EmbedBackward, dtable, dout, tokens);
+  }
+  void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) override {
+    Run(cpu::LogSumExp, out, logits, vocabulary);
   }
   void CrossEntropy(const Operand& logits, const LossArguments& loss) override {
     Produce(cpu::CrossEntropy, logits, loss);
@@ -68,8 +73,8 @@ class CpuOps final : public Ops {
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
   void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
   void Convert(Tensor to, Tensor from) override { Run(cpu::Convert, to, from); }
-  void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) override {
-    Run(cpu::FillNormal, out, seed, mean, stddev);
+  void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
+    Run(cpu::FillNormal, out, seed, mean, stddev, numbering);
   }
 
  private:

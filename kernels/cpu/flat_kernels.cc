@@ -54,7 +54,10 @@ void AdamW(const AdamTensors& tensors, const AdamStep& step) {
 }
 
 void Add(Tensor to, Tensor from) {
-  ParallelElements(to, [=](int64_t i) { to.As<float>()[i] += from.As<float>()[i]; });
+  WithElementType(to, [&]<typename T>() {
+    ParallelElements(to,
+                     [=](int64_t i) { to.As<T>()[i] = T(float(to.As<T>()[i]) + float(from.As<T>()[i])); });
+  });
 }
 
 void Convert(Tensor to, Tensor from) {
@@ -63,9 +66,11 @@ void Convert(Tensor to, Tensor from) {
   });
 }
 
-void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) {
+void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) {
   WithElementType(out, [&]<typename T>() {
-    ParallelElements(out, [=](int64_t i) { out.As<T>()[i] = T(mean + stddev * StandardNormal(seed, i)); });
+    ParallelElements(out, [=](int64_t i) {
+      out.As<T>()[i] = T(mean + stddev * StandardNormal(seed, numbering.Of(i, out.cols)));
+    });
   });
 }
 

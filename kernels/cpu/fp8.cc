@@ -74,8 +74,9 @@ void Quantize(const Operand& operand) {
   operand.scale->largest = std::max(operand.scale->largest, std::ranges::max(largest));
 }
 
-void UpdateAllScales(Tensor scales, bool keep) {
-  for (int64_t row = 0; row < scales.rows; ++row) UpdateScales(scales.As<LinearScales>()[row], keep);
+void UpdateAllScales(Tensor scales, bool keep, float loss_scale) {
+  for (int64_t row = 0; row < scales.rows; ++row)
+    UpdateScales(scales.As<LinearScales>()[row], keep, loss_scale);
 }
 
 }  // namespace eagerpipe::cpu

@@ -7,14 +7,9 @@
 
 namespace eagerpipe::cpu {
 
-// Calls `body.template operator()<T>()` with the element type of `tensor`.
 template <typename Body>
 void WithElementType(const Tensor& tensor, Body body) {
-  if (tensor.dtype == DType::kBF16) {
-    body.template operator()<BFloat16>();
-  } else {
-    body.template operator()<float>();
-  }
+  WithFloatType<BFloat16>(tensor.dtype, body);
 }
 
 // Calls `body(begin, end)` on pieces of [0, count), in parallel. The pieces depend on `grain` alone.

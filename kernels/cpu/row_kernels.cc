@@ -10,6 +10,16 @@
 #include "kernels/cpu/vector_exp.h"
 
 namespace eagerpipe::cpu {
+namespace {
+
+// Null if `table` does not hold that token.
+template <typename T>
+T* RowOfToken(const Tensor& table, const TokenIds& tokens, int64_t position) {
+  const int64_t row = tokens.ids.As<int32_t>()[position] - tokens.first;
+  return row >= 0 && row < table.rows ? RowOf<T>(table, row) : nullptr;
+}
+
+}  // namespace
 
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) {
   const int64_t half = shape.head_dim / 2, rotated_width = shape.query_width() + shape.kv_width();
@@ -60,23 +70,36 @@ void SwiGluBackward(Tensor gate_up, Tensor dout) {
   });
 }
 
-void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) {
+void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) {
   WithElementType(out, [&]<typename T>() {
     ParallelRows(out, [&](int64_t row) {
-      const T* from = RowOf<T>(table, tokens.As<int32_t>()[row]);
+      const T* from = RowOfToken<T>(table, tokens, row);
       T* to = RowOf<T>(out, row);
-      for (int64_t i = 0; i < out.cols; ++i) to[i] = accumulate ? T(float(to[i]) + float(from[i])) : from[i];
+      for (int64_t i = 0; i < out.cols; ++i) {
+        const T value = from != nullptr ? from[i] : T(0);
+        to[i] = accumulate ? T(float(to[i]) + float(value)) : value;
+      }
     });
   });
 }
 
-void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) {
+void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) {
   WithElementType(dout, [&]<typename T>() {
     for (int64_t row = 0; row < dout.rows; ++row) {
       const T* from = RowOf<T>(dout, row);
-      auto* to = RowOf<float>(dtable, tokens.As<int32_t>()[row]);
+      auto* to = RowOfToken<float>(dtable, tokens, row);
+      if (to == nullptr) continue;
       for (int64_t i = 0; i < dout.cols; ++i) to[i] += float(from[i]);
     }
+  });
+}
+
+void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) {
+  ParallelRows(logits, [&](int64_t row) {
+    thread_local std::vector<float> buffer, copy;
+    const float* values = LoadBlock(logits, {row, 0, 1, vocabulary}, buffer).data;
+    copy.assign(values, values + vocabulary);
+    out.As<float>()[row] = Softmax(copy.data(), vocabulary, 1);
   });
 }
 
@@ -89,9 +112,20 @@ void CrossEntropy(Tensor logits, const LossArguments& loss) {
     const FloatBlock block = LoadBlock(logits, part, buffer);
     const int32_t target = loss.targets.As<int32_t>()[row];
     if (target >= 0) {
-      const float target_logit = block.data[target];
-      losses[row] = Softmax(block.data, loss.vocabulary, scale) - target_logit;
-      block.data[target] -= scale;
+      const int64_t column = target - loss.first_token;
+      const bool holds_target = column >= 0 && column < loss.vocabulary;
+      const float target_logit = holds_target ? block.data[column] : 0;
+      float log_sum = Softmax(block.data, loss.vocabulary, scale);
+      if (!loss.log_sums.empty()) {
+        const float of_all = CombineLogSums(loss.log_sums.As<float>() + row, loss.log_sums.rows, logits.rows);
+        const float share = std::exp(log_sum - of_all);
+        for (int64_t i = 0; i < loss.vocabulary; ++i) block.data[i] *= share;
+        log_sum = of_all;
+      }
+      if (holds_target) {
+        losses[row] = log_sum - target_logit;
+        block.data[column] -= scale;
+      }
     }
     std::fill(block.data + (target >= 0 ? loss.vocabulary : 0), block.data + logits.cols, 0.0F);
     StoreBlock(logits, part, block);

@@ -81,20 +81,44 @@ struct alignas(16) RowSoftmax {
   }
 };
 
+template <typename T>
+__global__ void __launch_bounds__(kRowThreads)
+    LogSumExpKernel(float* out, const T* logits, int width, int vocabulary) {
+  const ExpSum total = SumExponentials(logits + int64_t{blockIdx.x} * width, vocabulary);
+  if (threadIdx.x == 0) out[blockIdx.x] = total.largest + logf(total.sum);
+}
+
+// The part of the vocabulary that the logits cover. With no `log_sums`, it is all of it.
+struct Slice {
+  int first_token, vocabulary;
+  const float* log_sums;
+  int slices;
+};
+
 // With `softmaxes` it leaves the gradient to a later kernel.
 template <typename T>
 __global__ void __launch_bounds__(kRowThreads)
     CrossEntropyKernel(double* losses, RowSoftmax* softmaxes, T* logits, const int32_t* targets, int width,
-                       int vocabulary, const float* scale) {
+                       Slice slice, const float* scale) {
+  const int vocabulary = slice.vocabulary;
   T* row = logits + int64_t{blockIdx.x} * width;
   const int target = targets[blockIdx.x];
   RowSoftmax softmax;
   float loss = 0;
   if (target >= 0) {
-    const auto target_logit = float(row[target]);  // before the reduction's barrier lets anyone overwrite it
-    const ExpSum total = SumExponentials(row, vocabulary);
-    loss = total.largest + logf(total.sum) - target_logit;
-    softmax = {total.largest, *scale / total.sum, target, *scale};
+    const int column = target - slice.first_token;
+    const bool holds_target = column >= 0 && column < vocabulary;
+    // Read before a barrier lets anyone overwrite it.
+    const float target_logit = holds_target ? float(row[column]) : 0;
+    ExpSum total;
+    if (slice.slices == 0) {
+      total = SumExponentials(row, vocabulary);
+    } else {
+      total = {CombineLogSums(slice.log_sums + blockIdx.x, slice.slices, gridDim.x), 1};
+      __syncthreads();
+    }
+    loss = holds_target ? total.largest + logf(total.sum) - target_logit : 0;
+    softmax = {total.largest, *scale / total.sum, holds_target ? column : -1, *scale};
   }
   if (threadIdx.x == 0) losses[blockIdx.x] = loss;
   if (softmaxes == nullptr) {
@@ -123,15 +147,24 @@ struct LogitGradientSource {
 
 }  // namespace
 
+void LogSumExp(const Context& context, Tensor out, Tensor logits, int64_t vocabulary) {
+  WithElementType(logits, [&]<typename T>() {
+    LogSumExpKernel<<<static_cast<unsigned>(logits.rows), kRowThreads, 0, context.stream>>>(
+        out.As<float>(), logits.As<T>(), static_cast<int>(logits.cols), static_cast<int>(vocabulary));
+  });
+}
+
 void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss) {
   const Tensor logits = operand.plain;
   const auto vocabulary = static_cast<int>(loss.vocabulary);
+  const Slice slice{static_cast<int>(loss.first_token), vocabulary, loss.log_sums.As<float>(),
+                    static_cast<int>(loss.log_sums.rows)};
   auto* softmaxes = context.workspace.As<RowSoftmax>();
   auto* losses = reinterpret_cast<double*>(softmaxes + logits.rows);
   WithElementType(logits, [&]<typename T>() {
     CrossEntropyKernel<<<static_cast<unsigned>(logits.rows), kRowThreads, 0, context.stream>>>(
         losses, operand.is_fp8() ? softmaxes : nullptr, logits.As<T>(), loss.targets.As<int32_t>(),
-        static_cast<int>(logits.cols), vocabulary, loss.scale.As<float>());
+        static_cast<int>(logits.cols), slice, loss.scale.As<float>());
   });
   SumInOrder(context, loss.loss_sum, losses, logits.rows, /*accumulate=*/true);
   if (operand.is_fp8()) {

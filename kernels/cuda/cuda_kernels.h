@@ -29,7 +29,7 @@ void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, 
                     int rows, bool accumulate);
 
 void Quantize(const Context& context, const Operand& operand);
-void UpdateAllScales(const Context& context, Tensor scales, bool keep);
+void UpdateAllScales(const Context& context, Tensor scales, bool keep, float loss_scale);
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
           bool inverse);
 void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up);
@@ -45,15 +45,17 @@ void PlainAttention(const Context& context, const AttentionTensors& tensors, con
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                             const AttentionShape& shape);
 
-void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens, bool accumulate);
-void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, Tensor tokens);
+void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate);
+void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens);
+void LogSumExp(const Context& context, Tensor out, Tensor logits, int64_t vocabulary);
 void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss);
 
 void SumSquares(const Context& context, Tensor sum, Tensor x);
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);
 void Add(const Context& context, Tensor to, Tensor from);
 void Convert(const Context& context, Tensor to, Tensor from);
-void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev);
+void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev,
+                Numbering numbering);
 
 // Sets `*found`, on the device, if some element still has all its bits set.
 void FindUnwritten(const Context& context, int* found, Tensor tensor);

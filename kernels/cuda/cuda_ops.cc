@@ -62,7 +62,9 @@ class CudaOps final : public Ops {
   void Quantize(const Operand& operand) override {
     if (operand.is_fp8()) Launch(cuda::Quantize, operand);
   }
-  void UpdateScales(Tensor scales, bool keep) override { Launch(cuda::UpdateAllScales, scales, keep); }
+  void UpdateScales(Tensor scales, bool keep, float loss_scale) override {
+    Launch(cuda::UpdateAllScales, scales, keep, loss_scale);
+  }
   void SumRows(Tensor sums, Tensor x, bool accumulate) override {
     Launch(cuda::SumRows, sums, x, accumulate);
   }
@@ -82,11 +84,14 @@ class CudaOps final : public Ops {
     Launch(cuda::GeluBackward, x.plain, dout, dbias, accumulate);
     Quantize(x);
   }
-  void Embed(Tensor out, Tensor table, Tensor tokens, bool accumulate) override {
+  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) override {
     Launch(cuda::Embed, out, table, tokens, accumulate);
   }
-  void EmbedBackward(Tensor dtable, Tensor dout, Tensor tokens) override {
+  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) override {
     Launch(cuda::EmbedBackward, dtable, dout, tokens);
+  }
+  void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) override {
+    Launch(cuda::LogSumExp, out, logits, vocabulary);
   }
   void CrossEntropy(const Operand& logits, const LossArguments& loss) override {
     constexpr int64_t kBytesPerRow = 24;
@@ -99,8 +104,8 @@ class CudaOps final : public Ops {
   }
   void Add(Tensor to, Tensor from) override { Launch(cuda::Add, to, from); }
   void Convert(Tensor to, Tensor from) override { Launch(cuda::Convert, to, from); }
-  void FillNormal(Tensor out, uint64_t seed, float mean, float stddev) override {
-    Launch(cuda::FillNormal, out, seed, mean, stddev);
+  void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
+    Launch(cuda::FillNormal, out, seed, mean, stddev, numbering);
   }
 
  private:

@@ -8,13 +8,15 @@ struct EmbedItem {
   T* out;
   const T* table;
   const int32_t* tokens;
+  int64_t first_token, table_rows;
   int width;
   bool accumulate;
 
   __device__ void operator()(int64_t row, int item) const {
     const int column = item * kPack, available = width - column;
     T* to = out + row * width + column;
-    Pack sum = Load(table + int64_t{tokens[row]} * width + column, available);
+    const int64_t source = tokens[row] - first_token;
+    Pack sum = source >= 0 && source < table_rows ? Load(table + source * width + column, available) : Pack{};
     if (accumulate) sum += Load(to, available);
     Store(to, available, sum);
   }
@@ -23,9 +25,12 @@ struct EmbedItem {
 // One block per position. The first position that holds a token adds up all that do, in order: no atomics.
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
-    EmbedBackwardKernel(float* dtable, const T* dout, const int32_t* tokens, int count, int width) {
+    EmbedBackwardKernel(float* dtable, const T* dout, const int32_t* tokens, int64_t first_token,
+                        int64_t table_rows, int count, int width) {
   const int position = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
   const int32_t token = tokens[position];
+  const int64_t table_row = token - first_token;
+  if (table_row < 0 || table_row >= table_rows) return;
   bool earlier = false, later = false;
   for (int other = thread; other < count; other += kThreads) {
     const bool same = tokens[other] == token;
@@ -38,7 +43,7 @@ __global__ void __launch_bounds__(kThreads)
   // Whole warps stay in these loops, for the ballot; past the row's end, loads and stores do nothing.
   for (int first_column = 0; first_column < width; first_column += kThreads * kPack) {
     const int column = first_column + thread * kPack, available = width - column;
-    float* sums = dtable + int64_t{token} * width + column;
+    float* sums = dtable + table_row * width + column;
     Pack sum = Load(sums, available);
     for (int first = position; first < end; first += kWarp) {
       const int mine = first + thread % kWarp;
@@ -53,19 +58,19 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void Embed(const Context& context, Tensor out, Tensor table, Tensor tokens, bool accumulate) {
+void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) {
   WithElementType(out, [&]<typename T>() {
     ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
-                EmbedItem<T>{out.As<T>(), table.As<T>(), tokens.As<int32_t>(), static_cast<int>(out.cols),
-                             accumulate});
+                EmbedItem<T>{out.As<T>(), table.As<T>(), tokens.ids.As<int32_t>(), tokens.first, table.rows,
+                             static_cast<int>(out.cols), accumulate});
   });
 }
 
-void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, Tensor tokens) {
+void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens) {
   WithElementType(dout, [&]<typename T>() {
     EmbedBackwardKernel<<<static_cast<unsigned>(dout.rows), kThreads, 0, context.stream>>>(
-        dtable.As<float>(), dout.As<T>(), tokens.As<int32_t>(), static_cast<int>(dout.rows),
-        static_cast<int>(dout.cols));
+        dtable.As<float>(), dout.As<T>(), tokens.ids.As<int32_t>(), tokens.first, dtable.rows,
+        static_cast<int>(dout.rows), static_cast<int>(dout.cols));
   });
 }
 

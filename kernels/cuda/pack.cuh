@@ -12,14 +12,9 @@ inline constexpr int kPack = 8;  // elements that a thread moves at once: 16 byt
 inline constexpr int kWarp = 32;
 inline constexpr int kThreads = 256;
 
-// Calls `body.template operator()<T>()` with the element type of `tensor`.
 template <typename Body>
 void WithElementType(const Tensor& tensor, Body body) {
-  if (tensor.dtype == DType::kBF16) {
-    body.template operator()<__nv_bfloat16>();
-  } else {
-    body.template operator()<float>();
-  }
+  WithFloatType<__nv_bfloat16>(tensor.dtype, body);
 }
 
 inline unsigned BlocksFor(int64_t threads) { return static_cast<unsigned>(CeilDiv(threads, kThreads)); }

@@ -47,9 +47,10 @@ struct AdamPack {
   }
 };
 
+template <typename T>
 struct AddPack {
-  float* to;
-  const float* from;
+  T* to;
+  const T* from;
 
   __device__ void operator()(int64_t at, int64_t available) const {
     Pack sum = Load(to + at, available);
@@ -73,11 +74,14 @@ struct NormalPack {
   T* out;
   uint64_t seed;
   float mean, stddev;
+  Numbering numbering;
+  int64_t cols;
 
   __device__ void operator()(int64_t at, int64_t available) const {
     Pack pack;
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = mean + stddev * StandardNormal(seed, at + i);
+    for (int i = 0; i < kPack; ++i)
+      pack[i] = mean + stddev * StandardNormal(seed, numbering.Of(at + i, cols));
     Store(out + at, available, pack);
   }
 };
@@ -104,7 +108,8 @@ void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& s
 }
 
 void Add(const Context& context, Tensor to, Tensor from) {
-  ForEachPack(context, to.size(), AddPack{to.As<float>(), from.As<float>()});
+  WithElementType(
+      to, [&]<typename T>() { ForEachPack(context, to.size(), AddPack<T>{to.As<T>(), from.As<T>()}); });
 }
 
 void Convert(const Context& context, Tensor to, Tensor from) {
@@ -113,9 +118,10 @@ void Convert(const Context& context, Tensor to, Tensor from) {
   });
 }
 
-void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev) {
+void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev,
+                Numbering numbering) {
   WithElementType(out, [&]<typename T>() {
-    ForEachPack(context, out.size(), NormalPack<T>{out.As<T>(), seed, mean, stddev});
+    ForEachPack(context, out.size(), NormalPack<T>{out.As<T>(), seed, mean, stddev, numbering, out.cols});
   });
 }
 

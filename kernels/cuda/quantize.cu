@@ -15,8 +15,8 @@ struct PlainSource {
   }
 };
 
-__global__ void UpdateScalesKernel(LinearScales* scales, int64_t count, bool keep) {
-  if (GlobalThread() < count) UpdateScales(scales[GlobalThread()], keep);
+__global__ void UpdateScalesKernel(LinearScales* scales, int64_t count, bool keep, float loss_scale) {
+  if (GlobalThread() < count) UpdateScales(scales[GlobalThread()], keep, loss_scale);
 }
 
 }  // namespace
@@ -25,9 +25,9 @@ void Quantize(const Context& context, const Operand& operand) {
   QuantizeFrom(context, operand, PlainSource{operand.plain.As<__nv_bfloat16>(), operand.plain.cols});
 }
 
-void UpdateAllScales(const Context& context, Tensor scales, bool keep) {
+void UpdateAllScales(const Context& context, Tensor scales, bool keep, float loss_scale) {
   UpdateScalesKernel<<<BlocksFor(scales.rows), kThreads, 0, context.stream>>>(scales.As<LinearScales>(),
-                                                                              scales.rows, keep);
+                                                                              scales.rows, keep, loss_scale);
 }
 
 }  // namespace eagerpipe::cuda

@@ -1,4 +1,5 @@
 #include <glog/logging.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
 #include <string>
@@ -82,6 +83,9 @@ class CudaStream final : public Stream {
   std::unique_ptr<Graph> Capture(const std::function<void()>& enqueue) override {
     return std::make_unique<CudaGraph>(stream_, enqueue);
   }
+  void BeginRange(const std::string& name) override { nvtxRangePushA(name.c_str()); }
+  void EndRange() override { nvtxRangePop(); }
+
   bool Idle() const override { return QuerySaysDone(cudaStreamQuery(stream_)); }
   void Synchronize() override { EP_OR_DIE(cudaStreamSynchronize(stream_)); }
 

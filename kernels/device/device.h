@@ -52,6 +52,10 @@ class Stream {
   // before.
   virtual std::unique_ptr<Graph> Capture(const std::function<void()>& enqueue) = 0;
 
+  // Names the work enqueued between the two calls, for Nsight.
+  virtual void BeginRange(const std::string& /*name*/) {}
+  virtual void EndRange() {}
+
   // Whether everything enqueued has finished.
   virtual bool Idle() const = 0;
 

@@ -35,4 +35,14 @@ struct BFloat16 {
   explicit operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
 };
 
+// Calls `body.template operator()<T>()` with `Half` for BF16, and otherwise with float.
+template <typename Half, typename Body>
+void WithFloatType(DType dtype, Body body) {
+  if (dtype == DType::kBF16) {
+    body.template operator()<Half>();
+  } else {
+    body.template operator()<float>();
+  }
+}
+
 }  // namespace eagerpipe

@@ -7,6 +7,11 @@
 
 namespace eagerpipe {
 
+// One of `count` equal parts, or the rank of a group that holds it.
+struct Share {
+  int index = 0, count = 1;
+};
+
 // A view of a dense row-major matrix in a device's memory; a vector is one row. It owns nothing. `data` is
 // null for a tensor that is absent, or that a counting arena laid out.
 struct Tensor {
@@ -26,6 +31,12 @@ struct Tensor {
   Tensor Rows(int64_t first, int64_t count) const {
     return {data == nullptr ? nullptr : data + first * cols * SizeOf(dtype), dtype, count, cols};
   }
+
+  // `share.count` divides the rows.
+  Tensor Part(Share share) const { return Rows(rows / share.count * share.index, rows / share.count); }
+
+  // The same memory as a column of elements.
+  Tensor Flat() const { return {data, dtype, size(), 1}; }
 
   // The same memory as a column of bytes, so that `Rows` cuts anywhere.
   Tensor AsBytes() const { return {data, DType::kU8, bytes(), 1}; }

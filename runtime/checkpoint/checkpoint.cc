@@ -1,12 +1,15 @@
 #include "runtime/checkpoint/checkpoint.h"
 
+#include <sys/resource.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <fstream>
 
+#include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/safetensors.h"
 
@@ -21,6 +24,14 @@ absl::Status CompareChecksums(const std::string& what, const std::string& found,
   return found == saved ? absl::OkStatus() : absl::DataLossError(what + " does not match its checksum");
 }
 
+// A checkpoint has a file for each rank that saved it, and the usual limit is 1,024.
+void AllowManyOpenFiles() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
 }  // namespace
 
 absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder) {
@@ -29,6 +40,7 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder)
   absl::StatusOr<Manifest> manifest = ParseManifest(*text);
   EP_RETURN_IF_ERROR(WithContext((folder / kManifestFile).string(), manifest.status()));
 
+  AllowManyOpenFiles();
   Checkpoint checkpoint;
   checkpoint.folder_ = folder;
   checkpoint.manifest_ = *manifest;
@@ -57,23 +69,37 @@ absl::Status Checkpoint::AddStateFile(const std::string& name, const std::string
   const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
   for (const auto& [key, tensor] : *tensors) {
     if (tensor.dtype != "F32") return Invalid("tensor %s of %s is not F32", key, path);
-    tensors_[key] = {absl::StrCat("tensor ", key, " of ", path), file, tensor.data.data() - bytes.data(),
-                     tensor.shape, manifest_.tensors[key]};
+    const auto [whole_name, block] = ParseBlockName(key);
+    tensors_.emplace(
+        whole_name, Entry{absl::StrCat("tensor ", key, " of ", path), file, tensor.data.data() - bytes.data(),
+                          tensor.shape, manifest_.tensors[key], block});
   }
   return absl::OkStatus();
 }
 
-bool Checkpoint::HasScales() const {
-  return manifest_.progress.step > 0 &&
-         std::ranges::any_of(tensors_, [](const auto& entry) { return entry.first.ends_with(".scales"); });
+bool Checkpoint::HasScales(const Grid& grid) const {
+  return manifest_.progress.step > 0 && std::ranges::any_of(tensors_, [&](const auto& entry) {
+           return entry.first.ends_with(ScalesSuffix(grid));
+         });
 }
 
-absl::Status Checkpoint::ReadChecked(const std::string& name, int64_t rows, int64_t cols,
-                                     const std::function<void(const ReadNext&)>& take_all) const {
-  const auto found = tensors_.find(name);
-  if (found == tensors_.end() || found->second.shape != std::vector{rows, cols})
-    return Invalid("%s has no tensor %s of shape [%d, %d]", folder_.string(), name, rows, cols);
-  const Entry& entry = found->second;
+absl::StatusOr<std::vector<Checkpoint::Source>> Checkpoint::SourcesOf(const StateTensor& part) const {
+  std::vector<Source> sources;
+  int64_t covered = 0;
+  for (auto [at, end] = tensors_.equal_range(part.name); at != end; ++at) {
+    const Block block = at->second.block.value_or(part.whole);
+    if (at->second.shape != ShapeInFile(block, part.is_vector) || Overlap(block, part.block).size() == 0)
+      continue;
+    sources.emplace_back(&at->second, block);
+    covered += Overlap(block, part.block).size();
+  }
+  if (covered == part.block.size()) return sources;
+  return Invalid("%s has no tensor %s of shape [%s]", folder_.string(), part.name,
+                 absl::StrJoin(ShapeInFile(part.whole, part.is_vector), ", "));
+}
+
+absl::Status Checkpoint::ReadChecked(const Entry& entry,
+                                     const std::function<void(const ReadNext&)>& take_all) {
   const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
   XXH3_64bits_reset(hash.get());
   entry.file->seekg(entry.offset);
@@ -86,20 +112,40 @@ absl::Status Checkpoint::ReadChecked(const std::string& name, int64_t rows, int6
   return CompareChecksums(entry.title, ChecksumText(XXH3_64bits_digest(hash.get())), entry.checksum);
 }
 
-absl::Status Checkpoint::Upload(const std::string& name, Tensor to, HostCopier& copier) const {
-  return ReadChecked(name, to.rows, to.cols, [&](const ReadNext& read) {
-    copier.Upload(to, [&](int64_t /*first*/, std::span<float> values) { read(values); });
-  });
+absl::StatusOr<std::vector<float>> Checkpoint::Assemble(const StateTensor& part) const {
+  constexpr int64_t kBandElements = 1 << 20;
+  EP_ASSIGN_OR_RETURN(const std::vector<Source> sources, SourcesOf(part));
+  std::vector<float> values(part.block.size()), band;
+  for (const Source& source : sources) {
+    EP_RETURN_IF_ERROR(ReadChecked(*source.first, [&](const ReadNext& read) {
+      const Block& saved = source.second;
+      const int64_t most = CeilDiv(kBandElements, saved.cols);
+      for (int64_t done = 0; done < saved.rows; done += most) {
+        const Block rows{saved.first_row + done, std::min(most, saved.rows - done), saved.first_col,
+                         saved.cols};
+        band.resize(rows.size());
+        read(band);
+        CopyOverlap(values, part.block, band, rows);
+      }
+    }));
+  }
+  return values;
 }
 
-absl::StatusOr<std::vector<float>> Checkpoint::Read(const std::string& name, int64_t rows,
-                                                    int64_t cols) const {
-  std::vector<float> values;
-  EP_RETURN_IF_ERROR(ReadChecked(name, rows, cols, [&](const ReadNext& read) {
-    values.resize(rows * cols);
-    read(values);
-  }));
-  return values;
+absl::Status Checkpoint::Upload(const StateTensor& part, HostCopier& copier) const {
+  EP_ASSIGN_OR_RETURN(const std::vector<Source> sources, SourcesOf(part));
+  if (sources[0].second == part.block) {  // the same grid needs no copy on the host
+    return ReadChecked(*sources[0].first, [&](const ReadNext& read) {
+      copier.Upload(part.tensor, [&](int64_t /*first*/, std::span<float> values) { read(values); });
+    });
+  }
+  EP_ASSIGN_OR_RETURN(const std::vector<float> values, Assemble(part));
+  copier.Upload(part.tensor, values);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::vector<float>> Checkpoint::ReadWeight(const ParameterSpec& spec) const {
+  return Assemble({spec.name, StateTensor::Kind::kMaster, WholeOf(spec), WholeOf(spec), spec.is_vector});
 }
 
 }  // namespace eagerpipe

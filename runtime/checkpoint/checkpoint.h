@@ -5,6 +5,7 @@
 #include <iosfwd>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,7 @@
 #include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/host_copy.h"
+#include "runtime/state_tensor.h"
 
 namespace eagerpipe {
 
@@ -26,13 +28,12 @@ class Checkpoint {
   const Manifest& manifest() const { return manifest_; }
   const HfFiles& hf_files() const { return hf_files_; }
 
-  // Whether it is of an FP8 run that had worked out its scales.
-  bool HasScales() const;
+  // Whether it is of an FP8 run that had worked out its scales, with as many replicas and tensor ranks.
+  bool HasScales(const Grid& grid) const;
 
-  // After an error, `to` holds garbage.
-  absl::Status Upload(const std::string& name, Tensor to, HostCopier& copier) const;
-
-  absl::StatusOr<std::vector<float>> Read(const std::string& name, int64_t rows, int64_t cols) const;
+  // These put a block together from whichever were saved. After an error, `part` holds garbage.
+  absl::Status Upload(const StateTensor& part, HostCopier& copier) const;
+  absl::StatusOr<std::vector<float>> ReadWeight(const ParameterSpec& spec) const;
 
  private:
   struct Entry {
@@ -41,18 +42,21 @@ class Checkpoint {
     int64_t offset = 0;
     std::vector<int64_t> shape;
     std::string checksum;
+    std::optional<Block> block;  // unless it is the whole tensor
   };
+  using Source = std::pair<const Entry*, Block>;
   using ReadNext = std::function<void(std::span<float>)>;
 
   absl::Status AddModelFile(const std::string& name, const std::string& checksum);
   absl::Status AddStateFile(const std::string& name, const std::string& header_checksum);
-  absl::Status ReadChecked(const std::string& name, int64_t rows, int64_t cols,
-                           const std::function<void(const ReadNext&)>& take_all) const;
+  absl::StatusOr<std::vector<Source>> SourcesOf(const StateTensor& part) const;
+  absl::StatusOr<std::vector<float>> Assemble(const StateTensor& part) const;
+  static absl::Status ReadChecked(const Entry& entry, const std::function<void(const ReadNext&)>& take_all);
 
   std::filesystem::path folder_;
   Manifest manifest_;
   HfFiles hf_files_;
-  std::map<std::string, Entry> tensors_;
+  std::multimap<std::string, Entry> tensors_;
 };
 
 }  // namespace eagerpipe

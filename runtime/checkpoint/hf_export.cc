@@ -6,6 +6,7 @@
 #include "kernels/device/status.h"
 #include "models/json_file.h"
 #include "models/parameter_table.h"
+#include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/hf_import.h"
 #include "runtime/checkpoint/safetensors.h"
@@ -19,7 +20,7 @@ constexpr const char* kStagingFolder = ".export.partial";
 struct ExportedTensor {
   TensorHeading heading;
   std::string parameter;
-  int64_t first = 0;  // of the parameter's elements
+  Block block;  // of the parameter
   bool transposed = false;
 };
 
@@ -33,8 +34,9 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
   const std::vector<ParameterSpec> table = ParameterTable(target.model);
   std::vector<ExportedTensor> tensors;
   for (const ParameterSpec& spec : table) {
-    int64_t first = 0;
-    for (const HfPart& part : spec.parts) {
+    const std::vector<Block> blocks = BlocksOfParts(spec);
+    for (size_t i = 0; i < blocks.size(); ++i) {
+      const HfPart& part = spec.parts[i];
       TensorHeading heading{part.name, "BF16", HfShape(spec, part)};
       if (const auto source = FindHfTensor(target.files.dtypes, part.name);
           source != target.files.dtypes.end()) {
@@ -42,8 +44,7 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
       } else if (spec.is_tied_copy) {
         continue;
       }
-      tensors.push_back({heading, spec.is_tied_copy ? table[0].name : spec.name, first, part.transposed});
-      first += heading.elements();
+      tensors.push_back({heading, spec.is_tied_copy ? table[0].name : spec.name, blocks[i], part.transposed});
     }
   }
   return tensors;
@@ -101,23 +102,46 @@ absl::Status StageAllButWeights(const HfExport& target, const std::vector<Export
   return absl::OkStatus();
 }
 
+// `values` are `source`'s. `offset` is where the tensor starts in the file.
+absl::Status WriteOverlap(OutputFile& file, int64_t offset, const ExportedTensor& tensor, const Block& source,
+                          std::span<const float> values) {
+  const auto flipped = [](const Block& block) {
+    return Block{block.first_col, block.cols, block.first_row, block.rows};
+  };
+  Block both = Overlap(source, tensor.block), stored = tensor.block;
+  std::vector<float> transposed;  // a source is never wider than the tensor, so its rows are whole
+  values = values.subspan(source.IndexOf(both.first_row, both.first_col), both.size());
+  if (tensor.transposed) {
+    values = transposed = Transposed(values, both.rows);
+    both = flipped(both);
+    stored = flipped(stored);
+  }
+  const int64_t run =
+      both.cols == stored.cols ? both.size() : both.cols;  // elements that are adjacent in the file
+  const std::string& dtype = tensor.heading.dtype;
+  for (int64_t done = 0; done < both.size(); done += run) {
+    const int64_t index = stored.IndexOf(both.first_row + done / both.cols, both.first_col);
+    EP_RETURN_IF_ERROR(file.WriteAt(offset + index * FloatBytes(dtype),
+                                    BytesOf(EncodeFloats(values.subspan(done, run), dtype))));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status StageWeights(const HfExport& target, const ExportShard& shard, const HfExport::Weights& mine) {
   EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(target.folder / kStagingFolder / shard.file));
-  std::string held;  // the parameter in `values`
+  const HfExport::WeightBlock* held = nullptr;  // in `values`
   std::vector<float> values;
   int64_t end = std::ssize(shard.header);
   for (const ExportedTensor& tensor : shard.tensors) {
-    const TensorHeading& heading = tensor.heading;
-    const int64_t offset = std::exchange(end, end + heading.bytes());
-    if (!mine.contains(tensor.parameter)) continue;
-    if (std::exchange(held, tensor.parameter) != tensor.parameter) {
-      EP_ASSIGN_OR_RETURN(values, mine.at(tensor.parameter)());
+    const int64_t offset = std::exchange(end, end + tensor.heading.bytes());
+    for (auto [at, last] = mine.equal_range(tensor.parameter); at != last; ++at) {
+      const HfExport::WeightBlock& source = at->second;
+      if (Overlap(source.block, tensor.block).size() == 0) continue;
+      if (std::exchange(held, &source) != &source) {
+        EP_ASSIGN_OR_RETURN(values, source.read());
+      }
+      EP_RETURN_IF_ERROR(WriteOverlap(file, offset, tensor, source.block, values));
     }
-    const auto part = std::span<const float>(values).subspan(tensor.first, heading.elements());
-    const std::string bytes = tensor.transposed
-                                  ? EncodeFloats(Transposed(part, heading.shape[1]), heading.dtype)
-                                  : EncodeFloats(part, heading.dtype);
-    EP_RETURN_IF_ERROR(file.WriteAt(offset, BytesOf(bytes)));
   }
   return file.Sync();
 }

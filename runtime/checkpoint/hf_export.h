@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "comm/peers.h"
+#include "models/sharding.h"
 #include "runtime/checkpoint/hf_files.h"
 
 namespace eagerpipe {
@@ -20,8 +21,12 @@ struct HfExport {
   std::string run;  // an earlier export of this run may be replaced; no other model is
   int64_t shard_bytes = 5'000'000'000;
 
-  // Reads a master weight, by its name in the parameter table. Each is on exactly one rank.
-  using Weights = std::map<std::string, std::function<absl::StatusOr<std::vector<float>>()>>;
+  // Blocks of the master weights, by their name in the parameter table. Each is on exactly one rank.
+  struct WeightBlock {
+    Block block;
+    std::function<absl::StatusOr<std::vector<float>>()> read;
+  };
+  using Weights = std::multimap<std::string, WeightBlock>;
 
   // Collective. Refuses a folder that the ranks do not share, or in which something would be overwritten.
   absl::Status CheckFolder(Peers& peers) const;

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/hf_files.h"
 
 namespace eagerpipe {
@@ -38,6 +39,26 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::pat
 bool IsDerivedBuffer(const std::string& name) {
   return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
          name.ends_with(".attn.masked_bias");
+}
+
+// `wanted` lies inside `held`, the block that `stored` is.
+void UploadBlock(Tensor to, const Block& wanted, const StoredTensor& stored, const Block& held,
+                 HostCopier& copier) {
+  copier.Upload(to, [&](int64_t first, std::span<float> values) {
+    for (int64_t done = 0, count = 0; done < std::ssize(values); done += count) {
+      const int64_t row = (first + done) / wanted.cols, col = (first + done) % wanted.cols;
+      count = std::min(wanted.cols - col, std::ssize(values) - done);
+      stored.Read(held.IndexOf(wanted.first_row + row, wanted.first_col + col), values.subspan(done, count));
+    }
+  });
+}
+
+void UploadTransposed(Tensor to, const Block& wanted, const StoredTensor& stored, const Block& held,
+                      HostCopier& copier) {
+  std::vector<float> all(held.size()), values(wanted.size());
+  stored.Read(0, all);
+  CopyOverlap(values, wanted, Transposed(all, held.cols), held);
+  copier.Upload(to, values);
 }
 
 }  // namespace
@@ -106,19 +127,17 @@ const StoredTensor& HfWeights::TensorOf(const HfPart& part) const {
 }
 
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
-  const Tensor elements{parameter.master.data, DType::kF32, parameter.master.size(), 1};
-  int64_t filled = 0;
-  for (const HfPart& part : parameter.spec->parts) {
-    const StoredTensor& stored = TensorOf(part);
-    const Tensor to = elements.Rows(filled, std::ssize(stored.data) / FloatBytes(stored.dtype));
-    filled += to.rows;
-    if (!part.transposed) {
-      copier.Upload(to, std::bind_front(&StoredTensor::Read, &stored));
-      continue;
+  const ParameterSpec& spec = *parameter.spec;
+  const std::vector<Block> parts = BlocksOfParts(spec);
+  for (const Piece& piece : parameter.pieces) {
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const Block both = Overlap(piece.block, parts[i]);
+      if (both.size() == 0) continue;
+      const Tensor to =
+          piece.In(parameter.own.master).Rows(both.first_row - piece.block.first_row, both.rows);
+      (spec.parts[i].transposed ? UploadTransposed : UploadBlock)(to, both, TensorOf(spec.parts[i]), parts[i],
+                                                                  copier);
     }
-    std::vector<float> values(to.rows);
-    stored.Read(0, values);
-    copier.Upload(to, Transposed(values, stored.shape[0]));
   }
 }
 

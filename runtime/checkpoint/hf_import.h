@@ -20,7 +20,7 @@ class HfWeights {
   static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder,
                                         const std::vector<ParameterSpec>& table);
 
-  // Fills the master weights.
+  // Fills this rank's part of the master weights.
   void Load(const Parameter& parameter, HostCopier& copier) const;
 
   // By the folder's name for each weight.

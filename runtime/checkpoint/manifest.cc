@@ -12,7 +12,7 @@
 namespace eagerpipe {
 namespace {
 
-constexpr int64_t kManifestVersion = 1;
+constexpr int64_t kManifestVersion = 2;  // version 1 is the same without blocks of tensors
 
 int64_t CountAt(const nlohmann::json& json, const std::string& key) {
   constexpr uint64_t kLimit = uint64_t{1} << 42;  // times the longest sequence, it still fits 63 bits
@@ -32,10 +32,10 @@ TextByName FilesAt(const nlohmann::json& json, const char* key) {
 
 // Throws if a key is missing or of another type.
 absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
-  if (const int64_t version = CountAt(json, "version"); version != kManifestVersion) {
-    return absl::UnimplementedError(
-        absl::StrFormat("it has format version %d, and this release reads version %d; use a newer eagerpipe",
-                        version, kManifestVersion));
+  if (const int64_t version = CountAt(json, "version"); version < 1 || version > kManifestVersion) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "it has format version %d, and this release reads up to version %d; use a newer eagerpipe", version,
+        kManifestVersion));
   }
   Manifest manifest;
   json.at("run").get_to(manifest.run);

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "kernels/device/status.h"
+#include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/profile/output_folder.h"
 #include "runtime/profile/stopwatch.h"
@@ -19,7 +20,12 @@ CheckpointWriter::CheckpointWriter(const SaveFolder& folder, int keep, const HfF
       hf_files_(hf_files),
       trainer_(trainer),
       peers_(peers),
-      state_(trainer.State()) {}
+      state_(trainer.State()) {
+  std::erase_if(state_, [](const StateTensor& part) { return part.is_duplicate; });
+  for (StateTensor& part : state_) {
+    if (part.block != part.whole) part.name = BlockName(part.name, part.block);
+  }
+}
 
 absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Create(const SaveFolder& folder, int keep,
                                                                            const HfFiles& hf_files,
@@ -63,7 +69,7 @@ absl::Status CheckpointWriter::WriteState() {
   Stopwatch stopwatch;
   std::vector<TensorHeading> headings;
   for (const StateTensor& part : state_)
-    headings.push_back({part.name, "F32", {part.tensor.rows, part.tensor.cols}});
+    headings.push_back({part.name, "F32", ShapeInFile(part.block, part.is_vector)});
   const std::string name = absl::StrFormat("state-%05d.safetensors", peers_.rank());
   const std::string header = SafetensorsHeader(headings);
   manifest_.headers[name] = Checksum(BytesOf(header));

@@ -22,11 +22,13 @@ absl::StatusOr<Batch> Batch::Create(Device& device, int micro_batches, int micro
   return batch;
 }
 
-int64_t Batch::CountTargets() {
+int64_t Batch::CountTargets() const {
   const std::span<const int32_t> targets(targets_.As<int32_t>(), targets_.rows);
-  const int64_t count = std::ssize(targets) - std::ranges::count(targets, kMaskedTarget);
-  *loss_scale_.As<float>() = 1 / static_cast<float>(std::max<int64_t>(count, 1));
-  return count;
+  return std::ssize(targets) - std::ranges::count(targets, kMaskedTarget);
+}
+
+void Batch::ScaleLoss(int64_t targets) {
+  *loss_scale_.As<float>() = 1 / static_cast<float>(std::max<int64_t>(targets, 1));
 }
 
 MicroBatch Batch::MicroBatchAt(int index) const {

@@ -24,8 +24,12 @@ class Batch {
   // they are changed, and matter only under `RunSpec::separate_documents`.
   std::span<int32_t> Positions(int64_t sample) { return Sample(positions_, sample); }
 
-  // Counts the unmasked targets, by which the loss is scaled. Call it after filling.
-  int64_t CountTargets();
+  // The unmasked ones.
+  int64_t CountTargets() const;
+
+  // Makes the loss a mean over `targets`, which all replicas have together.
+  void ScaleLoss(int64_t targets);
+  float loss_scale() const { return *loss_scale_.As<float>(); }
 
   // In host memory, and with no `loss_sum`.
   MicroBatch MicroBatchAt(int index) const;

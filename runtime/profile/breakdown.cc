@@ -18,10 +18,13 @@ double CoveredTime(std::vector<Span> spans) {
 
 }  // namespace
 
-StepTiming BreakDown(const Activity& activity, double step_ms) {
-  std::vector<Span> both = activity.compute;
+StepTiming BreakDown(const Activity& activity) {
+  const double step_ms = activity.step_ms;
+  std::vector<Span> computing = activity.jobs;
+  computing.insert(computing.end(), {activity.norm, activity.update});
+  std::vector<Span> both = computing;
   both.insert(both.end(), activity.transfers.begin(), activity.transfers.end());
-  const double busy = CoveredTime(both), compute = CoveredTime(activity.compute);
+  const double busy = CoveredTime(both), compute = CoveredTime(computing);
   const double exposed = std::max(0.0, busy - compute);
   return {.step_ms = step_ms,
           .compute_ms = compute,

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "runtime/executor.h"
+#include "runtime/profile/activity.h"
 
 namespace eagerpipe {
 
@@ -15,7 +15,7 @@ struct StepTiming {
   double idle_ms = 0;
 };
 
-StepTiming BreakDown(const Activity& activity, double step_ms);
+StepTiming BreakDown(const Activity& activity);
 
 // The step of median length, so that its parts still add up. `steps` is not empty.
 StepTiming MedianStep(std::vector<StepTiming> steps);

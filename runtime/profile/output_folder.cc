@@ -14,8 +14,8 @@ namespace eagerpipe {
 namespace {
 
 constexpr const char *kOwnerFile = "run.id", *kUndoneFile = "undone.jsonl";
-constexpr std::array kRecordFiles = {kMetricsFile, kUndoneFile,  "summary.json", "bench.json",
-                                     "check.json", "costs.json", "run.flags",    kOwnerFile};
+constexpr std::array kRecordFiles = {kMetricsFile, kUndoneFile, "summary.json", "bench.json", "check.json",
+                                     "costs.json", "run.flags", "monitor",      kOwnerFile};
 
 bool HoldsRecordsOf(const std::filesystem::path& folder, const std::string& run) {
   const absl::StatusOr<std::string> owner = ReadTextFile(folder / kOwnerFile);

@@ -58,9 +58,9 @@ absl::Status ParseEdited(const std::string& from, const std::string& to) {
 }
 
 TEST(Manifest, ALaterVersionIsNotMistakenForDamage) {
-  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 2)");
+  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 3)");
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 2"));
+  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 3"));
 }
 
 TEST(Manifest, RefusesNamesOutsideItsFolderAndCountsPastTheLimit) {
@@ -81,11 +81,12 @@ std::filesystem::path ExportOver(int ranks, int64_t shard_bytes) {
     HfExport::Weights mine;
     for (const ParameterSpec& spec : ParameterTable(model)) {
       if (spec.layer % ranks != peers.rank()) continue;
-      mine[spec.name] = [spec] {
+      const auto read = [spec] {
         std::vector<float> values(spec.rows * spec.cols);
         std::iota(values.begin(), values.end(), spec.layer);
         return values;
       };
+      mine.insert({spec.name, {WholeOf(spec), read}});
     }
     EXPECT_TRUE(target.Write(mine, 0, peers).ok());
   });

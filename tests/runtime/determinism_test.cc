@@ -132,7 +132,7 @@ class Overflow : public OnEachDevice {};
 TEST_P(Overflow, InOneStageMakesAllSkipAndLeavesStateUnchanged) {
   Training training(GetParam());
   training.spec.ranks = 3;
-  training.fill = [](int /*step*/, Batch& batch) {
+  training.fill = [](int /*step*/, int64_t /*first_sample*/, Batch& batch) {
     for (int64_t sample = 0; sample < batch.samples(); ++sample) {
       std::iota(batch.Tokens(sample).begin(), batch.Tokens(sample).end(), sample);
       std::iota(batch.Targets(sample).begin(), batch.Targets(sample).end(), sample + 1);
@@ -145,7 +145,7 @@ TEST_P(Overflow, InOneStageMakesAllSkipAndLeavesStateUnchanged) {
   training.before_step = [&](int step, Trainer& trainer) {
     for (const Parameter& parameter : trainer.parameters().owned()) {
       if (parameter.spec->name != "blocks.1.mlp.down" || step == 0) continue;
-      const Tensor element{parameter.master.data, DType::kF32, 1, 1};
+      const Tensor element{parameter.own.master.data, DType::kF32, 1, 1};
       if (step == 1) saved = trainer.host_copier().Download(element)[0];
       trainer.host_copier().Upload(
           element, [&](int64_t, std::span<float> values) { values[0] = step == 1 ? NAN : saved; });
@@ -161,7 +161,7 @@ EP_INSTANTIATE_ON_EACH_DEVICE(Overflow);
 
 TEST(Masking, AStepWithNoTargetsHasZeroLossAndGradient) {
   Training training;
-  training.fill = [](int /*step*/, Batch& batch) {
+  training.fill = [](int /*step*/, int64_t /*first_sample*/, Batch& batch) {
     for (int64_t sample = 0; sample < batch.samples(); ++sample)
       std::ranges::fill(batch.Targets(sample), kMaskedTarget);
   };

@@ -5,6 +5,7 @@
 #include "comm/local_group.h"
 #include "runtime/cluster.h"
 #include "runtime/learning_rate.h"
+#include "runtime/profile/breakdown.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
 
@@ -42,7 +43,7 @@ TEST(LearningRate, WarmsUpThenDecaysThenStays) {
 
 TEST(Breakdown, SplitsTransfersIntoHiddenAndExposed) {
   const StepTiming timing =
-      BreakDown({.compute = {{1, 4}, {6, 8}}, .transfers = {{3, 5}, {3.5, 4.5}, {7, 7.5}}}, 10);
+      BreakDown({.jobs = {{1, 4}, {6, 8}}, .transfers = {{3, 5}, {3.5, 4.5}, {7, 7.5}}, .step_ms = 10});
   EXPECT_EQ(timing.compute_ms, 5);
   EXPECT_EQ(timing.exposed_comm_ms, 1);
   EXPECT_EQ(timing.hidden_comm_ms, 1.5);

@@ -55,15 +55,15 @@ class Reference {
     training.options.load_weights = HfLoader(folder, table);
     training.learning_rate = expected["lr"];
     training.steps = static_cast<int>(expected["loss"].size());
-    training.fill = [this](int step, Batch& batch) {
+    training.fill = [this](int step, int64_t first, Batch& batch) {
       const nlohmann::json& data = expected;
       for (int64_t sample = 0; sample < batch.samples(); ++sample) {
-        std::ranges::copy(data["inputs"][step][sample].get<std::vector<int32_t>>(),
+        std::ranges::copy(data["inputs"][step][first + sample].get<std::vector<int32_t>>(),
                           batch.Tokens(sample).begin());
-        std::ranges::copy(data["targets"][step][sample].get<std::vector<int32_t>>(),
+        std::ranges::copy(data["targets"][step][first + sample].get<std::vector<int32_t>>(),
                           batch.Targets(sample).begin());
         if (!data.contains("positions")) continue;
-        std::ranges::copy(data["positions"][sample].get<std::vector<int32_t>>(),
+        std::ranges::copy(data["positions"][first + sample].get<std::vector<int32_t>>(),
                           batch.Positions(sample).begin());
       }
     };

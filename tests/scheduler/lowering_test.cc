@@ -30,7 +30,8 @@ class SlotAudit {
   SlotAudit(const Plan& plan, const Timeline& timeline) {
     for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
       for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
-        const auto& [job, slots, inputs, merged, drained] = plan.ranks[rank].jobs[position];
+        const auto& [job, slots, inputs, merged, drained, sums, after_transfers] =
+            plan.ranks[rank].jobs[position];
         const auto use = [&, &job = job](const Slot& slot, bool writes, int cut) {
           Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, cut}});
         };

@@ -1,5 +1,6 @@
 #include "tests/support/training.h"
 
+#include <cmath>
 #include <mutex>
 #include <thread>
 
@@ -7,6 +8,7 @@
 #include "comm/local_group.h"
 #include "kernels/device/cpu_device.h"
 #include "kernels/device/gpu.h"
+#include "runtime/checkpoint/blocks.h"
 #include "runtime/data/dataset.h"
 #include "scheduler/registry.h"
 #include "tests/support/random_schedule.h"
@@ -14,13 +16,29 @@
 namespace eagerpipe {
 namespace {
 
-NamedTensors DownloadAll(Trainer& trainer, Tensor AdamTensors::* which) {
-  NamedTensors tensors;
+// Whole parameters in table order, of which each rank fills in its blocks.
+using Wholes = std::vector<std::vector<float>>;
+struct SharedRecord {
+  Wholes initial_weights, first_gradients, final_weights;
+};
+
+void DownloadAll(Trainer& trainer, Tensor AdamTensors::* which, Wholes& wholes) {
   for (const Parameter& parameter : trainer.parameters().owned()) {
-    const std::vector<float> all = trainer.host_copier().Download(parameter.*which);
-    auto next = all.begin();
-    for (const HfPart& part : parameter.spec->parts) {
-      const int64_t cols = parameter.spec->is_vector ? 1 : parameter.spec->cols;
+    if (trainer.parameters().IsDuplicate(parameter)) continue;
+    for (const Piece& piece : parameter.pieces) {
+      CopyOverlap(wholes[parameter.index], WholeOf(*parameter.spec),
+                  trainer.host_copier().Download(piece.In(parameter.own.*which)), piece.block);
+    }
+  }
+}
+
+NamedTensors ByHfName(const std::vector<ParameterSpec>& table, const Wholes& wholes) {
+  NamedTensors tensors;
+  for (size_t index = 0; index < table.size(); ++index) {
+    if (table[index].is_tied_copy) continue;
+    auto next = wholes[index].begin();
+    for (const HfPart& part : table[index].parts) {
+      const int64_t cols = WholeOf(table[index]).cols;
       std::vector<float>& values = tensors[part.name];
       values.resize(part.rows * cols);
       for (int64_t i = 0; i < std::ssize(values); ++i)
@@ -30,7 +48,8 @@ NamedTensors DownloadAll(Trainer& trainer, Tensor AdamTensors::* which) {
   return tensors;
 }
 
-TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers& peers) {
+TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers& peers,
+                          SharedRecord& shared) {
   const RunSpec& spec = training.spec;
   const std::unique_ptr<Device> device = training.open_device ? training.open_device(peers.rank())
                                          : spec.device == DeviceKind::kCuda
@@ -39,20 +58,22 @@ TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers&
   const Dataset random_tokens = Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}).value();
   const std::unique_ptr<Trainer> trainer =
       Trainer::Create(spec, layout, training.options, peers, *device).value();
-  TrainingRecord record{.initial_weights = DownloadAll(*trainer, &AdamTensors::master), .timings = {{}}};
+  TrainingRecord record{.activities = {{}}};
+  DownloadAll(*trainer, &AdamTensors::master, shared.initial_weights);
+  const int64_t first_sample = spec.FirstSampleOf(peers.rank());
   for (int step = 0; step < training.steps; ++step) {
-    random_tokens.Fill(step * spec.samples_per_step(), trainer->batch()).IgnoreError();
-    if (training.fill) training.fill(step, trainer->batch());
+    random_tokens.Fill(step * spec.samples_per_step() + first_sample, trainer->batch()).IgnoreError();
+    if (training.fill) training.fill(step, first_sample, trainer->batch());
     if (training.before_step) training.before_step(step, *trainer);
     const StepResult result =
         trainer->Step(step + 1, training.learning_rate, step % static_cast<int>(spec.variants.size()));
-    record.timings[0].push_back(trainer->FinishStep());
+    record.activities[0].push_back(trainer->FinishStep());
     record.losses.push_back(result.loss);
     record.norms.push_back(result.grad_norm);
     record.skipped.push_back(result.skipped);
-    if (step == 0) record.first_gradients = DownloadAll(*trainer, &AdamTensors::grad);
+    if (step == 0) DownloadAll(*trainer, &AdamTensors::grad, shared.first_gradients);
   }
-  record.final_weights = DownloadAll(*trainer, &AdamTensors::master);
+  DownloadAll(*trainer, &AdamTensors::master, shared.final_weights);
   peers.Gather("", "after the last step");  // freeing GPU memory waits for every thread's work
   return record;
 }
@@ -88,15 +109,17 @@ Training::Training(DeviceKind device)
 
 TrainingRecord Training::Run() const {
   const Layout layout = MakeLayout(spec, ClosestModel(DeviceInfo()), {}).value();
-  std::vector<TrainingRecord> records(spec.ranks);
-  OnRanks(spec.ranks, [&](Peers& peers) { records[peers.rank()] = RunOneRank(*this, layout, peers); });
+  Wholes unfilled;
+  for (const ParameterSpec& parameter : layout.table) unfilled.emplace_back(WholeOf(parameter).size(), NAN);
+  SharedRecord shared{unfilled, unfilled, unfilled};
+  std::vector<TrainingRecord> records(spec.grid().size());
+  OnRanks(spec.grid().size(),
+          [&](Peers& peers) { records[peers.rank()] = RunOneRank(*this, layout, peers, shared); });
   TrainingRecord& all = records[0];
-  for (int rank = 1; rank < spec.ranks; ++rank) {
-    all.initial_weights.merge(records[rank].initial_weights);
-    all.first_gradients.merge(records[rank].first_gradients);
-    all.final_weights.merge(records[rank].final_weights);
-    all.timings.push_back(records[rank].timings[0]);
-  }
+  all.initial_weights = ByHfName(layout.table, shared.initial_weights);
+  all.first_gradients = ByHfName(layout.table, shared.first_gradients);
+  all.final_weights = ByHfName(layout.table, shared.final_weights);
+  for (size_t rank = 1; rank < records.size(); ++rank) all.activities.push_back(records[rank].activities[0]);
   return all;
 }
 

@@ -20,7 +20,7 @@ struct TrainingRecord {
   std::vector<double> losses, norms;
   std::vector<bool> skipped;
   NamedTensors initial_weights, first_gradients, final_weights;
-  std::vector<std::vector<StepTiming>> timings;  // by rank, then step
+  std::vector<std::vector<Activity>> activities;  // by rank, then step
 };
 
 // A whole training run with the real trainer, its ranks being threads.
@@ -34,7 +34,8 @@ struct Training {
   TrainerOptions options;
   int steps = 2;
   double learning_rate = 1e-2;
-  std::function<void(int step, Batch&)> fill;                    // default: random tokens; steps count from 0
+  std::function<void(int step, int64_t first_sample, Batch&)>
+      fill;                                                      // default: random tokens; steps count from 0
   std::function<std::unique_ptr<Device>(int rank)> open_device;  // default: a plain one
   std::function<void(int step, Trainer&)> before_step;
 };

@@ -1,3 +1,5 @@
+#include "launch/training_job.h"
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
@@ -6,7 +8,6 @@
 #include "launch/console.h"
 #include "launch/data_options.h"
 #include "launch/resolve.h"
-#include "launch/training_loop.h"
 
 namespace eagerpipe {
 namespace {
@@ -61,32 +62,47 @@ int64_t LastStep(const Settings& settings, const RunSpec& spec, int64_t steps_af
 
 }  // namespace
 
-absl::Status TrainCommand(const Settings& settings, Peers& peers) {
-  Run run(kTrain, settings, peers);
-  Keeper keeper(settings, run, peers);
-  EP_RETURN_IF_ERROR(keeper.Prepare());
+absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& settings, Peers& peers) {
+  std::unique_ptr<TrainingJob> job(new TrainingJob(settings, peers));
+  Run& run = job->run_;
+  EP_RETURN_IF_ERROR(job->keeper_.Prepare());
   EP_ASSIGN_OR_RETURN(const int64_t steps_afresh, ResolveSteps(settings, run.spec(), run.dataset()));
   EP_RETURN_IF_ERROR(ResolveLearningRate(settings, steps_afresh).status());  // before the slow part
-  EP_ASSIGN_OR_RETURN(const Progress start, keeper.Start());
-  const int64_t steps = LastStep(settings, run.spec(), steps_afresh, start);
-  EP_ASSIGN_OR_RETURN(const LearningRate rate, ResolveLearningRate(settings, steps));
+  EP_RETURN_IF_ERROR(job->monitoring_.Prepare());
+  EP_ASSIGN_OR_RETURN(const Progress start, job->keeper_.Start());
+  EP_RETURN_IF_ERROR(job->monitoring_.Start(start.step));
+  job->steps_ = LastStep(settings, run.spec(), steps_afresh, start);
+  EP_ASSIGN_OR_RETURN(job->rate_, ResolveLearningRate(settings, job->steps_));
 
-  TrainingLoop loop(settings, run, keeper, peers, start, steps);
+  TrainingLoop& loop =
+      job->loop_.emplace(settings, run, job->keeper_, job->monitoring_, peers, start, job->steps_);
   if (loop.finished() && run.is_first_rank())
-    Print(
-        absl::StrFormat("Nothing to train: the run ends at step %d; raise --train-iters for more\n", steps));
-  EP_RETURN_IF_ERROR(loop.Train(rate));
-  absl::Status status = loop.finished() ? keeper.Export(loop.step()) : absl::OkStatus();
-  if (!loop.timings().empty()) status.Update(Summarize(run, keeper, loop, steps));
-  if (!status.ok() || loop.finished()) return status;
+    Print(absl::StrFormat("Nothing to train: the run ends at step %d; raise --train-iters for more\n",
+                          job->steps_));
+  EP_RETURN_IF_ERROR(loop.Begin());
+  return job;
+}
+
+absl::Status TrainingJob::Finish() {
+  TrainingLoop& loop = *loop_;
+  EP_RETURN_IF_ERROR(loop.End());
+  absl::Status status = loop.finished() ? keeper_.Export(loop.step()) : absl::OkStatus();
+  if (!loop.timings().empty()) status.Update(Summarize(run_, keeper_, loop, steps_));
+  if (!status.ok() || loop.finished() || loop.running()) return status;
 
   const std::string stopped = absl::StrFormat(
-      "stopped after step %d of %d by %s; %s", loop.step(), steps,
+      "stopped after step %d of %d by %s; %s", loop.step(), steps_,
       loop.stop_reason().value_or("--exit-interval"),
-      settings.save ? "continue with --load " + *settings.save : "without --save, nothing was kept");
+      settings_.save ? "continue with --load " + *settings_.save : "without --save, nothing was kept");
   if (loop.stop_reason()) return absl::CancelledError(stopped);
-  if (run.is_first_rank()) Print("The run " + stopped + "\n");
+  if (run_.is_first_rank()) Print("The run " + stopped + "\n");
   return absl::OkStatus();
+}
+
+absl::Status TrainCommand(const Settings& settings, Peers& peers) {
+  EP_ASSIGN_OR_RETURN(const std::unique_ptr<TrainingJob> job, TrainingJob::Start(settings, peers));
+  while (job->running()) job->Step();
+  return job->Finish();
 }
 
 }  // namespace eagerpipe

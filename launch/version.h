@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace eagerpipe {
+
+// What --version prints.
+std::string VersionText();
+
+}  // namespace eagerpipe

@@ -1,0 +1,63 @@
+#include "runtime/rank_group.h"
+
+#include "absl/strings/str_cat.h"
+#include "kernels/device/status.h"
+
+namespace eagerpipe {
+
+RankGroup::RankGroup(GroupKind kind, const CollectiveEnd& end, const Transport& transport,
+                     int64_t usual_bytes, Stream& compute, StepClock& clock)
+    : kind_(kind),
+      peers_(end.peers),
+      name_(absl::StrCat(kind == GroupKind::kTensor ? "the tensor group of " : "the replicas on ",
+                         Describe(end.members))),
+      compute_(compute),
+      clock_(clock) {
+  peers_.watchdog().Report("while connecting " + name_);
+  auto connected = transport.connect_collectives(end);
+  DieIfError(WithContext(
+      name_, connected.ok() ? ProveCollectives(end, **connected, usual_bytes).status() : connected.status()));
+  collectives_ = *std::move(connected);
+}
+
+void RankGroup::Run(CollectiveKind kind, std::span<const SharedTensor> tensors) {
+  if (tensors.empty()) return;
+  int64_t bytes = 0;
+  for (const SharedTensor& tensor : tensors) bytes += tensor.whole.bytes();
+  clock_.BeginCollective({kind_, kind, bytes, occasion_.job});
+  peers_.Await(absl::StrCat(occasion_.when, ", waiting for the ", NameOf(kind), " of ", name_), [&] {
+    if (collectives_->TryEnqueue(compute_, kind, tensors)) return true;
+    if (occasion_.poll) occasion_.poll();
+    return false;
+  });
+  clock_.EndCollective();
+}
+
+void RankGroup::AllGather(Tensor whole, Tensor part) {
+  const SharedTensor tensor{whole, part};
+  Run(CollectiveKind::kAllGather, {&tensor, 1});
+}
+
+void RankGroup::ReduceScatter(Tensor part, Tensor whole) {
+  const SharedTensor tensor{whole, part};
+  Run(CollectiveKind::kReduceScatter, {&tensor, 1});
+}
+
+void RankGroups::SetOccasion(const RankGroup::Occasion& occasion) const {
+  for (RankGroup* group : {tensor.get(), replicas.get()}) {
+    if (group != nullptr) group->SetOccasion(occasion);
+  }
+}
+
+void RankGroups::CheckHealth() const {
+  for (RankGroup* group : {tensor.get(), replicas.get()}) {
+    if (group != nullptr) group->collectives().CheckHealth();
+  }
+}
+
+bool RankGroups::BlockDevice() const {
+  return (tensor && tensor->collectives().BlocksDevice()) ||
+         (replicas && replicas->collectives().BlocksDevice());
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "comm/link.h"
+#include "models/layer.h"
+#include "runtime/profile/step_clock.h"
+
+namespace eagerpipe {
+
+// A rank's tensor group or its replicas: collectives that are part of the compute stream's work. Over NCCL a
+// call only enqueues. Through the host it returns when the data has arrived.
+class RankGroup final : public TensorGroup {
+ public:
+  // What the rank is doing meanwhile.
+  struct Occasion {
+    std::string when;            // for the watchdog
+    int job = kNone;             // its position
+    std::function<void()> poll;  // keeps the rank's transfers moving, which other members may be waiting for
+  };
+
+  // Collective over `end.members`. It proves the connection on `usual_bytes`, and a failure ends the process.
+  // `compute` and `clock` outlive this.
+  RankGroup(GroupKind kind, const CollectiveEnd& end, const Transport& transport, int64_t usual_bytes,
+            Stream& compute, StepClock& clock);
+
+  void SetOccasion(Occasion occasion) { occasion_ = std::move(occasion); }
+  void Run(CollectiveKind kind, std::span<const SharedTensor> tensors);
+
+  void AllGather(Tensor whole, Tensor part) override;
+  void ReduceScatter(Tensor part, Tensor whole) override;
+
+  // For use on another stream, in turn with this.
+  Collectives& collectives() { return *collectives_; }
+
+ private:
+  GroupKind kind_;
+  Peers& peers_;
+  std::string name_;
+  Stream& compute_;
+  StepClock& clock_;
+  std::unique_ptr<Collectives> collectives_;
+  Occasion occasion_ = {"while starting"};
+};
+
+// Null where the grid is one rank wide.
+struct RankGroups {
+  std::unique_ptr<RankGroup> tensor, replicas;
+
+  void SetOccasion(const RankGroup::Occasion& occasion) const;
+  void CheckHealth() const;
+  bool BlockDevice() const;
+};
+
+}  // namespace eagerpipe
