@@ -34,7 +34,8 @@ absl::StatusOr<Outcome> TrainBriefly(const RunSpec& spec, const Transport& trans
                       Trainer::Create(spec, layout, {.transport = transport}, peers, *cluster.device));
   Outcome outcome;
   for (int step = 0; step < kCheckSteps; ++step) {
-    EP_RETURN_IF_ERROR(tokens.Fill(step * spec.samples_per_step(), trainer->batch()));
+    EP_RETURN_IF_ERROR(
+        tokens.Fill(step * spec.samples_per_step() + spec.FirstSampleOf(peers.rank()), trainer->batch()));
     const StepResult result = trainer->Step(step + 1, 1e-3, step % static_cast<int>(spec.variants.size()));
     trainer->FinishStep();
     outcome.curve.insert(outcome.curve.end(), {result.loss, result.grad_norm});
@@ -47,7 +48,7 @@ absl::StatusOr<Outcome> TrainBriefly(const RunSpec& spec, const Transport& trans
   return outcome;
 }
 
-// Devices of different kinds round differently, so their curves can only be close.
+// Grids, and devices of different kinds, round differently, so their curves can only be close.
 absl::Status CompareOutcomes(const Outcome& pipeline, const Outcome& alone, bool exactly) {
   for (size_t i = 0; i < alone.curve.size(); ++i) {
     if (std::abs(pipeline.curve[i] - alone.curve[i]) <= (exactly ? 0 : 0.02 * alone.curve[i])) continue;
@@ -74,7 +75,11 @@ class ClusterCheck {
     EP_ASSIGN_OR_RETURN(transport_, ChooseTransport(settings_, spec, cluster_, peers_));
     peers_.StartTraining();
     EP_RETURN_IF_ERROR(CheckLinks());
-    EP_RETURN_IF_ERROR(CheckSchedules());
+    peers_.StopTraining();
+    const absl::StatusOr<Outcome> alone = TrainAlone();
+    EP_RETURN_IF_ERROR(peers_.Agree(alone.status(), "while training alone"));
+    EP_RETURN_IF_ERROR(CheckSchedules(*alone));
+    EP_RETURN_IF_ERROR(CheckGrids(*alone));
     if (settings_.output_dir)
       EP_RETURN_IF_ERROR(peers_.Agree(peers_.rank() == 0 ? WriteReport() : absl::OkStatus()));
     if (!failures_.empty()) return Invalid("the check failed for %s", absl::StrJoin(failures_, ", "));
@@ -128,14 +133,11 @@ class ClusterCheck {
     return TrainBriefly(spec, StagedTransport(), alone, cluster_);
   }
 
-  absl::Status CheckSchedules() {
-    peers_.StopTraining();
-    const absl::StatusOr<Outcome> alone = TrainAlone();
-    EP_RETURN_IF_ERROR(peers_.Agree(alone.status(), "while training alone"));
+  absl::Status CheckSchedules(const Outcome& alone) {
     Show(absl::StrFormat("%d steps of a tiny model, with overlap off and on, against one rank:\n",
                          kCheckSteps));
     for (const std::string& schedule : ScheduleNames()) {
-      EP_ASSIGN_OR_RETURN(const std::string verdict, CheckSchedule(schedule, *alone));
+      EP_ASSIGN_OR_RETURN(const std::string verdict, CheckSchedule(schedule, alone));
       Show(absl::StrFormat("%-12s  %s\n", schedule, verdict));
       report_["schedules"][schedule] = verdict;
     }
@@ -151,9 +153,38 @@ class ClusterCheck {
     const bool exactly = std::ranges::all_of(cluster_.ranks, [&](const Placement& other) {
       return other.device.name == cluster_.ranks[0].device.name;
     });
-    const absl::Status same = peers_.Agree(CompareOutcomes(outcome, alone, exactly), "while comparing");
-    if (same.ok()) return exactly ? "equal, bit for bit" : "within 2%, on devices of different kinds";
-    failures_.push_back("schedule " + schedule);
+    return Verdict("schedule " + schedule, CompareOutcomes(outcome, alone, exactly),
+                   exactly ? "equal, bit for bit" : "within 2%, on devices of different kinds");
+  }
+
+  // Replicas and tensor groups of two, where the ranks allow.
+  absl::Status CheckGrids(const Outcome& alone) {
+    settings_.schedule = Variant().schedule;
+    for (const auto& [replicas, tensor] : {std::pair(2, 1), {1, 2}, {2, 2}}) {
+      if (peers_.size() % (replicas * tensor) != 0) continue;
+      peers_.StopTraining();
+      settings_.data_parallel_size = replicas;
+      settings_.tensor_parallel_size = tensor;
+      settings_.micro_batches = 2 * peers_.size() / replicas;
+      EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kBench, peers_.size()));
+      EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings_, spec, cluster_, peers_));
+      EP_ASSIGN_OR_RETURN(const Outcome outcome, TrainBriefly(spec, transport, peers_, cluster_));
+      const std::string name =
+          absl::StrFormat("%d data x %d pipeline x %d tensor", replicas, spec.ranks, tensor);
+      const std::string verdict =
+          Verdict("the grid of " + name, CompareOutcomes(outcome, alone, /*exactly=*/false), "within 2%");
+      Show(absl::StrFormat("%s  %s\n", name, verdict));
+      report_["grids"][name] = verdict;
+    }
+    if (report_.contains("grids")) Show("\n");
+    return absl::OkStatus();
+  }
+
+  // Collective. Notes a failure of `what`.
+  std::string Verdict(const std::string& what, const absl::Status& mine, const char* if_right) {
+    const absl::Status same = peers_.Agree(mine, "while comparing");
+    if (same.ok()) return if_right;
+    failures_.push_back(what);
     return absl::StrCat("WRONG: ", same.message());
   }
 

@@ -9,9 +9,11 @@
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "launch/describe.h"
+#include "launch/grid_ranking.h"
 #include "launch/prediction.h"
 #include "launch/resolve.h"
 #include "launch/timeline_drawing.h"
+#include "models/work.h"
 #include "runtime/cluster.h"
 #include "runtime/layer_split.h"
 #include "runtime/profile/output_folder.h"
@@ -20,10 +22,6 @@
 namespace eagerpipe {
 namespace {
 
-double PredictedRate(const Prediction& prediction) {
-  return static_cast<double>(prediction.spec->tokens_per_step()) * 1e3 / prediction.timeline.step;
-}
-
 std::string SplitText(const Layout& layout) { return absl::StrJoin(SplitOfCuts(layout.staging.cuts), ","); }
 
 // Outside the arena, and so outside --memory-limit-gib.
@@ -31,17 +29,20 @@ int64_t LibraryBytes(const RunSpec& spec) {
   return spec.device == DeviceKind::kCuda ? kGpuDriverBytes + kGpuLibraryBytes : 0;
 }
 
-std::string PlanJson(const Settings& settings, const Prediction& prediction) {
+nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& prediction) {
   nlohmann::ordered_json json = {{"makespan", prediction.timeline.makespan},
                                  {"bubble", prediction.timeline.bubble}};
   if (const std::optional<Layout>& layout = prediction.layout) {
     json.update({{"layer_split", SplitOfCuts(layout->staging.cuts)},
                  {"recompute", layout->staging.recompute},
-                 {"fits", prediction.fits.ok()}});
+                 {"fits", prediction.fits.ok()},
+                 {"data_parallel_size", prediction.spec->replicas},
+                 {"tensor_parallel_size", prediction.spec->tensor_ranks}});
   }
+  if (!prediction.assumptions.empty()) json["assumptions"] = prediction.assumptions;
   if (!settings.costs)
-    json.update({{"step_ms", prediction.timeline.step}, {"tokens_per_s", PredictedRate(prediction)}});
-  for (int rank = 0; rank < *settings.ranks; ++rank) {
+    json.update({{"step_ms", prediction.timeline.step}, {"tokens_per_s", prediction.TokensPerSecond()}});
+  for (int rank = 0; rank < prediction.schedule.ranks(); ++rank) {
     std::vector<std::string> jobs(prediction.schedule.jobs[rank].size());
     std::ranges::transform(prediction.schedule.jobs[rank], jobs.begin(),
                            [](const Job& job) { return ToString(job); });
@@ -49,7 +50,7 @@ std::string PlanJson(const Settings& settings, const Prediction& prediction) {
                              {"peak_live_micro_batches", PeakLiveMicroBatches(prediction.plan, rank)},
                              {"memory_bytes", prediction.layout ? prediction.layout->ArenaBytes(rank) : 0}});
   }
-  return JsonText(json, -1);
+  return json;
 }
 
 std::string MemoryTable(const RunSpec& spec, const Layout& layout) {
@@ -67,18 +68,16 @@ std::string MemoryTable(const RunSpec& spec, const Layout& layout) {
 
 std::vector<std::string> ComparisonRow(const Settings& settings, const Prediction& prediction) {
   int live = 0;
-  int64_t bytes = 0;
-  for (int rank = 0; rank < *settings.ranks; ++rank) {
+  for (int rank = 0; rank < prediction.schedule.ranks(); ++rank) {
     live = std::max(live, PeakLiveMicroBatches(prediction.plan, rank));
-    if (prediction.layout) bytes = std::max(bytes, prediction.layout->ArenaBytes(rank));
   }
   std::vector<std::string> row = {*settings.schedule, absl::StrCat(prediction.schedule.stages()),
                                   absl::StrFormat("%.1f", prediction.timeline.step),
                                   absl::StrFormat("%.1f%%", 100 * prediction.timeline.bubble),
                                   absl::StrCat(live)};
   if (!settings.costs)
-    row.insert(row.end(), {WithCommas(PredictedRate(prediction)), FormatBytes(bytes),
-                           prediction.fits.ok() ? "yes" : "no"});
+    row.insert(row.end(), {WithCommas(prediction.TokensPerSecond()),
+                           FormatBytes(prediction.FullestArenaBytes()), prediction.fits.ok() ? "yes" : "no"});
   return row;
 }
 
@@ -93,6 +92,43 @@ std::string ComparisonTable(Settings settings) {
     if (prediction.ok()) rows.push_back(ComparisonRow(settings, *prediction));
   }
   return FormatTable(rows);
+}
+
+// The most that any rank has of each.
+std::string CollectivesText(const Prediction& prediction) {
+  const RunSpec& spec = *prediction.spec;
+  const Staging& staging = prediction.layout->staging;
+  std::vector<int64_t> in_jobs(spec.ranks);
+  for (int layer = 0; layer < spec.model.layers(); ++layer) {
+    const int stage = StageOfLayer(staging.cuts, layer);
+    const LayerWork work = WorkOfLayer(spec.model, spec.shape(), layer);
+    const int again = staging.recompute[stage] ? work.forward.collectives / 2 : 0;  // the gather alone
+    in_jobs[staging.stage_rank[stage]] +=
+        int64_t{spec.micro_batches} *
+        (work.forward.collectives + again + work.input_grad.collectives + work.weight_grad.collectives);
+  }
+  std::vector<double> sums(spec.ranks);
+  double after_last_job = 0;
+  for (size_t id = 0; id < prediction.plan.transfers.size(); ++id) {
+    const Transfer& transfer = prediction.plan.transfers[id];
+    const Span& span = prediction.timeline.transfers[id];
+    if (!transfer.is_sum()) continue;
+    sums[transfer.from] += span.end - span.start;
+    after_last_job = std::max(
+        after_last_job, span.end - prediction.timeline.jobs[0].front().start - prediction.timeline.makespan);
+  }
+  std::string text;
+  if (spec.tensor_ranks > 1) {
+    absl::StrAppendFormat(&text, "A rank's jobs hold up to %s tensor-parallel collectives of %s\n",
+                          WithCommas(static_cast<double>(std::ranges::max(in_jobs))),
+                          FormatBytes(spec.message_bytes() * spec.tensor_ranks));
+  }
+  if (spec.replicas > 1) {
+    absl::StrAppendFormat(
+        &text, "A rank's gradient sums take up to %.1f ms, and the last ends %.1f ms after the last job\n",
+        std::ranges::max(sums), after_last_job);
+  }
+  return text;
 }
 
 std::string PlanText(const Settings& settings, const Prediction& prediction) {
@@ -116,13 +152,17 @@ std::string PlanText(const Settings& settings, const Prediction& prediction) {
         &text, "Predicted from %s: %.1f ms a step, %s tokens/s",
         settings.costs_from.value_or(settings.device == "cpu" ? "a model of one core"
                                                               : "the " + settings.gpu + "'s data sheet"),
-        prediction.timeline.step, WithCommas(PredictedRate(prediction)));
+        prediction.timeline.step, WithCommas(prediction.TokensPerSecond()));
   }
   absl::StrAppendFormat(&text, ", bubble %.1f%%\n", 100 * prediction.timeline.bubble);
+  if (!settings.costs) text += CollectivesText(prediction);
+  if (!prediction.assumptions.empty())
+    absl::StrAppend(&text, "It assumes:\n", Wrap(prediction.assumptions, 2));
   return settings.schedule ? text : text + "\n" + ComparisonTable(settings);
 }
 
-absl::Status Show(const Settings& settings, const Prediction& prediction) {
+absl::Status Show(const Settings& settings, const Prediction& prediction, const Settings& asked,
+                  const std::vector<RankedGrid>& grids) {
   const auto write = [](const std::string& path, const std::string& text) {
     return (std::ofstream(path) << text).flush() ? absl::OkStatus()
                                                  : Invalid("cannot write %s: %s", path, std::strerror(errno));
@@ -130,15 +170,37 @@ absl::Status Show(const Settings& settings, const Prediction& prediction) {
   if (settings.svg)
     EP_RETURN_IF_ERROR(write(*settings.svg, TimelineSvg(prediction.plan, prediction.timeline)));
   if (settings.csv) EP_RETURN_IF_ERROR(write(*settings.csv, ScheduleCsv(prediction.schedule)));
-  Print(settings.json ? PlanJson(settings, prediction) : PlanText(settings, prediction));
+  if (settings.json) {
+    nlohmann::ordered_json json = PlanJson(settings, prediction);
+    if (!grids.empty()) json["grids"] = GridsJson(grids, asked);
+    Print(JsonText(json, -1));
+    return absl::OkStatus();
+  }
+  if (settings.data_parallel_size != asked.data_parallel_size)
+    Print("There are more ranks than layers, so this is the plan of the best grid:\n" +
+          AddedFlags(grids[0], asked) + "\n\n");
+  Print(PlanText(settings, prediction) + (grids.size() > 1 ? "\n" + GridTable(grids, asked) : ""));
   return absl::OkStatus();
+}
+
+bool LeavesGridOpen(const Settings& settings) {
+  return settings.ranks && settings.model && !settings.costs && !settings.schedule && !settings.layer_split &&
+         !settings.data_parallel_size && !settings.tensor_parallel_size;
 }
 
 }  // namespace
 
 absl::Status PlanCommand(const Settings& settings, Peers& peers) {
-  EP_ASSIGN_OR_RETURN(const Prediction prediction, Predict(settings, /*explain_misfit=*/true));
-  EP_RETURN_IF_ERROR(peers.Agree(peers.rank() == 0 ? Show(settings, prediction) : absl::OkStatus()));
+  std::vector<RankedGrid> grids;
+  Settings shown = settings;
+  if (LeavesGridOpen(settings)) {
+    EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings));
+    grids = RankGrids(settings, model.config);
+    if (*settings.ranks > model.config.layers() && !grids.empty()) shown = grids[0].settings;
+  }
+  EP_ASSIGN_OR_RETURN(const Prediction prediction, Predict(shown, /*explain_misfit=*/true));
+  EP_RETURN_IF_ERROR(
+      peers.Agree(peers.rank() == 0 ? Show(shown, prediction, settings, grids) : absl::OkStatus()));
   return prediction.fits;
 }
 

@@ -32,13 +32,7 @@ absl::StatusOr<Costs> ParseCosts(const std::string& text, int stages) {
   return Costs{std::vector(stages, StageCost{times[0], times[1], times[2]}), times[3]};
 }
 
-absl::StatusOr<MachineCosts> CostsOfMachine(const Settings& settings, const RunSpec& spec,
-                                            const DeviceModel& device) {
-  constexpr double kNetworkGbPerSecond = 25;
-  if (!settings.costs_from)
-    return PredictCosts(spec, device,
-                        SpeedsOf(spec.grid(), device, settings.gpus_per_host, kNetworkGbPerSecond));
-  std::filesystem::path path = *settings.costs_from;
+absl::StatusOr<MachineCosts> ReadCosts(std::filesystem::path path, const RunSpec& spec) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) path /= "costs.json";
   EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(path));
@@ -51,22 +45,28 @@ absl::StatusOr<Prediction> PredictModel(const Settings& settings, bool explain_m
   const int ranks = *settings.ranks;
   const bool on_cpu = settings.device == "cpu";
   const DeviceModel& device = on_cpu ? ClosestModel(DeviceInfo()) : *FindGpuModel(settings.gpu);
-  std::vector<MemoryRoom> rooms;
-  for (int rank = 0; rank < ranks && !on_cpu && !settings.memory_limit_gib; ++rank) {
-    rooms.push_back({"one " + settings.gpu,
-                     {rank},
-                     std::llround(device.memory_gib * (1 << 30)) - kGpuDriverBytes - kGpuLibraryBytes});
-  }
-  rooms = WithMemoryLimit(settings, ranks, std::move(rooms));
   EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings));
   EP_ASSIGN_OR_RETURN(const RunSpec spec, ResolveRunSpec(kPlan, settings, model.config, ranks,
                                                          on_cpu ? DeviceKind::kCpu : DeviceKind::kCuda,
                                                          /*over_sockets=*/settings.share_gpu && ranks > 1));
-  EP_ASSIGN_OR_RETURN(const MachineCosts machine, CostsOfMachine(settings, spec, device));
+  std::vector<MemoryRoom> rooms;
+  for (int rank = 0; rank < spec.ranks && !on_cpu && !settings.memory_limit_gib; ++rank) {
+    rooms.push_back({"one " + settings.gpu,
+                     {rank},
+                     std::llround(device.memory_gib * (1 << 30)) - kGpuDriverBytes - kGpuLibraryBytes});
+  }
+  rooms = WithMemoryLimit(settings, spec.ranks, std::move(rooms));
+
+  constexpr double kNetworkGbPerSecond = 25;
+  const LinkSpeeds speeds = SpeedsOf(spec.grid(), device, settings.gpus_per_host, kNetworkGbPerSecond);
+  EP_ASSIGN_OR_RETURN(const MachineCosts machine, settings.costs_from ? ReadCosts(*settings.costs_from, spec)
+                                                                      : PredictCosts(spec, device, speeds));
   EP_ASSIGN_OR_RETURN(Layout layout, MakeLayout(spec, machine, rooms));
   Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec};
   if (MostOverfullRoom(layout, rooms) != nullptr)
     prediction.fits = explain_misfit ? CheckFits(spec, layout, rooms) : absl::ResourceExhaustedError("");
+  if (!settings.costs_from && !settings.costs)
+    prediction.assumptions = DescribeAssumptions(spec, device, speeds);
   prediction.layout = std::move(layout);
   return prediction;
 }
@@ -104,8 +104,9 @@ absl::StatusOr<Prediction> PredictFromCosts(const Settings& settings) {
   EP_ASSIGN_OR_RETURN(const std::vector<Variant> variants, ResolveVariants(kPlan, settings));
   const Variant& variant = variants[0];
   EP_ASSIGN_OR_RETURN(const int micro_batches, ResolveMicroBatches(settings, variant));
+  EP_ASSIGN_OR_RETURN(const Grid grid, ResolveGrid(settings, *settings.ranks));
   const RunSpec spec{
-      .micro_batches = micro_batches, .ranks = *settings.ranks, .stages_per_rank = settings.stages_per_rank};
+      .micro_batches = micro_batches, .ranks = grid.pipeline, .stages_per_rank = settings.stages_per_rank};
   if (variant.is_auto())
     return PredictAuto(settings, {spec.ranks, micro_batches}, spec.ReceiveTimeOf(variant));
   EP_ASSIGN_OR_RETURN(Schedule schedule, ScheduleOf(spec, variant));
@@ -113,6 +114,12 @@ absl::StatusOr<Prediction> PredictFromCosts(const Settings& settings) {
 }
 
 }  // namespace
+
+int64_t Prediction::FullestArenaBytes() const {
+  int64_t bytes = 0;
+  for (int rank = 0; rank < spec->ranks; ++rank) bytes = std::max(bytes, layout->ArenaBytes(rank));
+  return bytes;
+}
 
 absl::StatusOr<Prediction> Predict(const Settings& settings, bool explain_misfit) {
   if (!settings.ranks) return Invalid("plan needs --ranks, the number of ranks to plan for");
@@ -126,6 +133,7 @@ absl::StatusOr<Prediction> Predict(const Settings& settings, bool explain_misfit
   if (!settings.costs) return modelled;
   EP_ASSIGN_OR_RETURN(const Prediction timed,
                       PredictSchedule(settings, modelled.schedule, modelled.plan.receive_time));
+  modelled.plan = timed.plan;
   modelled.timeline = timed.timeline;
   return modelled;
 }

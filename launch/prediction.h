@@ -16,6 +16,13 @@ struct Prediction {
   std::optional<RunSpec> spec;
   std::optional<Layout> layout;
   absl::Status fits;
+  std::string assumptions;  // of a data sheet's costs
+
+  // These need a model.
+  double TokensPerSecond() const {
+    return static_cast<double>(spec->tokens_per_step()) * 1e3 / timeline.step;
+  }
+  int64_t FullestArenaBytes() const;
 };
 
 // What `eagerpipe plan` is asked. Saying why a layout does not fit takes longer than finding that it does

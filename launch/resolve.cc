@@ -62,13 +62,12 @@ absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Variant&
   const int64_t unit = int64_t{settings.micro_batch_size} * replicas;
   const auto count = static_cast<int>(samples / unit);
   if (samples % unit != 0) {
-    return Invalid(
-        "--global-batch-size %d is not a multiple of --micro-batch-size %d%s", samples,
-        settings.micro_batch_size,
-        replicas == 1
-            ? ""
-            : absl::StrFormat(" x --data-parallel-size %d; the nearest that are multiples are %d and %d",
-                              replicas, std::max(count, 1) * unit, (std::max(count, 1) + 1) * unit));
+    return Invalid("--global-batch-size %d is not a multiple of --micro-batch-size %d%s", samples,
+                   settings.micro_batch_size,
+                   replicas == 1
+                       ? ""
+                       : absl::StrFormat(" x --data-parallel-size %d, such as %d or %d", replicas,
+                                         std::max(count, 1) * unit, (std::max(count, 1) + 1) * unit));
   }
   if (settings.micro_batches.value_or(count) != count) {
     return Invalid(

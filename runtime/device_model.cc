@@ -4,6 +4,7 @@
 #include <array>
 
 #include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
 #include "models/work.h"
 
 namespace eagerpipe {
@@ -26,6 +27,7 @@ constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
 
 // Shares of the data sheet that sustained work reaches on an H100.
 constexpr double kMatmulEfficiency = 0.7, kAttentionEfficiency = 0.25, kBandwidthEfficiency = 0.8;
+constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunchMilliseconds = 0.02;
 
 double MemoryMilliseconds(double bytes, const DeviceModel& device) {
   return bytes / (device.memory_gb_per_s * 1e6 * kBandwidthEfficiency);
@@ -67,9 +69,30 @@ LinkSpeeds SpeedsOf(const Grid& grid, const DeviceModel& device, int gpus_per_ho
   return {across(grid.size()), across(grid.tensor), across(grid.tensor * grid.replicas)};
 }
 
+std::string DescribeAssumptions(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds) {
+  std::string text = absl::StrFormat(
+      "Products reach %g%% of %g TFLOP/s%s, attention %g%%, and other kernels %g%% of %g GB/s. All ranks are "
+      "equally fast, and data is never late.",
+      100 * kMatmulEfficiency, device.PeakFlops(spec.dtype) / 1e12,
+      spec.fp8 ? absl::StrFormat(" (%g times that in FP8)", kFp8Speedup) : "", 100 * kAttentionEfficiency,
+      100 * kBandwidthEfficiency, device.memory_gb_per_s);
+  if (spec.ranks > 1)
+    absl::StrAppendFormat(&text, " A message takes %g ms, plus its bytes at %g GB/s.", kLaunchMilliseconds,
+                          speeds.pipeline);
+  if (spec.tensor_ranks > 1) {
+    absl::StrAppendFormat(&text,
+                          " A tensor group is a ring at %g%% of %g GB/s, with %g ms more for each "
+                          "collective, and nothing hides it.",
+                          100 * kBandwidthEfficiency, speeds.tensor, kCollectiveLaunchMilliseconds);
+  }
+  if (spec.replicas > 1)
+    absl::StrAppendFormat(&text, " Replicas are a ring at %g%% of %g GB/s.", 100 * kBandwidthEfficiency,
+                          speeds.replicas);
+  return spec.grid().size() == 1 ? text : text + " No traffic slows other traffic or compute.";
+}
+
 MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds,
                           int sharers) {
-  constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunchMilliseconds = 0.02;
   constexpr double kUpdateBytes = 4 + 16 + 14;  // a parameter: the norm reads; AdamW reads and writes
   // In a ring, each member receives all parts but its own.
   const auto ms_per_byte = [](int members, double gb_per_s) {

@@ -39,6 +39,9 @@ struct LinkSpeeds {
 // A group that fits inside a host has the GPUs' own links. Between hosts, each GPU has `network_gb_per_s`.
 LinkSpeeds SpeedsOf(const Grid& grid, const DeviceModel& device, int gpus_per_host, double network_gb_per_s);
 
+// What `PredictCosts` takes for granted, in sentences.
+std::string DescribeAssumptions(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds);
+
 // What the data sheet predicts. Each rank has 1 / `sharers` of the device.
 MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds,
                           int sharers = 1);

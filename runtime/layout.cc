@@ -24,7 +24,7 @@ absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& 
   EP_ASSIGN_OR_RETURN(Layout fastest, LayoutOf(spec, machine, staging, schedules));
   if (MostOverfullRoom(fastest, rooms) == nullptr) return fastest;
 
-  const StageMemory memory(spec, fastest.table);
+  const StageMemory memory(spec, fastest.table, std::ranges::any_of(schedules, DefersWeightGrads));
   const std::vector<StageSlots> slots = SlotsOf(fastest.plans);
   const std::vector<int64_t> shares = EqualShares(spec.ranks, rooms);
   // A rank's stages keep their proportions of its memory.
@@ -41,7 +41,9 @@ absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& 
   });
   if (!fitting) return fastest;
   staging.cuts = *std::move(fitting);
-  return LayoutOf(spec, machine, staging, schedules);
+  EP_ASSIGN_OR_RETURN(Layout layout, LayoutOf(spec, machine, staging, schedules));
+  layout.split_yields_to_memory = true;
+  return layout;
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ struct Layout {
   std::vector<Schedule> schedules;             // like `plans`
   std::vector<Plan> plans;                     // by variant, then evaluation's
   std::vector<std::vector<MemoryUse>> memory;  // by pipeline rank, then variant
+  bool split_yields_to_memory = false;         // the fastest split would not fit
 
   int64_t ArenaBytes(int rank) const;
   Timeline Predict(int variant) const;

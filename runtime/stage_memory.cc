@@ -20,7 +20,8 @@ std::vector<StageSlots> SlotsOf(const std::vector<Plan>& plans) {
   return slots;
 }
 
-StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table) {
+StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table,
+                         bool defers_weight_grads) {
   Arena message, tables;
   message.Allocate(DType::kU8, spec.message_bytes(), 1);
   message_bytes_ = message.used();
@@ -35,9 +36,11 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
     parameters.AllocateWeights(weights, spec.dtype, spec.fp8);
     parameters.AllocateOptimizerState(weights);
     LayerBytes& bytes = layers_.emplace_back(LayerBytes{weights.used()});
+    ModelContext context = ContextOf(spec, parameters, place.tensor);
+    context.defers_weight_grads = defers_weight_grads;
     for (const int recompute : {0, 1}) {
       Arena saved, scratch;
-      Stage stage(ContextOf(spec, parameters, place.tensor), layer, layer + 1, recompute != 0);
+      Stage stage(context, layer, layer + 1, recompute != 0);
       stage.AllocateSaved(saved, 1);
       stage.AllocateScratch(scratch);
       bytes.saved_per_slot[recompute] = saved.used();

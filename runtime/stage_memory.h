@@ -21,7 +21,7 @@ std::vector<StageSlots> SlotsOf(const std::vector<Plan>& plans);
 // laying each layer out alone on a counting arena, and is never below the true figure.
 class StageMemory {
  public:
-  StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table);
+  StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& table, bool defers_weight_grads = true);
 
   int64_t Bytes(int begin, int end, bool recompute, const StageSlots& slots) const;
 

@@ -1,5 +1,6 @@
 #include "scheduler/schedule.h"
 
+#include <algorithm>
 #include <cstdint>
 
 #include "absl/strings/str_format.h"
@@ -38,6 +39,12 @@ Schedule ForwardsOf(const Schedule& schedule) {
     std::erase_if(jobs, [](const Job& job) { return !job.IsForward(); });
   }
   return forwards;
+}
+
+bool DefersWeightGrads(const Schedule& schedule) {
+  return std::ranges::any_of(schedule.jobs, [](const std::vector<Job>& jobs) {
+    return std::ranges::find(jobs, JobKind::kWeightGrad, &Job::kind) != jobs.end();
+  });
 }
 
 absl::Status CheckScheduleSize(int stages, int micro_batches) {

@@ -51,6 +51,9 @@ struct ScheduleSize {
 // The forward jobs alone, in their order.
 Schedule ForwardsOf(const Schedule& schedule);
 
+// Whether any B is split into I and W.
+bool DefersWeightGrads(const Schedule& schedule);
+
 // Refuses sizes that are not positive or pass the limits above.
 absl::Status CheckScheduleSize(int stages, int micro_batches);
 

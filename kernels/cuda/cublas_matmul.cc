@@ -168,17 +168,14 @@ std::vector<cublasLtMatmulAlgo_t> CublasMatmul::Candidates(Product& product, con
   cublasLtMatmulPreferenceOpaque_t preference;
   EP_OR_DIE(cublasLtMatmulPreferenceInit(&preference));
   Set<uint64_t>(preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kMatmulWorkspaceBytes);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
-      aligned ? RowAlignment(call.b) : kLooseAlignment);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
-      aligned ? RowAlignment(call.a) : kLooseAlignment);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
-      aligned ? RowAlignment(call.out) : kLooseAlignment);
-  Set(preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES,
-      aligned ? RowAlignment(call.out) : kLooseAlignment);
+  for (const auto& [attribute, matrix] : {std::pair(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, call.b),
+                                          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, call.a},
+                                          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, call.out},
+                                          {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, call.out}}) {
+    Set(preference, attribute, aligned ? RowAlignment(matrix) : kLooseAlignment);
+  }
   // Partial sums of a split product stay in FP32. A deterministic run does not split, and nor does one under
-  // MPS,
-  // where adding up the parts would hide a skipped tile from `WritesEverything`.
+  // MPS, where adding up the parts would hide a skipped tile from `WritesEverything`.
   const bool may_split = !deterministic_ && DeviceAttribute(cudaDevAttrMpsEnabled) == 0;
   Set<uint32_t>(preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
                 may_split ? CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE : CUBLASLT_REDUCTION_SCHEME_NONE);

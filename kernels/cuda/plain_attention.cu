@@ -64,6 +64,10 @@ struct PlainArguments {
   __device__ int FirstKey(int sequence, int query) const {
     return positions == nullptr ? 0 : query - positions[int64_t{sequence} * shape.seq + query];
   }
+  __device__ float Score(const Pack& q, const Pack& k) const { return shape.scale() * WarpDot(q, k); }
+  __device__ float Weight(const Pack& q, const Pack& k, int64_t row) const {
+    return expf(Score(q, k) - log_sum_exp[row]);
+  }
   __device__ int KeyHead(int head) const { return shape.heads + head / (shape.heads / shape.kv_heads); }
 };
 
@@ -75,7 +79,7 @@ __global__ void __launch_bounds__(kThreads) PlainForwardKernel(const PlainArgume
   const SequenceHeads qkv(args.qkv, shape.qkv_width(), shape, task.sequence);
   const int key_head = args.KeyHead(task.head);
   const Pack q = qkv.Read(task.position, task.head);
-  const auto score = [&](int key) { return shape.scale() * WarpDot(q, qkv.Read(key, key_head)); };
+  const auto score = [&](int key) { return args.Score(q, qkv.Read(key, key_head)); };
 
   float largest = -FLT_MAX, sum = 0;
   for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key)
@@ -108,7 +112,7 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
   Pack dq = {};
   for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key) {
     const Pack k = qkv.Read(key, key_head), v = qkv.Read(key, key_head + shape.kv_heads);
-    const float weight = expf(shape.scale() * WarpDot(q, k) - args.log_sum_exp[task.index]);
+    const float weight = args.Weight(q, k, task.index);
     AddScaled(dq, shape.scale() * weight * (WarpDot(dout, v) - mean), k);
   }
   SequenceHeads(args.dqkv, shape.qkv_width(), shape, task.sequence).Write(task.position, task.head, dq);
@@ -131,7 +135,7 @@ __global__ void __launch_bounds__(kThreads) PlainKeyValueGradientKernel(const Pl
          ++query) {
       const int64_t index = (int64_t{task.sequence} * shape.heads + head) * shape.seq + query;
       const Pack q = qkv.Read(query, head), dout = douts.Read(query, head);
-      const float weight = expf(shape.scale() * WarpDot(q, k) - args.log_sum_exp[index]);
+      const float weight = args.Weight(q, k, index);
       AddScaled(dv, weight, dout);
       AddScaled(dk, shape.scale() * weight * (WarpDot(dout, v) - args.out_dot_dout[index]), q);
     }

@@ -19,6 +19,13 @@ def test_a_sound_cluster_passes(run, device):
     assert "All checks passed" in result.out
 
 
+def test_an_even_number_of_ranks_also_tries_the_collectives(run, device):
+    grids = run("check", ranks=2, device=device).ok().record("check.json")["grids"]
+    assert grids == dict.fromkeys(
+        ["2 data x 1 pipeline x 1 tensor", "1 data x 1 pipeline x 2 tensor"], "within 2%"
+    )
+
+
 @pytest.mark.parametrize(
     ("size", "at", "culprit"),
     [(4 << 20, 20, "the link from rank 1 to rank 0"), (64 * 128 * 4, 5, "schedule fthenb")],

@@ -63,6 +63,37 @@ TEST_P(Fp8Training, EqualsOneRankUnderAnySchedule) {
   }
 }
 
+TEST_P(Fp8Training, AGridMatchesOneRankWithinRounding) {
+  Training training = InFp8(Family::kGpt2);
+  training.spec.model.ffn = 64;
+  const TrainingRecord expected = training.Run();
+  training.spec.replicas = training.spec.tensor_ranks = 2;
+  training.spec.micro_batches /= 2;
+  const TrainingRecord record = training.Run();
+  EXPECT_NEAR(record.losses.back(), expected.losses.back(), 0.02);
+  for (const auto& [name, values] : expected.first_gradients)
+    EXPECT_LT(RelativeError(record.first_gradients.at(name), values), 0.25) << name;
+
+  training.spec.ranks = 2;
+  training.spec.variants = {{"zb-v"}};
+  EXPECT_EQ(FirstDifference(training.Run(), record), "");
+}
+
+// The last step's gradients are 512 times those that its scales were found on.
+TEST_P(Fp8Training, AStepWithFarFewerTargetsDoesNotSaturate) {
+  Training training = InFp8(Family::kLlama);
+  training.spec.micro_batches = 32;
+  training.steps = 2;
+  training.learning_rate = 0;
+  training.fill = [](int step, int64_t /*first_sample*/, Batch& batch) {
+    for (int64_t sample = 0; sample < batch.samples() && step == 1; ++sample)
+      std::ranges::fill(batch.Targets(sample).subspan(sample == 0 ? 1 : 0), kMaskedTarget);
+  };
+  const double norm = training.Run().norms[1];
+  training.spec.fp8 = false;
+  EXPECT_NEAR(norm / training.Run().norms[1], 1, 0.15);
+}
+
 EP_INSTANTIATE_ON_EACH_DEVICE(Fp8Training);
 
 }  // namespace

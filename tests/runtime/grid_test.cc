@@ -2,6 +2,7 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "scheduler/builtin_schedules.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
 
@@ -63,7 +64,89 @@ TEST_P(Grids, MatchOneRankInEveryFamily) {
   }
 }
 
+// Three replicas need padding, and get nothing at all of some tensors; four tensor ranks get uneven
+// vocabularies.
+TEST_P(Grids, AwkwardSizesMatchOneRank) {
+  Training alone = OfFamily(Family::kGpt2, true, GetParam());
+  alone.spec.model.ffn = 44;
+  alone.spec.micro_batch_size = 2;
+  alone.spec.seq = 14;
+  alone.spec.separate_documents = true;
+  const TrainingRecord expected = alone.Run();
+  for (const Grid& grid : {Grid{3, 1, 1}, Grid{1, 1, 4}, Grid{3, 1, 2}})
+    ExpectClose(OnGrid(alone, grid).Run(), expected, 1e-5);
+}
+
+TEST_P(Grids, MergedWeightGradientsMatchOneRank) {
+  Training alone = OfFamily(Family::kGpt2, true, GetParam());
+  alone.spec.deterministic = false;
+  alone.spec.micro_batches = 8;
+  Training training = OnGrid(alone, {2, 2, 2});
+  Schedule schedule = FThenB({2, 4});
+  for (std::vector<Job>& jobs : schedule.jobs) {
+    for (int micro_batch = 0; micro_batch < 4; ++micro_batch) {
+      jobs[4 + micro_batch].kind = JobKind::kInputGrad;
+      jobs.push_back({jobs[0].stage, JobKind::kWeightGrad, micro_batch});
+    }
+  }
+  schedule.weight_group = 2;
+  training.spec.variants = {{.given = schedule}};
+  ExpectClose(training.Run(), alone.Run(), 1e-5);
+}
+
+TEST_P(Grids, Bf16MatchesOneRankWithinRounding) {
+  Training alone = OfFamily(Family::kQwen3, true, GetParam());
+  alone.spec.dtype = DType::kBF16;
+  ExpectClose(OnGrid(alone, {2, 2, 2}).Run(), alone.Run(), 0.05);
+}
+
+TEST_P(Grids, ThePipelineChangesNoBit) {
+  for (const Grid& grid : {Grid{3, 1, 1}, Grid{2, 1, 2}}) {
+    Training training = OnGrid(OfFamily(Family::kGpt2, true, GetParam()), grid);
+    training.spec.dtype = DType::kBF16;
+    const TrainingRecord expected = training.Run();
+    training.spec.ranks = 2;
+    training.spec.evaluates = true;
+    training.before_step = [](int /*step*/, Trainer& trainer) { trainer.Evaluate(""); };
+    for (const Variant& variant : {Variant{"zb-v"}, {"1f1b", false}, {RegisterRandomSchedule(2, 5)}}) {
+      training.spec.variants = {variant};
+      training.spec.recompute = !variant.overlap;
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << variant.schedule;
+    }
+  }
+}
+
 EP_INSTANTIATE_ON_EACH_DEVICE(Grids);
+
+TEST(GridMemory, ReplicasShareOutTheOptimizerAndTensorRanksTheWeights) {
+  RunSpec spec{.model = *FindPreset("llama-3-8b"),
+               .seq = 2048,
+               .micro_batches = 4,
+               .ranks = 2,
+               .dtype = DType::kBF16,
+               .layer_split = {16, 16}};
+  const auto memory = [&] { return MakeLayout(spec, ClosestModel(DeviceInfo()), {}).value().memory[0][0]; };
+  const MemoryUse alone = memory();
+  spec.replicas = 2;
+  EXPECT_EQ(memory().optimizer, alone.optimizer / 2);
+  EXPECT_EQ(memory().weights, alone.weights);
+  spec.tensor_ranks = 2;
+  EXPECT_NEAR(static_cast<double>(memory().weights) / static_cast<double>(alone.weights), 0.5, 1e-3);
+  EXPECT_EQ(memory().messages, alone.messages / 2);
+}
+
+TEST(GridRanks, GroupsAreTheLinesOfTheGrid) {
+  const Grid grid{.replicas = 3, .pipeline = 4, .tensor = 2};
+  const auto listed = [](const Members& members) {
+    std::vector<int> ranks(members.count);
+    for (int index = 0; index < members.count; ++index) ranks[index] = members.RankAt(index);
+    return ranks;
+  };
+  EXPECT_THAT(listed(grid.TensorGroupOf(15)), testing::ElementsAre(14, 15));
+  EXPECT_THAT(listed(grid.ReplicasOf(15)), testing::ElementsAre(13, 15, 17));
+  EXPECT_THAT(listed(grid.PipelineOf(15)), testing::ElementsAre(3, 9, 15, 21));
+  EXPECT_THAT(listed(grid.StageGroupOf(15)), testing::ElementsAre(12, 13, 14, 15, 16, 17));
+}
 
 }  // namespace
 

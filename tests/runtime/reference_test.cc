@@ -107,6 +107,21 @@ TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
   }
 }
 
+TEST_P(Transformers, ReplicasAndTensorRanksMatchToo) {
+  int sliced = 0;
+  for (const std::string& name : ReferenceNames()) {
+    SCOPED_TRACE(name);
+    Reference reference(name, GetParam());
+    RunSpec& spec = reference.training.spec;
+    std::swap(spec.replicas, spec.micro_batches);
+    if (CheckTensorRanks(spec.model, spec.shape().tokens(), 2).ok()) spec.tensor_ranks = 2, ++sliced;
+    const TrainingRecord record = reference.training.Run();
+    EXPECT_NEAR(record.losses.back(), reference.expected["loss"].back().get<double>(), 1e-5);
+    ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
+  }
+  EXPECT_GT(sliced, 0);
+}
+
 TEST_P(Transformers, Bf16MatchesWithinRounding) {
   for (const std::string& name : ReferenceNames()) {
     SCOPED_TRACE(name);

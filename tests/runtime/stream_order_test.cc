@@ -117,11 +117,38 @@ class RendezvousLink final : public HandshakeLink {
   std::unique_ptr<Request> last_;
 };
 
+// Like NCCL: a collective is enqueued at once, and occupies its stream until all members' are running.
+class RendezvousCollectives final : public Collectives {
+ public:
+  RendezvousCollectives(const CollectiveEnd& end, Group& wire)
+      : peers_(wire, Seconds(120)),
+        staged_(ConnectStagedCollectives({peers_, device_, end.members}).value()) {}
+
+  bool TryEnqueue(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) override {
+    static_cast<CpuStream&>(stream).Enqueue([this, kind, all = std::vector(tensors.begin(), tensors.end())] {
+      peers_.PollUntil([&] { return staged_->TryEnqueue(copies_, kind, all); });
+      copies_.Synchronize();
+    });
+    return true;
+  }
+  bool BlocksDevice() const override { return true; }
+
+ private:
+  Peers peers_;
+  CpuDevice device_{1};
+  std::unique_ptr<Collectives> staged_;
+  CpuStream copies_;
+};
+
 Transport RendezvousTransport(int ranks, int64_t expected_bytes, bool really_buffers) {
   const auto wires = std::make_shared<std::vector<std::unique_ptr<Group>>>(CreateLocalGroups(ranks));
   return {[=](const LinkEnd& end) {
-    return std::make_unique<RendezvousLink>(end, expected_bytes, really_buffers, *(*wires)[end.peers.rank()]);
-  }};
+            return std::make_unique<RendezvousLink>(end, expected_bytes, really_buffers,
+                                                    *(*wires)[end.peers.rank()]);
+          },
+          [=](const CollectiveEnd& end) {
+            return std::make_unique<RendezvousCollectives>(end, *(*wires)[end.peers.rank()]);
+          }};
 }
 
 // Threads share an address space, so a handle is the pointer itself.
@@ -148,7 +175,9 @@ class StreamOrder : public testing::Test {
     training.spec.variants = {variant};
     training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
     const int64_t buffered_bytes = training.spec.link_buffers_messages ? training.spec.message_bytes() : 0;
-    if (rendezvous) training.options.transport = RendezvousTransport(ranks, buffered_bytes, really_buffers_);
+    if (rendezvous)
+      training.options.transport =
+          RendezvousTransport(training.spec.grid().size(), buffered_bytes, really_buffers_);
     return FirstDifference(training.Run(), expected_);
   }
 
@@ -185,6 +214,47 @@ TEST_F(StreamOrder, RandomDelaysChangeNoBitOverABlockingLink) {
 
 TEST_F(StreamOrder, BlockingTransfersFinishWhenAllStreamsShareOneQueue) {
   ExpectAllEqualOneRank({.jitter = true, .one_queue = true}, true);
+}
+
+class GridStreamOrder : public StreamOrder {
+ protected:
+  GridStreamOrder() {
+    training_.spec.model.ffn = training_.spec.seq = 12;
+    training_.spec.micro_batches = 4;
+    training_.spec.replicas = training_.spec.tensor_ranks = 2;
+  }
+
+  void ExpectAllEqualOnePipelineRank(const StreamFaults& faults, bool rendezvous) {
+    for (const Variant& variant : {Variant{"eager1f1b"}, {"1f1b", false}, {RegisterRandomSchedule(2, 1)}})
+      EXPECT_EQ(DifferenceWith(3, variant, faults, rendezvous), "") << variant.schedule;
+  }
+};
+
+TEST_F(GridStreamOrder, RandomDelaysChangeNoBitThroughTheHost) {
+  ExpectAllEqualOnePipelineRank({.jitter = true}, false);
+}
+
+TEST_F(GridStreamOrder, BlockingCollectivesAndTransfersFinishOnOneQueueOrMany) {
+  ExpectAllEqualOnePipelineRank({.jitter = true}, true);
+  ExpectAllEqualOnePipelineRank({.jitter = true, .one_queue = true}, true);
+}
+
+TEST_F(GridStreamOrder, NothingIsAllocatedAfterWarmUp) {
+  training_.before_step = [&](int step, Trainer& /*trainer*/) {
+    if (step == 0) FaultyDevice::created = 0;
+    EXPECT_EQ(FaultyDevice::created, 0);
+  };
+  EXPECT_EQ(DifferenceWith(2, {}, {}, false), "");
+}
+
+TEST_F(GridStreamOrder, GradientsLargerThanAChunkAreSummedWhole) {
+  training_.spec.model.vocabulary = 100'003;
+  training_.spec.tensor_ranks = training_.spec.micro_batches = training_.steps = 1;
+  const TrainingRecord summed = training_.Run();
+  std::swap(training_.spec.replicas, training_.spec.micro_batches);
+  const TrainingRecord expected = training_.Run();
+  for (const auto& [name, values] : expected.first_gradients)
+    EXPECT_LT(RelativeError(summed.first_gradients.at(name), values), 1e-6) << name;
 }
 
 TEST_F(StreamOrder, ABufferingLinkNeedsNoGlobalOrder) {

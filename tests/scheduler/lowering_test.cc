@@ -108,7 +108,7 @@ TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
 }
 
 TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
-  EXPECT_TRUE(rc::check([](uint64_t seed, bool tied) {
+  EXPECT_TRUE(rc::check([](uint64_t seed, bool tied, bool has_replicas, bool jobs_communicate) {
     const ReceiveTime receive_time = *rc::gen::elementOf(kReceiveTimes);
     for (int repeat = 0; repeat < 10; ++repeat) {
       const int ranks = Between(1, 6), micro_batches = Between(1, 12);
@@ -116,7 +116,11 @@ TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
           repeat % 2 == 0
               ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
               : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), {ranks, micro_batches}).value();
-      const absl::StatusOr<Plan> plan = Lower(schedule, RandomCosts(schedule.stages()), {receive_time, tied});
+      Costs costs = RandomCosts(schedule.stages());
+      for (int stage = 0; stage < schedule.stages() && has_replicas; ++stage)
+        costs.sums.emplace_back(Between(stage + 1 == schedule.stages() ? 1 : 0, 3),
+                                *rc::gen::element(0.0, 0.5, 40.0));
+      const absl::StatusOr<Plan> plan = Lower(schedule, costs, {receive_time, tied, false, jobs_communicate});
       RC_ASSERT(ErrorOf(plan) == "");
       for (const Rules rules : {Rules::kSlots, Rules::kOneAtATime}) {
         RC_ASSERT(SlotAudit(*plan, Simulate(*plan, RandomCosts(schedule.stages()), rules).value()).Passes());
@@ -138,6 +142,32 @@ TEST(Lowering, SwappingTwoTransfersPrintsTheCycle) {
       ErrorOf(CheckFinishes(plan)),
       AllOf(HasSubstr("would hang"), HasSubstr("waits for the activation of 0F0 from rank 0 to rank 1"),
             HasSubstr("waits for the activation of 0F1 from rank 0 to rank 1")));
+}
+
+TEST(Lowering, AJobsCollectivesBeforeItsInputPrintTheCycle) {
+  Plan plan = LowerEvenly(OneFOneB({2, 2}), {.jobs_communicate = true});
+  EXPECT_EQ(plan.ranks[1].jobs[0].after_transfers, 1);
+  plan.ranks[1].jobs[0].after_transfers = 0;
+  EXPECT_THAT(ErrorOf(CheckFinishes(plan)),
+              AllOf(HasSubstr("waits for job 1F0 on rank 1"), HasSubstr("waits for the activation of 0F0")));
+}
+
+// 1F1B on two ranks with four micro-batches, F = 1 and B = 2: the last B jobs run from 11 to 13 on rank 1,
+// and from 13 to 15 on rank 0.
+TEST(Lowering, GradientSumsFollowTheirLayersIntoTheDrain) {
+  const Costs costs{.stages = std::vector<StageCost>(2), .sums = {{0.25, 0.25}, {2, 0.5}}};
+  const auto simulate = [&](ReceiveTime receive_time) {
+    const Plan plan = Lower(OneFOneB({2, 4}), costs, {receive_time}).value();
+    const Timeline timeline = Simulate(plan, costs, Rules::kSlots).value();
+    std::vector<double> starts;
+    for (const int rank : {1, 0}) {
+      for (const int id : plan.ranks[rank].jobs.back().sums) starts.push_back(timeline.transfers[id].start);
+    }
+    starts.push_back(timeline.step);
+    return starts;
+  };
+  EXPECT_THAT(simulate(ReceiveTime::kEarly), testing::ElementsAre(12, 14, 14, 15, 15.25));
+  EXPECT_THAT(simulate(ReceiveTime::kLate), testing::ElementsAre(13, 15, 15, 15.25, 15.5));
 }
 
 TEST(Lowering, RanksThatWaitForEachOtherAreRefusedWithTheCycle) {
