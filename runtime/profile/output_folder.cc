@@ -4,18 +4,21 @@
 #include <cerrno>
 #include <cstring>
 #include <nlohmann/json.hpp>
+#include <set>
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/profile/trace_file.h"
 
 namespace eagerpipe {
 namespace {
 
 constexpr const char *kOwnerFile = "run.id", *kUndoneFile = "undone.jsonl";
-constexpr std::array kRecordFiles = {kMetricsFile, kUndoneFile, "summary.json", "bench.json", "check.json",
-                                     "costs.json", "run.flags", "monitor",      kOwnerFile};
+constexpr std::array kRecordFiles = {kMetricsFile, kUndoneFile,  "summary.json", "bench.json",
+                                     "check.json", "costs.json", "run.flags",    "monitor",
+                                     kTraceFile,   kProfileFile, kReportFile,    kOwnerFile};
 
 bool HoldsRecordsOf(const std::filesystem::path& folder, const std::string& run) {
   const absl::StatusOr<std::string> owner = ReadTextFile(folder / kOwnerFile);
@@ -89,8 +92,14 @@ absl::Status OutputFolder::CutMetricsAfter(int64_t step, bool keep_rest) {
 }
 
 absl::Status OutputFolder::MoveEarlierRunAside() {
-  for (const char* name : kRecordFiles) {
-    std::error_code error;
+  std::error_code error;
+  std::vector<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(path_, error)) {
+    if (const std::string name = entry.path().filename(); name.starts_with("events.out.tfevents."))
+      names.push_back(name);
+  }
+  names.insert(names.end(), kRecordFiles.begin(), kRecordFiles.end());
+  for (const std::string& name : names) {
     if (!std::filesystem::exists(path_ / name, error)) continue;
     if (!earlier_run_) {
       EP_ASSIGN_OR_RETURN(earlier_run_, CreateNewFolder(path_ / "earlier"));
@@ -116,6 +125,36 @@ absl::Status OutputFolder::AppendMetrics(const nlohmann::ordered_json& line) {
 
 std::string JsonText(const nlohmann::ordered_json& json, int indent) {
   return json.dump(indent, ' ', false, nlohmann::ordered_json::error_handler_t::replace) + "\n";
+}
+
+std::string JsonLine(const nlohmann::ordered_json& json) {
+  std::string text = JsonText(json, -1);
+  text.pop_back();
+  return text;
+}
+
+absl::Status WriteWhole(const std::filesystem::path& path,
+                        const std::function<absl::Status(std::ostream&)>& write) {
+  const std::filesystem::path partial = path.string() + ".partial";
+  std::ofstream file(partial, std::ios::binary);
+  absl::Status status = file ? absl::OkStatus() : CannotWrite(path, std::strerror(errno));
+  status.Update(write(file));  // whatever the file's state, since other ranks may be sending to it
+  if (file.close(); !file) status.Update(CannotWrite(path, std::strerror(errno)));
+  std::error_code error;
+  if (status.ok()) std::filesystem::rename(partial, path, error);
+  if (error) status = CannotWrite(path, error.message());
+  if (!status.ok()) std::filesystem::remove(partial, error);
+  return status;
+}
+
+std::vector<std::string> NamesOfRuns(const std::vector<std::filesystem::path>& folders) {
+  std::vector<std::string> names;
+  for (const std::filesystem::path& folder : folders) {
+    std::error_code ignored;
+    names.push_back(std::filesystem::weakly_canonical(folder, ignored).filename());
+  }
+  if (std::set(names.begin(), names.end()).size() == names.size()) return names;
+  return {folders.begin(), folders.end()};
 }
 
 }  // namespace eagerpipe

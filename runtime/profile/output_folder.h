@@ -2,15 +2,18 @@
 
 #include <filesystem>
 #include <fstream>
+#include <functional>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
 namespace eagerpipe {
 
-inline constexpr const char* kMetricsFile = "metrics.jsonl";
+inline constexpr const char *kMetricsFile = "metrics.jsonl", *kProfileFile = "profile.json",
+                            *kReportFile = "report.html";
 
 // Which run's records these are. Runs go by the names in their checkpoints.
 struct Lineage {
@@ -47,5 +50,15 @@ class OutputFolder {
 
 // Numbers keep full precision, and bytes that are not UTF-8 are replaced. `indent` -1 gives one line.
 std::string JsonText(const nlohmann::ordered_json& json, int indent);
+
+// The same on one line, without its end.
+std::string JsonLine(const nlohmann::ordered_json& json);
+
+// Replaces the file with what `write` gives, or on any error leaves it as it was.
+absl::Status WriteWhole(const std::filesystem::path& path,
+                        const std::function<absl::Status(std::ostream&)>& write);
+
+// The folders' own names, or their paths if those would repeat.
+std::vector<std::string> NamesOfRuns(const std::vector<std::filesystem::path>& folders);
 
 }  // namespace eagerpipe
