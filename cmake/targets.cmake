@@ -4,6 +4,12 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
 endif()
 set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 
+# The program and the shared library link the same objects. Hidden symbols are inlined and called directly.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
+add_link_options(LINKER:--build-id)  # ranks compare it at start-up
+
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wshadow;-Wno-missing-field-initializers>")
 add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-restrict>)  # g++ 12 misreads std::string's operator+
 if(EAGERPIPE_SANITIZER)
@@ -13,7 +19,7 @@ endif()
 
 # eagerpipe_library(NAME FOLDER SOURCES ... [PUBLIC ...] [PRIVATE ...])
 # Only FOLDER is put on the include path, through a link in the build tree, so a file cannot include a folder
-# that its target does not depend on.
+# that its target does not depend on. A library that cmake/dependencies.cmake found needs no eagerpipe:: here.
 function(eagerpipe_library name folder)
   cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
   set(include_root ${PROJECT_BINARY_DIR}/include/${name})
@@ -22,5 +28,12 @@ function(eagerpipe_library name folder)
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_root}/${folder} SYMBOLIC)
   add_library(${name} STATIC ${ARG_SOURCES})
   target_include_directories(${name} PUBLIC ${include_root})
-  target_link_libraries(${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  foreach(scope IN ITEMS PUBLIC PRIVATE)
+    foreach(library IN LISTS ARG_${scope})
+      if(TARGET eagerpipe::${library})
+        set(library eagerpipe::${library})
+      endif()
+      target_link_libraries(${name} ${scope} ${library})
+    endforeach()
+  endforeach()
 endfunction()

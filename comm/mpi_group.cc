@@ -2,8 +2,11 @@
 
 #include <glog/logging.h>
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <limits>
+#include <vector>
 
 #include "kernels/device/status.h"
 
@@ -42,15 +45,32 @@ class MpiRequest final : public Request {
   MPI_Request request_ = MPI_REQUEST_NULL;
 };
 
+// The lowest rank on this rank's host.
+int FirstRankOnHost(MPI_Comm communicator) {
+  using Name = std::array<char, MPI_MAX_PROCESSOR_NAME>;
+  Name mine{};
+  int length = 0, size = 0;
+  MPI_Get_processor_name(mine.data(), &length);
+  MPI_Comm_size(communicator, &size);
+  std::vector<Name> hosts(size);
+  CheckMpi(
+      MPI_Allgather(mine.data(), sizeof(Name), MPI_CHAR, hosts.data(), sizeof(Name), MPI_CHAR, communicator),
+      "MPI_Allgather");
+  return static_cast<int>(std::ranges::find(hosts, mine) - hosts.begin());
+}
+
 class MpiGroup final : public Group {
  public:
   explicit MpiGroup(MPI_Comm communicator) {
-    CheckMpi(MPI_Comm_dup(communicator, &communicator_), "MPI_Comm_dup");
+    CheckMpi(MPI_Comm_split(communicator, /*color=*/0, /*key=*/FirstRankOnHost(communicator), &communicator_),
+             "MPI_Comm_split");
     MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
     MPI_Comm_rank(communicator_, &rank_);
     MPI_Comm_size(communicator_, &size_);
   }
-  ~MpiGroup() override { MPI_Comm_free(&communicator_); }
+  ~MpiGroup() override {
+    if (MpiIsRunning()) MPI_Comm_free(&communicator_);
+  }
 
   int rank() const override { return rank_; }
   int size() const override { return size_; }
@@ -73,6 +93,20 @@ class MpiGroup final : public Group {
 };
 
 }  // namespace
+
+bool MpiIsRunning() {
+  int initialized = 0, finalized = 0;
+  MPI_Initialized(&initialized);
+  MPI_Finalized(&finalized);
+  return initialized != 0 && finalized == 0;
+}
+
+std::string MpiVersion() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  return {version.data(), std::strcspn(version.data(), ",\n")};
+}
 
 std::unique_ptr<Group> CreateMpiGroup(MPI_Comm communicator) {
   return std::make_unique<MpiGroup>(communicator);

@@ -31,6 +31,8 @@ absl::StatusOr<Transport> ChooseTransport(const Settings& settings, const RunSpe
 
 absl::StatusOr<Layout> ChooseLayout(const Settings& settings, const RunSpec& spec, const Cluster& cluster,
                                     Peers& peers) {
+  if (const auto warning = TensorGroupAcrossHosts(cluster.ranks, spec.grid()); warning && peers.rank() == 0)
+    absl::FPrintF(stderr, "Warning: %s\n", *warning);
   const std::vector<MemoryRoom> devices = RoomsOf(cluster.ranks),
                                 rooms = WithMemoryLimit(settings, spec.ranks,
                                                         ByPipelineRank(devices, spec.grid()));

@@ -2,20 +2,18 @@
 
 #include <glog/logging.h>
 
-#include <algorithm>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
-#include "launch/flag_parser.h"
+#include "launch/same_run.h"
 
 namespace eagerpipe {
 namespace {
 
-absl::Status StartLogging(const Settings& settings, int rank) {
-  FLAGS_v = settings.verbosity;
-  FLAGS_logtostderr = !settings.log_dir;
+absl::Status SetVerbosity(const Settings& settings) {
+  if (settings.verbosity > 0) FLAGS_v = settings.verbosity;
   for (const absl::string_view entry :
        absl::StrSplit(settings.vmodule.value_or(""), ',', absl::SkipEmpty())) {
     const std::pair<std::string, std::string> file_and_level = absl::StrSplit(entry, '=');
@@ -24,6 +22,12 @@ absl::Status StartLogging(const Settings& settings, int rank) {
       return Invalid("--vmodule '%s': expected FILE=LEVEL", entry);
     google::SetVLOGLevel(file_and_level.first.c_str(), level);
   }
+  return absl::OkStatus();
+}
+
+absl::Status StartLogging(const Settings& settings, int rank) {
+  EP_RETURN_IF_ERROR(SetVerbosity(settings));
+  FLAGS_logtostderr = !settings.log_dir;
   if (settings.log_dir) {
     std::error_code error;
     std::filesystem::create_directories(*settings.log_dir, error);
@@ -36,24 +40,22 @@ absl::Status StartLogging(const Settings& settings, int rank) {
   return absl::OkStatus();
 }
 
-absl::Status CheckSameSettings(Command command, const Settings& settings, Peers& peers) {
-  const std::vector<std::string> texts = peers.Gather(FlagFileText(command, settings), "while starting");
-  const std::vector<std::string> first = absl::StrSplit(texts[0], '\n');
-  for (int rank = 1; rank < peers.size(); ++rank) {
-    const std::vector<std::string> other = absl::StrSplit(texts[rank], '\n');
-    const auto [mine, theirs] = std::ranges::mismatch(first, other);
-    if (mine == first.end()) continue;
-    return Invalid("all ranks need the same flags, but rank 0 has '%s' where rank %d has '%s'", *mine, rank,
-                   *theirs);
-  }
-  return absl::OkStatus();
+absl::Status JoinLogging(const Settings& settings) {
+  if (settings.log_dir)
+    return Invalid("--log-dir is not for the library, whose program owns glog; set glog's FLAGS_log_dir");
+  return SetVerbosity(settings);
 }
 
 }  // namespace
 
-absl::Status StartUp(Command command, const absl::StatusOr<Settings>& settings, Peers& peers) {
-  EP_RETURN_IF_ERROR(peers.Agree(settings.ok() ? StartLogging(*settings, peers.rank()) : settings.status()));
-  return CheckSameSettings(command, *settings, peers);
+absl::Status StartUp(Command command, const absl::StatusOr<Settings>& settings, Peers& peers, Glog glog) {
+  EP_RETURN_IF_ERROR(CheckSameBuild(peers));
+  EP_RETURN_IF_ERROR(peers.Agree(!settings.ok()        ? settings.status()
+                                 : glog == Glog::kOurs ? StartLogging(*settings, peers.rank())
+                                                       : JoinLogging(*settings)));
+  EP_RETURN_IF_ERROR(CheckSameSettings(command, *settings, peers));
+  return command == kTrain || command == kBench ? CheckSameFiles(command, *settings, peers)
+                                                : absl::OkStatus();
 }
 
 }  // namespace eagerpipe

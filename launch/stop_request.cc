@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <map>
 
 #include "absl/strings/str_format.h"
 
@@ -9,6 +10,9 @@ namespace eagerpipe {
 namespace {
 
 std::atomic<const char*> noted_signal = nullptr;
+
+int live_stop_requests = 0;
+std::map<int, struct sigaction> earlier_handlers;  // by signal
 
 void NoteSignal(int number) {
   noted_signal = number == SIGTERM ? "SIGTERM" : number == SIGINT ? "SIGINT" : "SIGUSR1";
@@ -18,11 +22,22 @@ void NoteSignal(int number) {
 
 StopRequest::StopRequest(std::optional<double> time_limit_minutes) : time_limit_minutes_(time_limit_minutes) {
   for (const int number : {SIGTERM, SIGUSR1, SIGINT}) {
-    struct sigaction action{};
+    struct sigaction action{}, earlier{};
     action.sa_handler = NoteSignal;
     action.sa_flags = static_cast<int>(number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
-    sigaction(number, &action, nullptr);
+    sigaction(number, &action, &earlier);
+    earlier_handlers.try_emplace(number, earlier);
   }
+  ++live_stop_requests;
+}
+
+StopRequest::~StopRequest() { --live_stop_requests; }
+
+void StopRequest::ReturnSignals(bool obeyed) {
+  if (live_stop_requests > 0) return;
+  for (const auto& [number, handler] : earlier_handlers) sigaction(number, &handler, nullptr);
+  earlier_handlers.clear();
+  if (obeyed) noted_signal = nullptr;
 }
 
 std::optional<std::string> StopRequest::Poll(Peers& peers, const std::string& when) const {

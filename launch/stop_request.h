@@ -13,6 +13,13 @@ namespace eagerpipe {
 class StopRequest {
  public:
   explicit StopRequest(std::optional<double> time_limit_minutes);
+  StopRequest(const StopRequest&) = delete;
+  StopRequest& operator=(const StopRequest&) = delete;
+  ~StopRequest();
+
+  // For a process that outlives its runs. If none is left, puts back the handlers from before the first. A
+  // signal that was noted also stops the next run, unless it was `obeyed`.
+  static void ReturnSignals(bool obeyed);
 
   // Collective: the same reason on all ranks, if any rank has one.
   std::optional<std::string> Poll(Peers& peers, const std::string& when) const;

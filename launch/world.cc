@@ -2,38 +2,14 @@
 
 #include <mpi.h>
 
-#include <array>
-#include <cstdlib>
-#include <initializer_list>
-#include <optional>
-
-#include "absl/strings/str_split.h"
+#include "comm/launcher.h"
 #include "comm/local_group.h"
 #include "comm/mpi_group.h"
 #include "kernels/device/status.h"
 
 namespace eagerpipe {
-namespace {
 
-std::optional<int> FirstSetVariable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name)) return static_cast<int>(std::strtol(value, nullptr, 10));
-  }
-  return std::nullopt;
-}
-
-std::optional<int> LauncherSize() {
-  return FirstSetVariable(
-      {"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"});
-}
-
-std::optional<int> LauncherRank() {
-  return FirstSetVariable({"OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "MV2_COMM_WORLD_RANK"});
-}
-
-}  // namespace
-
-bool StartedByLauncher() { return LauncherRank() || LauncherSize().value_or(1) > 1; }
+bool StartedByLauncher() { return ReadLauncher().has_value(); }
 
 World::World() {
   if (!StartedByLauncher()) {
@@ -51,18 +27,17 @@ World::~World() {
 }
 
 absl::Status World::CheckLauncherMatches() const {
-  const int started = LauncherSize().value_or(group_->size());
+  const int started = ReadLauncher().value_or(Launcher()).size.value_or(group_->size());
   if (started == group_->size()) return absl::OkStatus();
-  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
-  int length = 0;
-  MPI_Get_library_version(version.data(), &length);
   return Invalid(
       "the launcher started %d ranks, but MPI sees %d: they belong to different MPIs. Start eagerpipe with "
-      "the "
-      "mpirun of %s, or rebuild it against the launcher's MPI",
-      started, group_->size(), *absl::StrSplit(version.data(), absl::ByAnyChar(",\n")).begin());
+      "the mpirun of %s, give srun the --mpi that suits it (srun --mpi=list), or rebuild eagerpipe against "
+      "the launcher's MPI",
+      started, group_->size(), MpiVersion());
 }
 
-bool World::IsFirstProcess() const { return group_->rank() == 0 && LauncherRank().value_or(0) == 0; }
+bool World::IsFirstProcess() const {
+  return group_->rank() == 0 && ReadLauncher().value_or(Launcher()).rank == 0;
+}
 
 }  // namespace eagerpipe

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "absl/strings/str_split.h"
+#include "comm/launcher.h"
 #include "kernels/device/cpu_device.h"
 #include "kernels/device/gpu.h"
 #include "kernels/device/status.h"
@@ -40,29 +41,44 @@ int CpuThreads(int ranks_on_host) {
   return std::max(1, std::min(usable, cores / ranks_on_host));
 }
 
-absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::optional<DeviceKind> kind, int local_rank,
-                                                   int ranks_on_host) {
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::optional<DeviceKind> kind, const HostShare& share) {
   if (kind != DeviceKind::kCpu) {
     const absl::StatusOr<int> gpus = CountGpus();
     if (!gpus.ok()) {
       return WithContext("an NVIDIA GPU is present but unusable (--device cpu trains without it)",
                          gpus.status());
     }
-    if (*gpus > 0) return OpenGpu(local_rank % *gpus);
+    if (*gpus > 0) return OpenGpu(ChooseGpu(share, *gpus));
     if (kind) return Invalid("--device cuda: no NVIDIA GPU is visible here; --device cpu trains without one");
   }
-  return std::make_unique<CpuDevice>(CpuThreads(ranks_on_host));
+  return std::make_unique<CpuDevice>(CpuThreads(share.processes));
+}
+
+// Collective.
+HostShare ShareHost(const std::vector<std::string>& hosts, Peers& peers, const std::string& when) {
+  const Launcher launcher = ReadLauncher().value_or(Launcher());
+  const std::vector<std::string> places = peers.Gather(absl::StrCat(launcher.local_rank), when);
+  HostShare share;
+  for (int rank = 0; rank < peers.size(); ++rank) {
+    if (rank == peers.rank()) share.index = static_cast<int>(share.local_ranks.size());
+    if (hosts[rank] == hosts[peers.rank()]) share.local_ranks.push_back(std::stoi(places[rank]));
+  }
+  share.processes = std::max(launcher.local_size, static_cast<int>(share.local_ranks.size()));
+  return share;
 }
 
 }  // namespace
 
+int ChooseGpu(const HostShare& share, int gpus) {
+  std::set<int> taken;
+  for (const int local_rank : share.local_ranks) taken.insert(local_rank % gpus);
+  return (taken.size() == share.local_ranks.size() ? share.local_ranks[share.index] : share.index) % gpus;
+}
+
 absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu) {
   const std::string when = "while opening its device";
   const std::vector<std::string> hosts = peers.Gather(HostName(), when);
-  const std::string& host = hosts[peers.rank()];
-  auto device =
-      OpenDevice(kind, static_cast<int>(std::count(hosts.begin(), hosts.begin() + peers.rank(), host)),
-                 static_cast<int>(std::ranges::count(hosts, host)));
+  auto device = OpenDevice(kind, ShareHost(hosts, peers, when));
   EP_RETURN_IF_ERROR(peers.Agree(device.status(), when));
 
   Cluster cluster{.device = *std::move(device)};
@@ -97,6 +113,18 @@ absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu
                    room.ranks[0], room.ranks[1], room.name);
   }
   return absl::OkStatus();
+}
+
+std::optional<std::string> TensorGroupAcrossHosts(const std::vector<Placement>& ranks, const Grid& grid) {
+  for (int rank = 0; rank < grid.size(); ++rank) {
+    const int first = grid.TensorGroupOf(rank).first;
+    if (ranks[rank].host == ranks[first].host) continue;
+    return absl::StrFormat(
+        "ranks %d on %s and %d on %s are in one tensor group, so every layer waits for the network; give "
+        "each host a multiple of --tensor-parallel-size %d ranks",
+        first, ranks[first].host, rank, ranks[rank].host, grid.tensor);
+  }
+  return std::nullopt;
 }
 
 bool NcclUsesOnlySockets(const std::vector<Placement>& ranks) {

@@ -29,12 +29,25 @@ struct Cluster {
   std::vector<Placement> ranks;
 };
 
-// Collective. A rank takes GPU (its index on its host) mod (the GPUs that it sees). Without a `kind`, the CPU
-// is taken only where there is no NVIDIA GPU.
+// A run's ranks on one host, where the launcher may also have started those of other runs.
+struct HostShare {
+  std::vector<int> local_ranks;  // the launcher's number on the host for each; 0 if it gave none
+  int index = 0;                 // which of them is this rank
+  int processes = 1;             // on the host, of all runs
+};
+
+// The GPU with the launcher's number, which keeps runs apart, unless two of this run's ranks would then
+// share one: then the GPU with the rank's index. Both wrap round the `gpus` that the rank sees.
+int ChooseGpu(const HostShare& share, int gpus);
+
+// Collective. Without a `kind`, the CPU is taken only where there is no NVIDIA GPU.
 absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu);
 
 // Refuses ranks on different kinds of device, and two ranks on one GPU unless `share_gpu`.
 absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu);
+
+// A warning, if a tensor group has ranks on two hosts.
+std::optional<std::string> TensorGroupAcrossHosts(const std::vector<Placement>& ranks, const Grid& grid);
 
 // Whether NCCL takes every rank for a host of its own, with no RDMA between them.
 bool NcclUsesOnlySockets(const std::vector<Placement>& ranks);

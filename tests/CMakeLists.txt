@@ -10,7 +10,7 @@ eagerpipe_library(eagerpipe_test_support tests
 target_compile_options(eagerpipe_test_support PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_library(eagerpipe_test_main OBJECT support/main.cc)
-target_link_libraries(eagerpipe_test_main PUBLIC eagerpipe_test_support GTest::gtest GTest::gmock rapidcheck)
+target_link_libraries(eagerpipe_test_main PUBLIC eagerpipe_test_support GTest::gtest GTest::gmock eagerpipe::rapidcheck)
 
 # One program for each folder of tests.
 function(eagerpipe_test folder)

@@ -4,6 +4,8 @@ set -euo pipefail
 
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 deps=$repository/.deps
+# An installed copy may be read-only, and is shared between users.
+[[ -e $repository/CMakeLists.txt ]] || deps=${XDG_CACHE_HOME:-${HOME:-}/.cache}/eagerpipe
 unpacked=$deps/root # Debian packages, for a user who cannot install them
 unpacked_libraries=$unpacked/usr/lib/$(uname -m)-linux-gnu
 

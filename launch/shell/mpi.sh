@@ -11,7 +11,7 @@ export_defaults() {
 
 check_ranks_and_command() {
   [[ $# -ge 2 && $1 =~ ^[1-9][0-9]*$ ]] ||
-    die "usage: launch/${0##*/} N COMMAND..., where N is the number of ranks, from 1"
+    die "usage: $0 N COMMAND..., where N is the number of ranks, from 1"
 }
 
 # exec_mpirun N COMMAND...: each MPI ignores the others' variables.
