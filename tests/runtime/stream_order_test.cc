@@ -1,8 +1,11 @@
 #include <atomic>
 #include <chrono>
+#include <mutex>
 #include <random>
+#include <set>
 #include <thread>
 
+#include "absl/strings/str_cat.h"
 #include "comm/handshake_link.h"
 #include "comm/local_group.h"
 #include "kernels/device/cpu_device.h"
@@ -84,6 +87,9 @@ class FaultyDevice final : public CpuDevice {
   unsigned next_seed_;
 };
 
+// What this rank has launched that can block its device, in order.
+thread_local std::string blocking_launches;
+
 // Like NCCL: a transfer occupies its stream until the other end's is running too, unless it is a send that
 // fits the buffer, which holds one message.
 class RendezvousLink final : public HandshakeLink {
@@ -96,6 +102,7 @@ class RendezvousLink final : public HandshakeLink {
 
  private:
   void Launch(Stream& stream, Tensor data) override {
+    absl::StrAppend(&blocking_launches, sends() ? "send " : "receive ");
     static_cast<CpuStream&>(stream).Enqueue([this, data, probed = !BlocksDevice()] {
       const std::span<std::byte> bytes(data.data, data.bytes());
       if (sends() && bytes.size() == buffer_.size()) {
@@ -125,6 +132,7 @@ class RendezvousCollectives final : public Collectives {
         staged_(ConnectStagedCollectives({peers_, device_, end.members}).value()) {}
 
   bool TryEnqueue(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) override {
+    absl::StrAppend(&blocking_launches, NameOf(kind), " ");
     static_cast<CpuStream&>(stream).Enqueue([this, kind, all = std::vector(tensors.begin(), tensors.end())] {
       peers_.PollUntil([&] { return staged_->TryEnqueue(copies_, kind, all); });
       copies_.Synchronize();
@@ -237,6 +245,20 @@ TEST_F(GridStreamOrder, RandomDelaysChangeNoBitThroughTheHost) {
 TEST_F(GridStreamOrder, BlockingCollectivesAndTransfersFinishOnOneQueueOrMany) {
   ExpectAllEqualOnePipelineRank({.jitter = true}, true);
   ExpectAllEqualOnePipelineRank({.jitter = true, .one_queue = true}, true);
+}
+
+// A hang needs two ranks to launch in opposite orders, which is too rare to wait for.
+TEST_F(GridStreamOrder, AllRanksOfAStageLaunchInOneOrder) {
+  std::mutex mutex;
+  std::set<std::string> orders;
+  training_.steps = 3;
+  training_.before_step = [&](int step, Trainer& /*trainer*/) {
+    const std::scoped_lock lock(mutex);
+    if (const std::string order = std::exchange(blocking_launches, ""); step > 0 && !order.empty())
+      orders.insert(order);
+  };
+  EXPECT_EQ(DifferenceWith(3, {}, {.jitter = true}, true), "");
+  EXPECT_EQ(orders.size(), 3);
 }
 
 TEST_F(GridStreamOrder, NothingIsAllocatedAfterWarmUp) {
