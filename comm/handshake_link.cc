@@ -49,7 +49,9 @@ void HandshakeLink::Enqueue(const Message& message) {
   heard_ = nullptr;
   stream_->Wait(*message.after);
   stream_->Record(*message.started);
+  stream_->BeginRange(message.name);
   Launch(*stream_, message.data);
+  stream_->EndRange();
   stream_->Record(*message.finished);
 }
 

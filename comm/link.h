@@ -15,9 +15,10 @@ namespace eagerpipe {
 // What one end of a link needs to know of a transfer.
 struct Message {
   Tensor data;
-  const Event* after = nullptr;  // recorded; from then on `data` may be read (send) or overwritten (receive)
-  Event* started = nullptr;      // the link records these two on its stream
-  Event* finished = nullptr;     // from then on `data` may be overwritten (send) or read (receive)
+  const Event* after = nullptr;   // recorded; from then on `data` may be read (send) or overwritten (receive)
+  Event* started = nullptr;       // the link records these two on its stream
+  Event* finished = nullptr;      // from then on `data` may be overwritten (send) or read (receive)
+  const char* name = "transfer";  // for Nsight
 };
 
 // One end of a one-way connection between two ranks, with a high-priority stream of its own. Messages match

@@ -74,7 +74,9 @@ class StagedLink : public Link {
     }
     const Tensor staged{chunk.buffer.data(), DType::kU8, std::ssize(chunk.buffer), 1};
     const Tensor device = message.data.AsBytes().Rows(copied_bytes_, staged.rows);
+    stream_->BeginRange(message.name);
     stream_->Copy(to_device ? device : staged, to_device ? staged : device);
+    stream_->EndRange();
     stream_->Record(*chunk.copied);
     copied_bytes_ += staged.rows;
     if (copied_bytes_ < message.data.bytes()) return false;

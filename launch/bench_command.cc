@@ -1,5 +1,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <numeric>
+#include <sstream>
 
 #include "kernels/device/status.h"
 #include "launch/commands.h"
@@ -8,18 +10,20 @@
 #include "launch/resolve.h"
 #include "launch/run.h"
 #include "runtime/layer_split.h"
+#include "runtime/profile/report.h"
+#include "runtime/profile/step_json.h"
+#include "runtime/profile/trace_events.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr int kDefaultRounds = 5;
+constexpr int kDefaultRounds = 5, kUntimedRounds = 1;
 
-// This rank's timings, by variant. Variants take turns, so that a drifting clock or a warming card treats
+// Fills the run's profiler. Variants take turns, so that a drifting clock or a warming card treats
 // them alike. Steps are the ones that `train` runs, optimizer included; the first round is not timed.
-absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, const Settings& settings) {
-  const int64_t rounds = 1 + settings.train_iters.value_or(kDefaultRounds),
+absl::Status TimeVariants(Run& run, const Settings& settings) {
+  const int64_t rounds = kUntimedRounds + settings.train_iters.value_or(kDefaultRounds),
                 variants = std::ssize(run.spec().variants);
-  std::vector<std::vector<StepTiming>> timings(variants);
   ProgressLine progress;
   EP_RETURN_IF_ERROR(run.LoadBatch(1, 0));
   for (int64_t step = 1; step <= rounds * variants; ++step) {
@@ -30,15 +34,58 @@ absl::StatusOr<std::vector<std::vector<StepTiming>>> TimeVariants(Run& run, cons
                      step);
     }
     EP_RETURN_IF_ERROR(run.LoadBatch(step + 1, step * run.spec().samples_per_step()));
-    const StepTiming timing = BreakDown(run.trainer().FinishStep());
-    if (round > 0) timings[variant].push_back(timing);
+    run.profiler().Settle();
+    run.profiler().Add(step, variant, run.trainer().FinishStep());
     if (run.is_first_rank() && !settings.json && step % variants == 0) {
       progress.Show(absl::StrFormat("round %d/%d%s", round + 1, rounds, round + 1 == rounds ? "\n" : ""),
                     round + 1 == rounds);
     }
   }
-  return timings;
+  run.profiler().Settle();
+  return absl::OkStatus();
 }
+
+// The report's cases, and a trace of each variant's last step, over all groups. Rank 0 holds them.
+class BenchProfile {
+ public:
+  explicit BenchProfile(Peers& peers) : peers_(peers), tracer_(trace_, started_, peers.size()) {}
+
+  // Collective. Returns the diagnosis.
+  nlohmann::ordered_json AddCase(Run& run, int variant, const std::vector<RankReport>& reports) {
+    const GridStep step = CollectMedianStep(run.profiler().Recent(variant, kUntimedRounds), peers_);
+    if (!run.is_first_rank()) return {};
+    nlohmann::ordered_json& added = cases_.emplace_back(run.CaseJson(variant, reports));
+    added.update(StepJson(run.Profiled(variant), step));
+    return added["diagnosis"];
+  }
+
+  // Collective.
+  void AddTraces(Run& run) {
+    std::vector<int> variants(run.spec().variants.size());
+    std::iota(variants.begin(), variants.end(), 0);
+    std::ranges::sort(variants, {}, [&](int variant) { return run.profiler().Latest(variant).step; });
+    for (const int variant : variants) {
+      if (traced_spans_ > kMostTracedSpans / 2) return;
+      traced_spans_ += SpansPerStep(run.spec(), run.layout().plans[variant]);
+      const GridStep step = CollectStep(run.profiler().Latest(variant), peers_);
+      if (run.is_first_rank()) tracer_.Add(run.Profiled(variant), {step});
+    }
+  }
+
+  absl::Status Write(const OutputFolder& folder, const nlohmann::ordered_json& settings) {
+    tracer_.Close();
+    EP_RETURN_IF_ERROR(folder.Write(kTraceFile, std::move(trace_).str()));
+    return WriteProfileAndReport(folder.path(), started_, settings, cases_);
+  }
+
+ private:
+  Peers& peers_;
+  double started_ = HostMilliseconds();
+  std::ostringstream trace_;
+  Tracer tracer_;
+  int64_t traced_spans_ = 0;
+  nlohmann::ordered_json cases_;
+};
 
 std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
   const auto number = [&](const char* key) { return result[key].get<double>(); };
@@ -53,9 +100,10 @@ std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
           FormatBytes(result["peak_memory_bytes"].get<int64_t>())};
 }
 
-nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepTiming>& timings) {
-  const std::vector<RankReport> reports = run.GatherReports(timings, variant);
-  const auto [fastest, slowest] = std::ranges::minmax(timings, {}, &StepTiming::step_ms);
+nlohmann::ordered_json ResultJson(Run& run, int variant, BenchProfile& profile) {
+  const std::vector<RankReport> reports = run.GatherReports(variant, kUntimedRounds);
+  const auto [fastest, slowest] =
+      std::ranges::minmax(run.profiler().Timings(variant, kUntimedRounds), {}, &StepTiming::step_ms);
   double exposed = 0, hidden = 0;
   for (const RankReport& report : reports) {
     exposed += report.timing.exposed_comm_ms / static_cast<double>(reports.size());
@@ -73,6 +121,7 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, const std::vector<StepT
       {"exposed_comm_ms", exposed},
       {"hidden_comm_ms", hidden},
       {"peak_memory_bytes", std::ranges::max(reports, {}, &RankReport::peak_memory_bytes).peak_memory_bytes},
+      {"diagnosis", profile.AddCase(run, variant, reports)},
       {"ranks", run.RanksJson(reports)}};
 }
 
@@ -105,7 +154,8 @@ absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int r
   return groups;
 }
 
-absl::Status Report(Run& run, const Settings& settings, const nlohmann::ordered_json& results) {
+absl::Status Report(Run& run, const Settings& settings, const nlohmann::ordered_json& results,
+                    BenchProfile& profile, Peers& peers) {
   nlohmann::ordered_json report = {{"settings", run.SettingsJson()}, {"results", results}};
   report["settings"].erase("layer_split");  // each result has its own
   report["settings"].erase("schedule");
@@ -119,7 +169,9 @@ absl::Status Report(Run& run, const Settings& settings, const nlohmann::ordered_
                                           "memory is the fullest rank's.\n",
                                           FormatTable(rows), settings.train_iters.value_or(kDefaultRounds)));
   }
-  return run.WriteJson("bench.json", report);
+  EP_RETURN_IF_ERROR(run.WriteJson("bench.json", report));
+  return peers.Agree(run.is_first_rank() ? profile.Write(run.output(), report["settings"]) : absl::OkStatus(),
+                     "after the last step");
 }
 
 }  // namespace
@@ -129,20 +181,22 @@ absl::Status BenchCommand(const Settings& settings, Peers& peers) {
   const absl::StatusOr<std::vector<std::string>> groups = GroupSchedules(settings, peers.size());
   EP_RETURN_IF_ERROR(peers.Agree(groups.status()));
   nlohmann::ordered_json results;
+  BenchProfile profile(peers);
   for (size_t group = 0;; ++group) {
     Settings current = settings;
     current.schedule = (*groups)[group];
-    peers.StopTraining();
     Run run(kBench, current, peers);
     EP_RETURN_IF_ERROR(run.Prepare());
     EP_RETURN_IF_ERROR(run.Start());
-    EP_ASSIGN_OR_RETURN(const auto timings, TimeVariants(run, settings));
-    for (int variant = 0; variant < std::ssize(timings); ++variant)
-      results.push_back(ResultJson(run, variant, timings[variant]));
+    EP_RETURN_IF_ERROR(TimeVariants(run, settings));
+    peers.StopTraining();
+    for (int variant = 0; variant < std::ssize(run.spec().variants); ++variant)
+      results.push_back(ResultJson(run, variant, profile));
+    profile.AddTraces(run);
     if (group + 1 < groups->size()) continue;
     current.schedule = settings.schedule;  // for run.flags
     EP_RETURN_IF_ERROR(run.OpenOutput());
-    return Report(run, settings, results);
+    return Report(run, settings, results, profile, peers);
   }
 }
 

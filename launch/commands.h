@@ -12,6 +12,7 @@ absl::Status TrainCommand(const Settings& settings, Peers& peers);
 absl::Status BenchCommand(const Settings& settings, Peers& peers);
 absl::Status PlanCommand(const Settings& settings, Peers& peers);
 absl::Status ExportCommand(const Settings& settings, Peers& peers);
+absl::Status ReportCommand(const Settings& settings, Peers& peers);
 absl::Status CheckCommand(const Settings& settings, Peers& peers);
 
 }  // namespace eagerpipe

@@ -56,13 +56,16 @@ absl::StatusOr<std::vector<std::string>> SplitWords(absl::string_view line) {
 
 class FlagParser {
  public:
-  explicit FlagParser(Command command) : flags_(FlagsOf(command)) {}
+  explicit FlagParser(Command command) : takes_folders_(command == kReport), flags_(FlagsOf(command)) {}
 
   absl::Status Parse(std::span<const std::string> words, int depth) {
     for (size_t i = 0; i < words.size(); ++i) {
       const std::string& word = words[i];
-      if (!absl::StartsWith(word, "-"))
-        return Invalid("'%s' is not a flag; flags look like --name value", word);
+      if (!absl::StartsWith(word, "-")) {
+        if (!takes_folders_) return Invalid("'%s' is not a flag; flags look like --name value", word);
+        settings_.folders.push_back(word);
+        continue;
+      }
       const size_t equals = word.find('=');
       const std::string name = CanonicalName(word.substr(0, equals));
       const Flag* flag = nullptr;
@@ -117,6 +120,7 @@ class FlagParser {
     return absl::OkStatus();
   }
 
+  bool takes_folders_;
   std::vector<const Flag*> flags_;
   Settings settings_;
 };

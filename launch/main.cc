@@ -38,6 +38,8 @@ constexpr std::array kCommands = {
                  "Prove that this cluster's links work, and that its pipeline equals one rank", CheckCommand},
     CommandEntry{kExport, "export", "eagerpipe export --load DIR --export DIR",
                  "Turn a checkpoint into a Hugging Face folder", ExportCommand},
+    CommandEntry{kReport, "report", "eagerpipe report DIR...",
+                 "Show one run, or several side by side, as report.html", ReportCommand},
 };
 
 bool AsksForHelp(const std::string& word) { return word == "--help" || word == "-help" || word == "-h"; }

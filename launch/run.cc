@@ -3,18 +3,14 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "absl/strings/str_replace.h"
 #include "kernels/device/status.h"
 #include "launch/console.h"
 #include "launch/data_options.h"
 #include "launch/describe.h"
 #include "launch/flag_parser.h"
-#include "launch/flag_table.h"
 #include "launch/pipeline_setup.h"
 #include "launch/resolve.h"
-#include "models/work.h"
 #include "runtime/checkpoint/hf_import.h"
-#include "runtime/layer_split.h"
 
 namespace eagerpipe {
 
@@ -79,6 +75,8 @@ absl::Status Run::Start(bool checkpoint_follows) {
   if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, layout_.table);
   EP_ASSIGN_OR_RETURN(options.transport, ChooseTransport(settings_, spec_, cluster_, peers_));
   EP_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, layout_, options, peers_, *cluster_.device));
+  profiler_.emplace(spec_.grid(), layout_.plans, peers_);
+  event_ms_ = TimeAnEvent(device(), trainer_->stream());
   return absl::OkStatus();
 }
 
@@ -131,7 +129,9 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
 absl::Status Run::LoadBatch(int64_t step, int64_t position, absl::Status earlier) {
   const std::string when = absl::StrCat("before step ", step);
   peers_.watchdog().Report(when + ", reading data");
+  const double started = HostMilliseconds();
   earlier.Update(dataset_->Fill(position + spec_.FirstSampleOf(peers_.rank()), trainer_->batch()));
+  profiler_->AddDataRead(step, {started, HostMilliseconds()});
   return peers_.Agree(earlier, when);
 }
 
@@ -148,84 +148,6 @@ absl::StatusOr<double> Run::ValidationLoss(int64_t step) {
     total = {total.loss_sum + part.loss_sum, total.targets + part.targets};
   }
   return total.loss_sum / static_cast<double>(total.targets);
-}
-
-std::vector<RankReport> Run::GatherReports(const std::vector<StepTiming>& steps, int variant) {
-  const Device& device = *cluster_.device;
-  const RankReport mine{MedianStep(steps),
-                        layout_.memory[spec_.grid().PlaceOf(peers_.rank()).pipeline][variant].total(),
-                        spec_.device == DeviceKind::kCuda ? device.TotalBytes() - device.FreeBytes() : 0};
-  std::vector<RankReport> reports;
-  for (const std::string& bytes : peers_.Gather(PackValues(std::span(&mine, 1)), "after the last step")) {
-    reports.push_back(UnpackValues<RankReport>(bytes)[0]);
-  }
-  return reports;
-}
-
-absl::Status Run::WriteJson(const std::string& name, const nlohmann::ordered_json& json) {
-  return peers_.Agree(is_first_rank() ? output_->Write(name, JsonText(json, 2)) : absl::OkStatus(),
-                      "after the last step");
-}
-
-double Run::TokensPerSecond(double step_ms) const {
-  return static_cast<double>(spec_.tokens_per_step()) * 1e3 / step_ms;
-}
-
-std::optional<double> Run::Mfu(double tokens_per_s) const {
-  double peak = 0;
-  for (const MemoryRoom& gpu : RoomsOf(cluster_.ranks)) {
-    const DeviceModel* model = RecogniseGpu(cluster_.ranks[gpu.ranks[0]].device);
-    if (model == nullptr) return std::nullopt;
-    peak += model->PeakFlops(spec_.dtype);
-  }
-  return tokens_per_s * TrainingFlopsPerToken(spec_.model, spec_.seq) / peak;
-}
-
-nlohmann::ordered_json Run::SettingsJson() const {
-  nlohmann::ordered_json json;
-  for (const Flag* flag : FlagsOf(command_)) {
-    nlohmann::ordered_json& entry = json[absl::StrReplaceAll(flag->name, {{"-", "_"}})];
-    if (const auto value = flag->Get(settings_))
-      std::visit([&](const auto& typed) { entry = typed; }, *value);
-  }
-  // What the defaults came to.
-  json["seq_length"] = spec_.seq;
-  json["micro_batches"] = spec_.micro_batches;
-  json["global_batch_size"] = spec_.samples_per_step();
-  json["data_parallel_size"] = spec_.replicas;
-  json["tensor_parallel_size"] = spec_.tensor_ranks;
-  json["layer_split"] = SplitOfCuts(layout_.staging.cuts);
-  json["device"] = spec_.device == DeviceKind::kCuda ? "cuda" : "cpu";
-  json["precision"] = PrecisionName(spec_);
-  json["link"] = Link();
-  if (command_ == kTrain) {
-    json["schedule"] = spec_.variants[0].schedule;
-    json["send_recv_overlap"] = spec_.variants[0].overlap;
-  }
-  return json;
-}
-
-nlohmann::ordered_json Run::RanksJson(const std::vector<RankReport>& reports) const {
-  auto ranks = nlohmann::ordered_json::array();
-  for (int rank = 0; rank < peers_.size(); ++rank) {
-    const Placement& placement = cluster_.ranks[rank];
-    const StepTiming& timing = reports[rank].timing;
-    nlohmann::ordered_json json = {{"rank", rank},
-                                   {"host", placement.host},
-                                   {"device", placement.device.name},
-                                   {"peak_memory_bytes", reports[rank].peak_memory_bytes},
-                                   {"step_ms", timing.step_ms},
-                                   {"compute_ms", timing.compute_ms},
-                                   {"exposed_comm_ms", timing.exposed_comm_ms},
-                                   {"idle_ms", timing.idle_ms},
-                                   {"hidden_comm_ms", timing.hidden_comm_ms}};
-    if (spec_.device == DeviceKind::kCuda) {
-      json["uuid"] = placement.device.uuid;
-      json["device_memory_bytes"] = reports[rank].device_memory_bytes;
-    }
-    ranks.push_back(std::move(json));
-  }
-  return ranks;
 }
 
 }  // namespace eagerpipe

@@ -11,8 +11,9 @@
 #include "models/hf_config.h"
 #include "runtime/cluster.h"
 #include "runtime/data/dataset.h"
-#include "runtime/profile/breakdown.h"
 #include "runtime/profile/output_folder.h"
+#include "runtime/profile/profiled_run.h"
+#include "runtime/profile/profiler.h"
 #include "runtime/trainer.h"
 
 namespace eagerpipe {
@@ -28,6 +29,9 @@ struct RankReport {
   StepTiming timing;                // its median step
   int64_t peak_memory_bytes = 0;    // the arena's high-water mark
   int64_t device_memory_bytes = 0;  // in use on its GPU by all processes, as the driver reports it
+  MemoryUse memory;
+  ProfilerCost profiler;
+  double event_ms = 0;  // see `TimeAnEvent`
 };
 
 // What `train` and `bench` share: the way from flags to a ready trainer, and the reports at the end. Calls
@@ -56,8 +60,8 @@ class Run {
   // trainer's batch, and needs `RunSpec::evaluates`.
   absl::StatusOr<double> ValidationLoss(int64_t step);
 
-  // Every rank's report on the steps that it timed.
-  std::vector<RankReport> GatherReports(const std::vector<StepTiming>& steps, int variant);
+  // Every rank's report on the steps that its profiler has settled, after `warm_up` of them.
+  std::vector<RankReport> GatherReports(int variant, int64_t warm_up);
 
   // Writes a record on rank 0.
   absl::Status WriteJson(const std::string& name, const nlohmann::ordered_json& json);
@@ -70,6 +74,10 @@ class Run {
   nlohmann::ordered_json SettingsJson() const;
   nlohmann::ordered_json RanksJson(const std::vector<RankReport>& reports) const;
 
+  // A variant's totals and ranks, for the report.
+  nlohmann::ordered_json CaseJson(int variant, const std::vector<RankReport>& reports) const;
+  ProfiledRun Profiled(int variant) const;
+
   bool is_first_rank() const { return peers_.rank() == 0; }
   const ModelSource& model() const { return model_; }
   Device& device() { return *cluster_.device; }
@@ -77,6 +85,7 @@ class Run {
   const Layout& layout() const { return layout_; }
   const Dataset& dataset() const { return *dataset_; }
   Trainer& trainer() { return *trainer_; }
+  Profiler& profiler() { return *profiler_; }
   OutputFolder& output() { return *output_; }  // on rank 0
 
  private:
@@ -95,6 +104,8 @@ class Run {
   Layout layout_;
   std::optional<Dataset> dataset_, validation_;
   std::unique_ptr<Trainer> trainer_;
+  std::optional<Profiler> profiler_;
+  double event_ms_ = 0;
   std::optional<OutputFolder> output_;
 };
 

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace eagerpipe {
 
 // The values are bits, so that a flag can belong to several.
-enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4, kExport = 8, kCheck = 16 };
+enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4, kExport = 8, kCheck = 16, kReport = 32 };
 
 // The command line, as typed. flag_table.cc documents each member; an optional has a default that depends on
 // the others.
@@ -69,6 +70,8 @@ struct Settings {
   std::optional<std::string> costs;
   std::optional<std::string> costs_from, svg, csv;
   bool compare = false;
+
+  std::vector<std::string> folders;  // the words of `report` that are not flags
 };
 
 }  // namespace eagerpipe

@@ -34,6 +34,7 @@ absl::Status StepLog::Add(const StepRecord& record, bool is_last) {
     line["val_loss"] = *record.validation_loss;
     Say(absl::StrFormat("step %d: validation loss %.4f", step, *record.validation_loss));
   }
+  scalars_.AddMetrics(line);
   return run_.output().AppendMetrics(line);
 }
 

@@ -5,7 +5,7 @@
 
 #include "absl/status/status.h"
 #include "launch/console.h"
-#include "launch/run.h"
+#include "launch/scalar_log.h"
 #include "runtime/checkpoint/manifest.h"
 
 namespace eagerpipe {
@@ -16,12 +16,17 @@ struct StepRecord {
   StepResult result;
   double step_ms = 0;
   std::optional<double> validation_loss;
+
+  // This rank's breakdowns. Ranks work a step out during the next one's update, so `timing` is known only
+  // where the run pauses anyway, as at its end. `previous_timing` is the step before's.
+  std::optional<StepTiming> timing, previous_timing;
 };
 
-// Rank 0's record of each step: a line of metrics.jsonl, and the progress line. Other ranks' do nothing.
+// Rank 0's record of each step: a line of metrics.jsonl, its scalars, and the progress line. Other ranks' do
+// nothing.
 class StepLog {
  public:
-  StepLog(Run& run, int64_t steps) : run_(run), steps_(steps) {}
+  StepLog(Run& run, ScalarLog& scalars, int64_t steps) : run_(run), scalars_(scalars), steps_(steps) {}
 
   absl::Status Add(const StepRecord& record, bool is_last);
 
@@ -30,6 +35,7 @@ class StepLog {
 
  private:
   Run& run_;
+  ScalarLog& scalars_;
   int64_t steps_;
   double smoothed_ms_ = 0;
   ProgressLine progress_;

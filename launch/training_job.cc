@@ -28,11 +28,11 @@ std::string RankTable(const std::vector<RankReport>& reports) {
   return FormatTable(rows);
 }
 
-absl::Status Summarize(Run& run, const Keeper& keeper, const TrainingLoop& loop, int64_t steps) {
-  std::vector<StepTiming> timings = loop.timings();
-  timings.erase(timings.begin(),
-                timings.begin() + std::min<int64_t>(2, std::ssize(timings) / 2));  // the warm-up
-  const std::vector<RankReport> reports = run.GatherReports(timings, 0);
+absl::Status Summarize(Run& run, const Keeper& keeper, Profiling& profiling, const TrainingLoop& loop,
+                       int64_t steps) {
+  const std::vector<RankReport> reports = run.GatherReports(0, kWarmUpSteps);
+  nlohmann::ordered_json diagnosis;
+  absl::Status status = profiling.Finish(reports, diagnosis);
   const double step_ms = reports[0].timing.step_ms, tokens_per_s = run.TokensPerSecond(step_ms);
   nlohmann::ordered_json summary = {{"settings", run.SettingsJson()},
                                     {"last_step", loop.step()},
@@ -40,6 +40,7 @@ absl::Status Summarize(Run& run, const Keeper& keeper, const TrainingLoop& loop,
                                     {"tokens_per_s", tokens_per_s}};
   summary["settings"]["train_iters"] = steps;
   if (const std::optional<double> mfu = run.Mfu(tokens_per_s)) summary["mfu"] = *mfu;
+  summary["diagnosis"] = diagnosis;
   summary["ranks"] = run.RanksJson(reports);
   for (const SaveReport& save : keeper.saves()) {
     summary["saves"].push_back({{"step", save.step},
@@ -50,8 +51,13 @@ absl::Status Summarize(Run& run, const Keeper& keeper, const TrainingLoop& loop,
   if (run.is_first_rank()) {
     Print(absl::StrFormat("\n%s\nMedian step: %.1f ms, %s tokens/s\n", RankTable(reports), step_ms,
                           WithCommas(tokens_per_s)));
+    Print(Wrap(absl::StrCat(diagnosis["findings"][0]["headline"].get<std::string>(), ". ",
+                            diagnosis["advice"].get<std::string>()),
+               0));
+    if (status.ok()) Print("Report: " + (run.output().path() / kReportFile).string() + "\n");
   }
-  return run.WriteJson("summary.json", summary);
+  status.Update(run.WriteJson("summary.json", summary));
+  return status;
 }
 
 // --epochs counts samples, of which earlier steps may have taken another number.
@@ -68,14 +74,15 @@ absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& 
   EP_RETURN_IF_ERROR(job->keeper_.Prepare());
   EP_ASSIGN_OR_RETURN(const int64_t steps_afresh, ResolveSteps(settings, run.spec(), run.dataset()));
   EP_RETURN_IF_ERROR(ResolveLearningRate(settings, steps_afresh).status());  // before the slow part
+  EP_RETURN_IF_ERROR(job->profiling_.CheckFlags(steps_afresh));
   EP_RETURN_IF_ERROR(job->monitoring_.Prepare());
   EP_ASSIGN_OR_RETURN(const Progress start, job->keeper_.Start());
   EP_RETURN_IF_ERROR(job->monitoring_.Start(start.step));
   job->steps_ = LastStep(settings, run.spec(), steps_afresh, start);
   EP_ASSIGN_OR_RETURN(job->rate_, ResolveLearningRate(settings, job->steps_));
 
-  TrainingLoop& loop =
-      job->loop_.emplace(settings, run, job->keeper_, job->monitoring_, peers, start, job->steps_);
+  TrainingLoop& loop = job->loop_.emplace(settings, run, job->keeper_, job->monitoring_, job->profiling_,
+                                          peers, start, job->steps_);
   if (loop.finished() && run.is_first_rank())
     Print(absl::StrFormat("Nothing to train: the run ends at step %d; raise --train-iters for more\n",
                           job->steps_));
@@ -85,9 +92,9 @@ absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& 
 
 absl::Status TrainingJob::Finish() {
   TrainingLoop& loop = *loop_;
-  EP_RETURN_IF_ERROR(loop.End());
-  absl::Status status = loop.finished() ? keeper_.Export(loop.step()) : absl::OkStatus();
-  if (!loop.timings().empty()) status.Update(Summarize(run_, keeper_, loop, steps_));
+  absl::Status status = loop.End();
+  if (status.ok() && loop.finished()) status = keeper_.Export(loop.step());
+  if (run_.profiler().has_steps()) status.Update(Summarize(run_, keeper_, profiling_, loop, steps_));
   if (!status.ok() || loop.finished() || loop.running()) return status;
 
   const std::string stopped = absl::StrFormat(

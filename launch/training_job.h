@@ -28,12 +28,14 @@ class TrainingJob {
       : settings_(settings),
         run_(kTrain, settings, peers),
         keeper_(settings, run_, peers),
-        monitoring_(settings, run_, peers) {}
+        monitoring_(settings, run_, peers),
+        profiling_(settings, run_, peers) {}
 
   const Settings& settings_;
   Run run_;
   Keeper keeper_;
   Monitoring monitoring_;
+  Profiling profiling_;
   int64_t steps_ = 0;
   LearningRate rate_;
   std::optional<TrainingLoop> loop_;

@@ -8,6 +8,8 @@ namespace eagerpipe {
 
 absl::Status TrainingLoop::Begin() {
   stops_ = finished();
+  if (!stops_) EP_RETURN_IF_ERROR(scalars_.Open(step() + 1));
+  profiling_.Start(step());
   LoadNextBatch();
   run_.trainer().RestartClock();
   return data_error_;
@@ -21,6 +23,8 @@ const StepRecord& TrainingLoop::Step(const LearningRate& rate) {
 
 absl::Status TrainingLoop::End() {
   Announce(monitoring_.Finish());
+  SettleTiming();
+  logged_.Update(scalars_.Write(/*all=*/true));
   absl::Status status = status_;
   if (status.ok()) status = keeper_.Save(progress_);
   status.Update(keeper_.WaitForSave());
@@ -37,13 +41,19 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
   record.progress =
       progress_ = {step() + 1, progress_.samples + run_.spec().samples_per_step(), trainer.updates()};
 
-  // The ranks confer, and read the next batch, while the device updates the weights.
+  // The ranks confer, read the next batch and break the step before down while the device updates the
+  // weights.
   const absl::StatusOr<std::optional<std::string>> request = keeper_.Poll(step());
   stop_reason_ = request.value_or(std::nullopt);
   stops_ = finished() || stop_reason_ || IsDue(settings_.exit_interval) || !request.ok();
   const bool evaluates = run_.spec().evaluates && (finished() || IsDue(settings_.eval_interval));
   if (!evaluates) LoadNextBatch();
-  record.step_ms = timings_.emplace_back(BreakDown(trainer.FinishStep())).step_ms;
+  SettleTiming();
+  record.previous_timing = timing_;
+  logged_.Update(scalars_.Write(/*all=*/false));
+  const Activity& activity = trainer.FinishStep();
+  run_.profiler().Add(step(), 0, activity);
+  record.step_ms = activity.step_ms;
   Announce(monitoring_.AfterStep(step()));
 
   if (evaluates) {
@@ -54,6 +64,12 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
     trainer.RestartClock();
   }
   logged_.Update(log_.Add(record, stops_));
+  if (stops_ || profiling_.TraceEndsAt(step())) {
+    SettleTiming();
+    record.timing = timing_;
+    if (!stops_) profiling_.WriteInBackground();
+    trainer.RestartClock();
+  }
   EP_RETURN_IF_ERROR(request.status());
   EP_RETURN_IF_ERROR(CheckSkips(record.result.skipped));
   if (!IsDue(settings_.save_interval)) return absl::OkStatus();
@@ -64,6 +80,14 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
 
 void TrainingLoop::LoadNextBatch() {
   if (!stops_) data_error_.Update(run_.LoadBatch(step() + 1, progress_.samples, logged_));
+}
+
+void TrainingLoop::SettleTiming() {
+  const std::optional<StepTiming> timing = run_.profiler().Settle();
+  if (!timing) return;
+  timing_ = timing;
+  scalars_.AddTiming(*timing);
+  profiling_.Keep();
 }
 
 absl::Status TrainingLoop::CheckSkips(bool skipped) {

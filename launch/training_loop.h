@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "launch/keeper.h"
 #include "launch/monitoring.h"
+#include "launch/profiling.h"
 #include "launch/step_log.h"
 #include "runtime/learning_rate.h"
 
@@ -16,16 +17,18 @@ namespace eagerpipe {
 class TrainingLoop {
  public:
   // Goes from `start` to step `steps`. The references outlive this.
-  TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Monitoring& monitoring, Peers& peers,
-               Progress start, int64_t steps)
+  TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Monitoring& monitoring,
+               Profiling& profiling, Peers& peers, Progress start, int64_t steps)
       : settings_(settings),
         run_(run),
         keeper_(keeper),
         monitoring_(monitoring),
+        profiling_(profiling),
         peers_(peers),
         progress_(start),
         steps_(steps),
-        log_(run, steps) {}
+        scalars_(run, peers),
+        log_(run, scalars_, steps) {}
 
   // Reads the first batch.
   absl::Status Begin();
@@ -40,12 +43,12 @@ class TrainingLoop {
   int64_t step() const { return progress_.step; }
   bool finished() const { return step() >= steps_; }
   const std::optional<std::string>& stop_reason() const { return stop_reason_; }
-  const std::vector<StepTiming>& timings() const { return timings_; }  // this rank's
 
  private:
   absl::Status TakeStep(double learning_rate);
   absl::Status CheckSkips(bool skipped);
   void LoadNextBatch();
+  void SettleTiming();
   void AnnounceSaves();
   void Announce(const absl::StatusOr<std::vector<std::string>>& lines);
   bool IsDue(const std::optional<int64_t>& interval) const { return interval && step() % *interval == 0; }
@@ -54,11 +57,13 @@ class TrainingLoop {
   Run& run_;
   Keeper& keeper_;
   Monitoring& monitoring_;
+  Profiling& profiling_;
   Peers& peers_;
   Progress progress_;
   int64_t steps_;
+  ScalarLog scalars_;
   StepLog log_;
-  std::vector<StepTiming> timings_;
+  std::optional<StepTiming> timing_;  // the latest that is known
   std::optional<std::string> stop_reason_;
   bool stops_ = false;
   StepRecord record_;  // of the last step

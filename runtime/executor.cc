@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "runtime/profile/plan_log.h"
+#include "runtime/profile/stopwatch.h"
 
 namespace eagerpipe {
 
@@ -36,17 +38,30 @@ Executor::Executor(const Plan& plan, StepWork& work, const Connections& connecti
   for (int rank = 0; rank < connections.pipeline.count; ++rank)
     world_ranks_.push_back(connections.pipeline.RankAt(rank));
   if (groups_.replicas) sum_stream_ = device.CreateStream(StreamPriority::kHigh);
-  for (Timed& job : jobs_) job = {device.CreateEvent(), device.CreateEvent()};
+  for (size_t position = 0; position < jobs_.size(); ++position) {
+    jobs_[position] = {.started = device.CreateEvent(),
+                       .finished = device.CreateEvent(),
+                       .name = ToString(mine_.jobs[position].job)};
+  }
   std::map<Route, Queue> queues;
   for (const int id : mine_.transfers) {
     const Transfer& transfer = plan.transfers[id];
-    transfers_[id] = {device.CreateEvent(), device.CreateEvent(),
-                      transfer.is_sum() ? device.CreateEvent() : nullptr};
+    transfers_[id] = {.started = device.CreateEvent(),
+                      .finished = device.CreateEvent(),
+                      .ready = transfer.is_sum() ? device.CreateEvent() : nullptr,
+                      .name = (transfer.is_sum()        ? ""
+                               : transfer.from == rank_ ? "send "
+                                                        : "receive ") +
+                              ShortName(plan, transfer)};
     queues[global_order_ ? Route() : RouteOf(id)].transfers.push_back(id);
     if (transfer.from == rank_ && transfer.send_after != kNone && !transfer.is_sum())
       sends_[transfer.send_after] = true;
   }
   for (auto& [route, queue] : queues) queues_.push_back(std::move(queue));
+  LogPlan(plan, rank_, world_ranks_);
+  VLOG(1) << "rank " << peers_.rank() << " issues its transfers "
+          << (global_order_ ? "in the plan's one order, since they occupy the device"
+                            : "in order on each link");
 }
 
 void Executor::Run(const std::string& when) {
@@ -55,12 +70,19 @@ void Executor::Run(const std::string& when) {
   for (Timed& job : jobs_) job.enqueued = false;
   for (const int id : mine_.transfers) transfers_[id].is_ready = transfers_[id].enqueued = false;
   for (Queue& queue : queues_) queue.next = 0;
+  read_.jobs.clear();
+  read_.transfers.clear();
   compute_.Record(*step_started_);
 
   while (next_job_ < std::ssize(jobs_) || NextTransfer() != kNone) {
-    peers_.Await(absl::StrCat(when, ", ", DescribeWait()), [this] {
+    bool waited = false;
+    peers_.Await(absl::StrCat(when, ", ", DescribeWait()), [&] {
       const bool transfers_moved = AdvanceTransfers();
-      return AdvanceJob() || transfers_moved;
+      if (AdvanceJob() || transfers_moved) return true;
+      VLOG_IF(3, !std::exchange(waited, true))
+          << "rank " << peers_.rank() << " " << when << ", " << DescribeWait();
+      ReadNextSpans();
+      return false;
     });
   }
   groups_.SetOccasion({when + ", after its last job"});
@@ -105,24 +127,27 @@ bool Executor::TryEnqueueTransfer(int id) {
   if (after == nullptr || (!plan_.overlap() && !after->Done())) return false;
   const Transfer& transfer = plan_.transfers[id];
   Timed& timed = transfers_[id];
-  timed.enqueued =
-      transfer.is_sum()
-          ? TryEnqueueSum(id, *after)
-          : links_.On(RouteOf(id))
-                .TryEnqueue({work_.Buffer(transfer), after, timed.started.get(), timed.finished.get()});
-  VLOG_IF(2, timed.enqueued) << "enqueued " << DescribeTransfer(id);
+  timed.enqueued = transfer.is_sum() ? TryEnqueueSum(id, *after)
+                                     : links_.On(RouteOf(id))
+                                           .TryEnqueue({work_.Buffer(transfer), after, timed.started.get(),
+                                                        timed.finished.get(), timed.name.c_str()});
+  VLOG_IF(2, timed.enqueued) << "rank " << peers_.rank() << " " << when_ << " enqueued "
+                             << DescribeTransfer(id);
   return timed.enqueued;
 }
 
 // Replicas run in step, so a sum needs no handshake to keep its kernel from spinning long.
 bool Executor::TryEnqueueSum(int id, const Event& after) {
-  if (std::exchange(open_sum_, id) != id) {
+  const bool opens = std::exchange(open_sum_, id) != id;
+  if (opens) {
+    sum_stream_->BeginRange(transfers_[id].name);
     sum_stream_->Wait(after);
     sum_stream_->Record(*transfers_[id].started);
   }
-  if (!groups_.replicas->collectives().TryEnqueue(*sum_stream_, CollectiveKind::kReduceScatter,
-                                                  work_.Gradients(plan_.transfers[id])))
-    return false;
+  const bool is_whole = groups_.replicas->collectives().TryEnqueue(
+      *sum_stream_, CollectiveKind::kReduceScatter, work_.Gradients(plan_.transfers[id]));
+  if (opens) sum_stream_->EndRange();
+  if (!is_whole) return false;
   sum_stream_->Record(*transfers_[id].finished);
   open_sum_ = kNone;
   return true;
@@ -137,7 +162,7 @@ bool Executor::AdvanceJob() {
     for (const int id : planned.inputs) compute_.Wait(*transfers_[id].finished);
     for (const int id : planned.drained) compute_.Wait(*transfers_[id].finished);
     compute_.Record(*timed.started);
-    compute_.BeginRange(ToString(planned.job));
+    compute_.BeginRange(timed.name);
     if (plan_.jobs_communicate)
       groups_.SetOccasion({absl::StrCat(when_, ", at job ", ToString(planned.job)), next_job_,
                            [this] { AdvanceTransfers(); }});
@@ -152,7 +177,7 @@ bool Executor::AdvanceJob() {
     compute_.EndRange();
     compute_.Record(*timed.finished);
     timed.enqueued = true;
-    VLOG(2) << "enqueued " << ToString(planned.job);
+    VLOG(2) << "rank " << peers_.rank() << " " << when_ << " enqueued " << timed.name;
     ++next_job_;
     pieces_ahead_ += std::exchange(next_piece_, 0);
   }
@@ -225,13 +250,33 @@ void Executor::JoinTransfers(const std::string& when) {
   }
 }
 
-Activity Executor::Measure(const Event& origin) const {
-  const auto span_of = [&](const Timed& timed) {
-    return Span{timed.started->MillisecondsSince(origin), timed.finished->MillisecondsSince(origin)};
+// Reads the next job's and the next transfer's times, if they have finished. The host does this while it has
+// nothing to launch, so that little is left for the end of the step, when the device would wait for it.
+bool Executor::ReadNextSpans() {
+  const auto read = [&](const Timed& timed, std::vector<Span>& spans) {
+    if (!timed.enqueued || !timed.finished->Done()) return false;
+    spans.push_back({timed.started->MillisecondsSince(*step_started_),
+                     timed.finished->MillisecondsSince(*step_started_)});
+    return true;
   };
-  Activity activity;
-  for (const Timed& job : jobs_) activity.jobs.push_back(span_of(job));
-  for (const int id : mine_.transfers) activity.transfers.push_back(span_of(transfers_[id]));
+  const size_t job = read_.jobs.size(), transfer = read_.transfers.size();
+  const bool read_job = job < jobs_.size() && read(jobs_[job], read_.jobs);
+  return (transfer < mine_.transfers.size() &&
+          read(transfers_[mine_.transfers[transfer]], read_.transfers)) ||
+         read_job;
+}
+
+Activity Executor::Measure(const Event& origin) {
+  const double reading_from = HostMilliseconds();
+  while (ReadNextSpans()) {
+  }
+  CHECK(read_.jobs.size() == jobs_.size() && read_.transfers.size() == mine_.transfers.size());
+  Activity activity = read_;
+  activity.late_reading_from = reading_from;
+  activity.begin = step_started_->MillisecondsSince(origin);
+  for (std::vector<Span>* spans : {&activity.jobs, &activity.transfers}) {
+    for (Span& span : *spans) span = {activity.begin + span.start, activity.begin + span.end};
+  }
   return activity;
 }
 

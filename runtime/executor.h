@@ -53,13 +53,14 @@ class Executor {
   void Run(const std::string& when);
 
   // The last step's jobs and transfers, in plan order and measured from `origin`. The step has finished.
-  Activity Measure(const Event& origin) const;
+  Activity Measure(const Event& origin);
 
  private:
   struct Timed {
     std::unique_ptr<Event> started, finished;
     std::unique_ptr<Event> ready;             // of a sum: the end of its piece
     bool is_ready = false, enqueued = false;  // in this step
+    std::string name;
   };
 
   // Transfers that are issued in order.
@@ -81,6 +82,7 @@ class Executor {
   std::string DescribeTransfer(int id) const;
   std::string DescribeWait() const;
   void JoinTransfers(const std::string& when);
+  bool ReadNextSpans();
 
   const Plan& plan_;
   int rank_;  // in the pipeline
@@ -101,6 +103,7 @@ class Executor {
   std::vector<Timed> transfers_;  // by id; only this rank's have events
   std::vector<bool> sends_;       // by position: whether a transfer carries the job's result
   std::vector<Queue> queues_;
+  Activity read_;  // the spans that have been read in this step, from `step_started_`
   int next_job_ = 0, next_piece_ = 0;
   int oldest_job_ = 0,
       pieces_ahead_ = 0;  // the first job not known to have finished, and the pieces from it on

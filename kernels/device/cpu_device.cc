@@ -30,6 +30,10 @@ class CpuEvent final : public Event {
     return std::chrono::duration<double, std::milli>(latest.get() - start.latest.get()).count();
   }
 
+  std::optional<double> HostTime() const override {
+    return std::chrono::duration<double, std::milli>(latest.get().time_since_epoch()).count();
+  }
+
   std::shared_future<Clock::time_point> latest;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -22,6 +23,9 @@ class Event {
 
   // Both events are recorded and done. They may be on different streams of one device.
   virtual double MillisecondsSince(const Event& earlier) const = 0;
+
+  // When it was reached, in milliseconds on the host's steady clock, if that is the device's clock.
+  virtual std::optional<double> HostTime() const { return std::nullopt; }
 };
 
 // Work that was captured once, to be enqueued again at the cost of one launch.

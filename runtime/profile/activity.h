@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "comm/collectives.h"
@@ -25,6 +26,15 @@ struct Activity {
   std::vector<TimedCollective> collectives;
   Span norm, update;  // the update includes the gather of the new weights
   double step_ms = 0;
+  double begin = 0;       // the executor's start, before which no buffer could receive
+  double host_start = 0;  // the step's start as `HostMilliseconds`
+
+  // What reading the events cost the host: a time beside the update, and the moment from which it read the
+  // rest.
+  double early_reading_ms = 0, late_reading_from = 0;
 };
+
+// For timelines, as in "activation 0F2", "tied weight" or "sum 1B7.2".
+std::string ShortName(const Plan& plan, const Transfer& transfer);
 
 }  // namespace eagerpipe

@@ -1,6 +1,9 @@
 #include "runtime/profile/step_clock.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "runtime/profile/stopwatch.h"
 
 namespace eagerpipe {
 
@@ -8,6 +11,21 @@ StepClock::StepClock(Device& device, Stream& compute, int64_t most_collectives)
     : compute_(compute), collective_events_(2 * most_collectives) {
   for (auto& event : moments_) event = device.CreateEvent();
   for (auto& event : collective_events_) event = device.CreateEvent();
+}
+
+void StepClock::Mark(Moment moment) {
+  enqueued_at_[moment] = HostMilliseconds();
+  compute_.Record(*moments_[moment]);
+  if (moment != kUpdateFinished) return;
+  // The jobs' collectives, which can be thousands, have finished, and the device now has the update to do.
+  const Stopwatch stopwatch;
+  ReadCollectives(std::ranges::find(collectives_, kNone, &TimedCollective::job) - collectives_.begin());
+  early_reading_ms_ = stopwatch.Milliseconds();
+}
+
+void StepClock::ForgetCollectives() {
+  collectives_.clear();
+  collectives_read_ = 0;
 }
 
 void StepClock::BeginCollective(const TimedCollective& collective) {
@@ -21,16 +39,33 @@ void StepClock::EndCollective() {
   if (timing_collective_) compute_.Record(*collective_events_[2 * collectives_.size() - 1]);
 }
 
+Span StepClock::Between(const Event& start, const Event& end) const {
+  return {start.MillisecondsSince(At(kStarted)), end.MillisecondsSince(At(kStarted))};
+}
+
+void StepClock::ReadCollectives(size_t count) {
+  for (size_t& i = collectives_read_; i < count; ++i)
+    collectives_[i].span = Between(*collective_events_[2 * i], *collective_events_[2 * i + 1]);
+}
+
+// No event is reached before it is enqueued, and the update's start is enqueued on an idle stream. So the
+// tightest of these bounds is off by one launch's latency, which is much the same on all ranks.
+double StepClock::HostStart() const {
+  if (const std::optional<double> exact = At(kStarted).HostTime()) return *exact;
+  double start = 0;
+  for (const Moment moment : {kNormStarted, kNormFinished, kUpdateStarted})
+    start = std::max(start, enqueued_at_[moment] - At(moment).MillisecondsSince(At(kStarted)));
+  return start;
+}
+
 void StepClock::Finish(Activity& activity) {
-  const auto between = [&](const Event& start, const Event& end) {
-    return Span{start.MillisecondsSince(At(kStarted)), end.MillisecondsSince(At(kStarted))};
-  };
+  ReadCollectives(collectives_.size());
   activity.collectives = collectives_;
-  for (size_t i = 0; i < collectives_.size(); ++i)
-    activity.collectives[i].span = between(*collective_events_[2 * i], *collective_events_[2 * i + 1]);
-  activity.norm = between(At(kNormStarted), At(kNormFinished));
-  activity.update = between(At(kUpdateStarted), At(kUpdateFinished));
+  activity.norm = Between(At(kNormStarted), At(kNormFinished));
+  activity.update = Between(At(kUpdateStarted), At(kUpdateFinished));
   activity.step_ms = activity.update.end;
+  activity.host_start = HostStart();
+  activity.early_reading_ms = early_reading_ms_;
   std::swap(moments_[kStarted], moments_[kUpdateFinished]);
 }
 

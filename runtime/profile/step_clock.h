@@ -19,10 +19,10 @@ class StepClock {
   StepClock(Device& device, Stream& compute, int64_t most_collectives);
 
   void Restart() { Mark(kStarted); }
-  void Mark(Moment moment) { compute_.Record(*moments_[moment]); }
+  void Mark(Moment moment);
   const Event& At(Moment moment) const { return *moments_[moment]; }
 
-  void ForgetCollectives() { collectives_.clear(); }
+  void ForgetCollectives();
   void BeginCollective(const TimedCollective& collective);
   void EndCollective();
 
@@ -30,11 +30,18 @@ class StepClock {
   void Finish(Activity& activity);
 
  private:
+  Span Between(const Event& start, const Event& end) const;
+  void ReadCollectives(size_t count);
+  double HostStart() const;
+
   Stream& compute_;
   std::array<std::unique_ptr<Event>, kMoments> moments_;
   std::vector<std::unique_ptr<Event>> collective_events_;  // a start and an end for each
   std::vector<TimedCollective> collectives_;
+  size_t collectives_read_ = 0;
   bool timing_collective_ = false;
+  std::array<double, kMoments> enqueued_at_{};  // on the host's clock
+  double early_reading_ms_ = 0;
 };
 
 }  // namespace eagerpipe

@@ -5,6 +5,12 @@
 
 namespace eagerpipe {
 
+// The host's steady clock, which all its processes share.
+inline double HostMilliseconds() {
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch())
+      .count();
+}
+
 // Time on the host's steady clock.
 class Stopwatch {
  public:

@@ -5,7 +5,6 @@
 #include "comm/local_group.h"
 #include "runtime/cluster.h"
 #include "runtime/learning_rate.h"
-#include "runtime/profile/breakdown.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
 
@@ -39,15 +38,6 @@ TEST(LearningRate, WarmsUpThenDecaysThenStays) {
   EXPECT_DOUBLE_EQ(rate.At(6), 0.8);
   rate.style = DecayStyle::kConstant;
   EXPECT_EQ(rate.At(99), 1);
-}
-
-TEST(Breakdown, SplitsTransfersIntoHiddenAndExposed) {
-  const StepTiming timing =
-      BreakDown({.jobs = {{1, 4}, {6, 8}}, .transfers = {{3, 5}, {3.5, 4.5}, {7, 7.5}}, .step_ms = 10});
-  EXPECT_EQ(timing.compute_ms, 5);
-  EXPECT_EQ(timing.exposed_comm_ms, 1);
-  EXPECT_EQ(timing.hidden_comm_ms, 1.5);
-  EXPECT_EQ(timing.idle_ms, 4);
 }
 
 TEST(Peers, GatherAndAgreeWorkAtAnySize) {

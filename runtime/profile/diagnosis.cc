@@ -1,0 +1,176 @@
+#include "runtime/profile/diagnosis.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+
+#include "absl/strings/str_format.h"
+
+namespace eagerpipe {
+namespace {
+
+// Puts the causes on a critical path into words.
+class Explainer {
+ public:
+  Explainer(const ProfiledRun& run, const Diagnosis& diagnosis)
+      : run_(run), path_(diagnosis.path), measured_(diagnosis.measured) {}
+
+  Finding Explain(Cause cause, double path_ms) const {
+    std::map<std::pair<int, int>, double> times;
+    for (const PathPiece& piece : path_) {
+      if (piece.cause == cause) times[{piece.rank, piece.detail}] += LengthOf(piece.span);
+    }
+    const auto [culprit, time] =
+        *std::ranges::max_element(times, {}, [](const auto& entry) { return entry.second; });
+    Finding finding{cause, culprit.first, culprit.second, path_ms};
+    if (cause == Cause::kStage) {
+      ExplainStage(finding);
+    } else if (cause == Cause::kLink) {
+      ExplainLink(time, finding);
+    } else {
+      ExplainOther(finding);
+    }
+    return finding;
+  }
+
+ private:
+  std::string Share(double time) const { return absl::StrFormat("%.0f%%", 100 * time / measured_.step_ms); }
+  std::string PerMicroBatch(double time) const { return FormatMilliseconds(time / run_.spec.micro_batches); }
+
+  // The median of `job_ms` over `members`, without `rank`.
+  double TypicalOf(const Members& members, int rank) const {
+    std::vector<double> others;
+    for (int index = 0; index < members.count; ++index) {
+      if (members.RankAt(index) != rank) others.push_back(measured_.job_ms[members.RankAt(index)]);
+    }
+    return others.empty() ? measured_.job_ms[rank] : LowerMedian(others);
+  }
+
+  // The last stage of an even pipeline has much of the path too, so a stage is judged by its time.
+  void ExplainStage(Finding& finding) const {
+    constexpr double kUneven = 1.15;
+    const Grid grid = run_.spec.grid();
+    const int rank = finding.rank;
+    const double time = measured_.job_ms[rank], in_pipeline = TypicalOf(grid.PipelineOf(rank), rank),
+                 alike = TypicalOf(grid.StageGroupOf(rank), rank);
+    const std::string stage = absl::StrFormat("Stage %d (%s)", finding.detail, run_.RankOnHost(rank));
+    finding.headline = grid.size() == 1 ? "Compute" : stage;
+    finding.text = absl::StrFormat("Jobs are %s of the critical path", Share(finding.path_ms));
+    if (grid.size() == 1) return absl::StrAppend(&finding.text, ".");
+    absl::StrAppendFormat(&finding.text, ", and rank %d has the most of that. Its jobs take %s a micro-batch",
+                          rank, PerMicroBatch(time));
+    if (time > kUneven * alike) {
+      absl::StrAppendFormat(
+          &finding.text, ", and the same layers take %s on other ranks: look at its device, not the split.",
+          PerMicroBatch(alike));
+    } else if (time > kUneven * in_pipeline) {
+      absl::StrAppendFormat(&finding.text,
+                            " against %s on the other ranks of its pipeline, which idle for it.",
+                            PerMicroBatch(in_pipeline));
+    } else if (grid.pipeline > 1) {
+      absl::StrAppendFormat(&finding.text,
+                            " against %s on the others, so it is not much slower than they are.",
+                            PerMicroBatch(in_pipeline));
+    } else {
+      finding.text += ".";
+    }
+    if (grid.pipeline == 1) return;
+    Costs free_links = measured_.costs;
+    free_links.latency = 0;
+    absl::StrAppendFormat(&finding.text, " At these job times the schedule leaves a bubble of %.0f%%.",
+                          100 * Simulate(run_.plan(), free_links, Rules::kSlots).value().bubble);
+  }
+
+  void ExplainLink(double time, Finding& finding) const {
+    constexpr double kUneven = 2;
+    const Route route{finding.detail, finding.rank};
+    finding.headline =
+        absl::StrFormat("The link from %s to %s", run_.RankOnHost(route.from), run_.RankOnHost(route.to));
+    finding.text =
+        absl::StrFormat("Messages on the wire are %s of the critical path, and this link's are %s.",
+                        Share(finding.path_ms), Share(time));
+    std::vector<double> others;
+    for (const auto& [other, latency] : measured_.links) {
+      if (other != route) others.push_back(latency);
+    }
+    if (const auto found = measured_.links.find(route); found != measured_.links.end() && !others.empty()) {
+      const double typical = LowerMedian(others);
+      absl::StrAppendFormat(&finding.text,
+                            " A message of %s takes %s on it, and %s on the median of the others%s",
+                            FormatBytes(run_.spec.message_bytes()), FormatMilliseconds(found->second),
+                            FormatMilliseconds(typical),
+                            found->second > kUneven * typical ? ": `eagerpipe check` times each link alone."
+                                                              : ", so the links are slow alike.");
+    }
+    Costs free_links = measured_.costs;
+    free_links.latency = 0;
+    absl::StrAppendFormat(&finding.text, " With links that took no time, the step would take %s.",
+                          FormatMilliseconds(measured_.Corrected(
+                              Simulate(run_.plan(), free_links, Rules::kSlots).value().step)));
+  }
+
+  void ExplainOther(Finding& finding) const {
+    const Grid grid = run_.spec.grid();
+    const auto say = [&](const std::string& headline, const char* what, const char* remedy) {
+      finding.headline = headline;
+      finding.text = absl::StrFormat("%s %s of the critical path. %s", what, Share(finding.path_ms), remedy);
+    };
+    if (finding.cause == Cause::kTensorGroup) {
+      say("The tensor group of " + Describe(grid.TensorGroupOf(finding.rank)),
+          "Collectives inside jobs, which nothing hides, are",
+          "Keep each group on one host, or lower --tensor-parallel-size.");
+    } else if (finding.cause == Cause::kReplicas) {
+      say("Traffic between the replicas on " + Describe(grid.ReplicasOf(finding.rank)),
+          "Gradient sums and the gather of the new weights are",
+          "They happen once a step, so more --micro-batches spread their cost.");
+    } else if (finding.cause == Cause::kOptimizer) {
+      say("The optimizer of " + run_.RankOnHost(finding.rank), "The gradients' norm and the update are",
+          "They happen once a step, so more --micro-batches spread their cost.");
+    } else if (finding.cause == Cause::kData) {
+      say("Reading data in " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
+          "Put --data-path on a faster or a local disk.");
+    } else {
+      say("Waiting for the hosts", "Gaps between the end of one thing and the launch of the next are",
+          "Give each rank a free core, and each job more work with --micro-batch-size.");
+    }
+  }
+
+  const ProfiledRun& run_;
+  const std::vector<PathPiece>& path_;
+  const MeasuredCosts& measured_;
+};
+
+std::string Advise(const std::optional<std::vector<FlagChange>>& changes) {
+  if (!changes) return "The run is too large to simulate other flags here; `eagerpipe plan` does that.";
+  if (changes->empty()) return "No other schedule, split or overlap that fits is predicted to gain 2%.";
+  const FlagChange& best = changes->front();
+  return absl::StrFormat("`%s`%s is predicted to give %.0f%% more tokens a second, at %s a step.", best.flags,
+                         best.caveat.empty() ? "" : ", which " + best.caveat + ",", 100 * best.gain,
+                         FormatMilliseconds(best.step_ms));
+}
+
+}  // namespace
+
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step) {
+  constexpr double kLeastShare = 0.05;
+  Diagnosis diagnosis{.path = CriticalPath(run, step)};
+  diagnosis.measured = CostsOfStep(run, step, diagnosis.path);
+  const auto times = TimeByCause(diagnosis.path);
+  const Explainer explainer(run, diagnosis);
+  for (size_t cause = 0; cause < times.size(); ++cause) {
+    if (times[cause] > kLeastShare * diagnosis.measured.step_ms)
+      diagnosis.findings.push_back(explainer.Explain(static_cast<Cause>(cause), times[cause]));
+  }
+  std::ranges::stable_sort(diagnosis.findings, std::greater(), &Finding::path_ms);
+  diagnosis.findings.at(0).headline += " bounds the step";
+  const std::optional<std::vector<FlagChange>> changes = PromisingChanges(run, diagnosis.measured);
+  diagnosis.changes = changes.value_or(std::vector<FlagChange>());
+  diagnosis.advice = Advise(changes);
+  return diagnosis;
+}
+
+std::string FormatMilliseconds(double milliseconds) {
+  return absl::StrFormat("%.*f ms", milliseconds < 10 ? 2 : milliseconds < 1000 ? 1 : 0, milliseconds);
+}
+
+}  // namespace eagerpipe

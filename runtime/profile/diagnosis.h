@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/profile/flag_changes.h"
+
+namespace eagerpipe {
+
+// One cause of a step's length, with the rank, stage or link that has most of it.
+struct Finding {
+  Cause cause = Cause::kHost;
+  int rank = 0, detail = kNone;  // as in `PathPiece`
+  double path_ms = 0;            // of the whole cause
+  std::string headline, text;
+};
+
+struct Diagnosis {
+  std::vector<PathPiece> path;
+  MeasuredCosts measured;
+  std::vector<Finding> findings;  // the first bounds the step; the others have a twentieth of it or more
+  std::vector<FlagChange> changes;
+  std::string advice;  // the best of those, or why there is none
+};
+
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step);
+
+// For people: "0.52 ms", "12.3 ms" or "1234 ms".
+std::string FormatMilliseconds(double milliseconds);
+
+}  // namespace eagerpipe

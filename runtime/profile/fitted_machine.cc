@@ -1,0 +1,125 @@
+#include "runtime/profile/fitted_machine.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace eagerpipe {
+namespace {
+
+double TotalOf(const std::vector<double>& values) {
+  return std::accumulate(values.begin(), values.end(), 0.0);
+}
+
+double RatioOr1(double measured, double modelled) {
+  return modelled > 0 && measured > 0 ? measured / modelled : 1;
+}
+
+// By stage, a micro-batch's mean time in F jobs, in B and I jobs, and in W jobs.
+std::vector<StageCost> MeanJobTimes(const Plan& plan, const Costs& costs) {
+  const Timeline timeline = Simulate(plan, costs, Rules::kDataFlow).value();
+  std::vector<StageCost> means(plan.stages(), {0, 0, 0});
+  for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
+    for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
+      const Job& job = plan.ranks[rank].jobs[position].job;
+      StageCost& mean = means[job.stage];
+      (job.IsForward()           ? mean.forward
+       : job.ComputesInputGrad() ? mean.input_grad
+                                 : mean.weight_grad) +=
+          LengthOf(timeline.jobs[rank][position]) / plan.micro_batches;
+    }
+  }
+  return means;
+}
+
+// Scales all layers by what the typical stage of blocks was off by. W follows B where it has no jobs.
+void FitBlocks(const Staging& staging, const std::vector<StageCost>& measured,
+               const std::vector<StageCost>& modelled, MachineCosts& machine) {
+  std::vector<int> of_blocks;
+  for (int stage = 0; stage + 1 < staging.stages(); ++stage) {
+    if (staging.cuts[stage + 1] > std::max(1, staging.cuts[stage])) of_blocks.push_back(stage);
+  }
+  if (of_blocks.empty()) of_blocks.push_back(staging.stages() - 1);
+  const auto factor = [&](double StageCost::* part, double otherwise) {
+    std::vector<double> ratios;
+    for (const int stage : of_blocks) {
+      if (modelled[stage].*part > 0) ratios.push_back(measured[stage].*part / modelled[stage].*part);
+    }
+    return ratios.empty() ? otherwise : LowerMedian(ratios);
+  };
+  const double forward = factor(&StageCost::forward, 1), input_grad = factor(&StageCost::input_grad, 1),
+               weight_grad = factor(&StageCost::weight_grad, input_grad);
+  for (StageCost& layer : machine.layers) {
+    layer = {forward * layer.forward, input_grad * layer.input_grad, weight_grad * layer.weight_grad,
+             weight_grad * layer.merge_saving};
+  }
+}
+
+void FitUpdatesAndSums(const Costs& measured, const Costs& modelled, MachineCosts& machine) {
+  const auto all_sums = [](const Costs& costs) {
+    return std::transform_reduce(costs.sums.begin(), costs.sums.end(), 0.0, std::plus(), TotalOf);
+  };
+  machine.update_per_parameter *= RatioOr1(TotalOf(measured.updates), TotalOf(modelled.updates));
+  machine.replicas_per_byte *= RatioOr1(all_sums(measured), all_sums(modelled));
+}
+
+}  // namespace
+
+FittedMachine FitMachine(const ProfiledRun& run, const MeasuredCosts& measured) {
+  const Staging& staging = run.layout.staging;
+  FittedMachine fitted{run.layout.machine};
+  MachineCosts& machine = fitted.machine;
+  const auto model = [&] { return MeanJobTimes(run.plan(), StagingCosts(run.spec, machine).Of(staging)); };
+  const std::vector<StageCost> actual = MeanJobTimes(run.plan(), measured.costs);
+  machine.latency = measured.costs.latency;
+  FitUpdatesAndSums(measured.costs, run.layout.costs, machine);
+  FitBlocks(staging, actual, model(), machine);
+
+  // The head takes what is left of its stage, within reason; the rest is put down to the device.
+  constexpr double kMostHeadError = 3;
+  StageCost& head = machine.layers[static_cast<int>(LayerKind::kHead)];
+  const double left = head.total() + actual.back().total() - model().back().total();
+  head.Scale(std::clamp(left / std::max(head.total(), 1e-9), 1 / kMostHeadError, kMostHeadError));
+
+  const std::vector<StageCost> modelled = model();
+  std::vector<double> taken(run.spec.ranks), expected(run.spec.ranks);
+  for (int stage = 0; stage < staging.stages(); ++stage) {
+    taken[staging.stage_rank[stage]] += actual[stage].total();
+    expected[staging.stage_rank[stage]] += modelled[stage].total();
+  }
+  const double too_light_to_tell = 0.1 * TotalOf(expected) / run.spec.ranks;
+  for (int rank = 0; rank < run.spec.ranks; ++rank)
+    fitted.slowness.push_back(expected[rank] < too_light_to_tell ? 1 : RatioOr1(taken[rank], expected[rank]));
+  return fitted;
+}
+
+double FittedMachine::StepOf(const Layout& layout, int variant) const {
+  Costs costs = layout.costs;
+  for (int stage = 0; stage < layout.staging.stages(); ++stage)
+    costs.stages[stage].Scale(slowness[layout.staging.stage_rank[stage]]);
+  return Simulate(layout.plans[variant], costs, Rules::kSlots).value().step;
+}
+
+// The partitioner takes ranks to be alike, so a slow one is given less room: this bisects on the time that a
+// stage may take.
+Cuts FittedMachine::EvenCuts(const RunSpec& spec, const std::vector<int>& stage_rank) const {
+  constexpr int kHalvings = 12;
+  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(spec.recompute);
+  std::vector<double> before(times.size() + 1);
+  std::partial_sum(times.begin(), times.end(), before.begin() + 1);
+  const auto within = [&](double limit) {
+    return Partition(times, static_cast<int>(stage_rank.size()), [&](int stage, int begin, int end) {
+      return (before[end] - before[begin]) * slowness[stage_rank[stage]] <= limit;
+    });
+  };
+  double low = 0, high = 1.01 * before.back() * std::ranges::max(slowness);
+  Cuts best = within(high).value();
+  for (int halving = 0; halving < kHalvings; ++halving) {
+    const double limit = (low + high) / 2;
+    const std::optional<Cuts> cuts = within(limit);
+    (cuts ? high : low) = limit;
+    best = cuts.value_or(best);
+  }
+  return best;
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,105 @@
+#include "runtime/profile/measured_costs.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace eagerpipe {
+namespace {
+
+double TimeWithoutWaits(const RankStep& step, int block) {
+  double time = LengthOf(step.blocks[block]);
+  for (const AlignedCollective& collective : step.CollectivesIn(block))
+    time -= collective.wire_start - collective.span.start;
+  return time;
+}
+
+void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Costs& costs) {
+  struct Totals {
+    double forward = 0, backward = 0, weight_grad = 0;
+    int whole_backwards = 0, products = 0;  // B jobs; W jobs that are not merged into another
+  };
+  std::map<int, Totals> stages;
+  const RankPlan& mine = run.PlanOf(rank);
+  for (int position = 0; position < step.norm(); ++position) {
+    const Job& job = mine.jobs[position].job;
+    Totals& totals = stages[job.stage];
+    (job.IsForward()           ? totals.forward
+     : job.ComputesInputGrad() ? totals.backward
+                               : totals.weight_grad) += TimeWithoutWaits(step, position);
+    totals.whole_backwards += job.kind == JobKind::kBackward ? 1 : 0;
+    totals.products += job.kind == JobKind::kWeightGrad && mine.jobs[position].merged > 0 ? 1 : 0;
+  }
+  const int micro_batches = run.spec.micro_batches;
+  for (const auto& [stage, totals] : stages) {
+    const double product = totals.weight_grad / std::max(1, totals.products);
+    costs.stages[stage] = {totals.forward / micro_batches,
+                           std::max(0.0, totals.backward - totals.whole_backwards * product) / micro_batches,
+                           product, product};
+  }
+  costs.updates[run.PipelineRank(rank)] =
+      TimeWithoutWaits(step, step.norm()) + TimeWithoutWaits(step, step.update());
+  for (size_t i = 0; i < mine.transfers.size(); ++i) {
+    const Transfer& sum = run.plan().transfers[mine.transfers[i]];
+    if (sum.is_sum())
+      costs.sums[mine.jobs[sum.send_after].job.stage][sum.piece] = LengthOf(step.transfers[i].wire);
+  }
+}
+
+// Messages that waited for their buffer may have come part of the way unseen, so they count only if all did.
+void AddLinksInto(const ProfiledRun& run, const RankStep& step, int rank, std::map<Route, double>& links) {
+  std::map<Route, std::array<std::vector<double>, 2>> latencies;
+  for (size_t i = 0; i < step.transfers.size(); ++i) {
+    const Transfer& transfer = run.plan().transfers[run.PlanOf(rank).transfers[i]];
+    if (transfer.to != run.PipelineRank(rank) || !transfer.source.exists()) continue;
+    const AlignedTransfer& timed = step.transfers[i];
+    latencies[{run.PeerOf(rank, transfer), rank}][timed.waited_for_buffer ? 1 : 0].push_back(timed.latency);
+  }
+  for (const auto& [route, samples] : latencies)
+    links[route] = LowerMedian(samples[samples[0].empty() ? 1 : 0]);
+}
+
+}  // namespace
+
+double LowerMedian(std::vector<double> values) {
+  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+double MeasuredCosts::Corrected(double simulated) const {
+  return simulated_ms > step_ms ? simulated * step_ms / simulated_ms : simulated + step_ms - simulated_ms;
+}
+
+MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathPiece>& path) {
+  MeasuredCosts measured{.costs = run.layout.costs, .step_ms = LengthOf(step[0].whole)};
+  for (int rank = 0; rank < std::ssize(step); ++rank) {
+    double& time = measured.job_ms.emplace_back();
+    for (int position = 0; position < step[rank].norm(); ++position)
+      time += TimeWithoutWaits(step[rank], position);
+    AddLinksInto(run, step[rank], rank, measured.links);
+  }
+  for (int pipeline_rank = 0; pipeline_rank < run.spec.ranks; ++pipeline_rank) {
+    const Members sharers = run.spec.grid().StageGroupOf(run.Neighbour(0, pipeline_rank));
+    const int slowest = std::ranges::max(std::views::iota(sharers.first, sharers.first + sharers.count), {},
+                                         [&](int rank) { return measured.job_ms[rank]; });
+    AddCostsOfRank(run, step[slowest], slowest, measured.costs);
+  }
+
+  const auto causes = TimeByCause(path);
+  const double target =
+      measured.step_ms - causes[static_cast<int>(Cause::kData)] - causes[static_cast<int>(Cause::kHost)];
+  double low = measured.links.empty() ? 0 : measured.links.begin()->second, high = low;
+  for (const auto& [route, latency] : measured.links) {
+    low = std::min(low, latency);
+    high = std::max(high, latency);
+  }
+  constexpr int kHalvings = 8;
+  for (int halving = 0; halving < kHalvings; ++halving) {
+    measured.costs.latency = (low + high) / 2;
+    measured.simulated_ms = Simulate(run.plan(), measured.costs, Rules::kSlots).value().step;
+    (measured.simulated_ms < target ? low : high) = measured.costs.latency;
+  }
+  return measured;
+}
+
+}  // namespace eagerpipe

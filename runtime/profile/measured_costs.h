@@ -1,0 +1,31 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "comm/links.h"
+#include "runtime/profile/critical_path.h"
+
+namespace eagerpipe {
+
+// A measured step in the simulator's terms.
+struct MeasuredCosts {
+  // Means over the micro-batches, on the slowest of the ranks that share a stage. The simulator has one
+  // latency: this is the one, between the fastest link's and the slowest's, that comes closest to the step.
+  Costs costs;
+  double step_ms = 0;
+  double simulated_ms = 0;  // of the run's plan at `costs`
+
+  std::vector<double> job_ms;     // by rank: in its jobs, unless it waited there for another rank
+  std::map<Route, double> links;  // each one's median latency
+
+  // A simulated step, with what the simulator leaves out of the measured one: data, and the host's gaps.
+  double Corrected(double simulated) const;
+};
+
+MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathPiece>& path);
+
+// The lower of the middle two. `values` is not empty.
+double LowerMedian(std::vector<double> values);
+
+}  // namespace eagerpipe

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+
+#include "runtime/profile/profiled_run.h"
+
+namespace eagerpipe {
+
+// What the report shows of one step: {"diagnosis", "timeline"}. Summaries quote the first.
+nlohmann::ordered_json StepJson(const ProfiledRun& run, const GridStep& step);
+
+}  // namespace eagerpipe
