@@ -5,6 +5,7 @@
 #include <map>
 
 #include "absl/strings/str_format.h"
+#include "absl/strings/strip.h"
 
 namespace eagerpipe {
 namespace {
@@ -75,17 +76,16 @@ class Explainer {
       finding.text += ".";
     }
     if (grid.pipeline == 1) return;
-    Costs free_links = measured_.costs;
-    free_links.latency = 0;
     absl::StrAppendFormat(&finding.text, " At these job times the schedule leaves a bubble of %.0f%%.",
-                          100 * Simulate(run_.plan(), free_links, Rules::kSlots).value().bubble);
+                          100 * WithFreeLinks().bubble);
   }
 
   void ExplainLink(double time, Finding& finding) const {
     constexpr double kUneven = 2;
     const Route route{finding.detail, finding.rank};
-    finding.headline =
-        absl::StrFormat("The link from %s to %s", run_.RankOnHost(route.from), run_.RankOnHost(route.to));
+    const std::string link =
+        absl::StrFormat("link from %s to %s", run_.RankOnHost(route.from), run_.RankOnHost(route.to));
+    finding.headline = "The " + link;
     finding.text =
         absl::StrFormat("Messages on the wire are %s of the critical path, and this link's are %s.",
                         Share(finding.path_ms), Share(time));
@@ -95,18 +95,23 @@ class Explainer {
     }
     if (const auto found = measured_.links.find(route); found != measured_.links.end() && !others.empty()) {
       const double typical = LowerMedian(others);
-      absl::StrAppendFormat(&finding.text,
-                            " A message of %s takes %s on it, and %s on the median of the others%s",
-                            FormatBytes(run_.spec.message_bytes()), FormatMilliseconds(found->second),
-                            FormatMilliseconds(typical),
-                            found->second > kUneven * typical ? ": `eagerpipe check` times each link alone."
-                                                              : ", so the links are slow alike.");
+      const bool stands_out = found->second > kUneven * typical;
+      if (!stands_out && time < finding.path_ms / kUneven)
+        finding.headline = "Communication, most of all on the " + link + ",";
+      absl::StrAppendFormat(
+          &finding.text, " A message of %s takes %s on it, and %s on the median of the others%s",
+          FormatBytes(run_.spec.message_bytes()), FormatMilliseconds(found->second),
+          FormatMilliseconds(typical),
+          stands_out ? ": `eagerpipe check` times each link alone." : ", so the links are alike.");
     }
-    Costs free_links = measured_.costs;
-    free_links.latency = 0;
     absl::StrAppendFormat(&finding.text, " With links that took no time, the step would take %s.",
-                          FormatMilliseconds(measured_.Corrected(
-                              Simulate(run_.plan(), free_links, Rules::kSlots).value().step)));
+                          FormatMilliseconds(measured_.Corrected(WithFreeLinks().step)));
+  }
+
+  Timeline WithFreeLinks() const {
+    Costs costs = measured_.costs;
+    costs.latency = 0;
+    return Simulate(run_.plan(), costs, Rules::kSlots).value();
   }
 
   void ExplainOther(Finding& finding) const {
@@ -118,20 +123,20 @@ class Explainer {
     if (finding.cause == Cause::kTensorGroup) {
       say("The tensor group of " + Describe(grid.TensorGroupOf(finding.rank)),
           "Collectives inside jobs, which nothing hides, are",
-          "Keep each group on one host, or lower --tensor-parallel-size.");
+          "Keep each group on one host, or lower `--tensor-parallel-size`.");
     } else if (finding.cause == Cause::kReplicas) {
       say("Traffic between the replicas on " + Describe(grid.ReplicasOf(finding.rank)),
           "Gradient sums and the gather of the new weights are",
-          "They happen once a step, so more --micro-batches spread their cost.");
+          "They happen once a step, so more `--micro-batches` spread their cost.");
     } else if (finding.cause == Cause::kOptimizer) {
       say("The optimizer of " + run_.RankOnHost(finding.rank), "The gradients' norm and the update are",
-          "They happen once a step, so more --micro-batches spread their cost.");
+          "They happen once a step, so more `--micro-batches` spread their cost.");
     } else if (finding.cause == Cause::kData) {
       say("Reading data in " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
-          "Put --data-path on a faster or a local disk.");
+          "Put `--data-path` on a faster or a local disk.");
     } else {
       say("Waiting for the hosts", "Gaps between the end of one thing and the launch of the next are",
-          "Give each rank a free core, and each job more work with --micro-batch-size.");
+          "Give each rank a free core, and each job more work with `--micro-batch-size`.");
     }
   }
 
@@ -163,6 +168,8 @@ Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step) {
   }
   std::ranges::stable_sort(diagnosis.findings, std::greater(), &Finding::path_ms);
   diagnosis.findings.at(0).headline += " bounds the step";
+  for (Finding& finding : diagnosis.findings)
+    finding.headline = std::string(absl::StripSuffix(finding.headline, ","));
   const std::optional<std::vector<FlagChange>> changes = PromisingChanges(run, diagnosis.measured);
   diagnosis.changes = changes.value_or(std::vector<FlagChange>());
   diagnosis.advice = Advise(changes);

@@ -140,11 +140,13 @@ class TimelineDrawing {
     return times;
   }
 
-  // Ranks and their stretches of the path.
+  // Ranks and their stretches of the path. It does not swerve for a moment on another rank's host.
   std::vector<double> Path() const {
     std::vector<double> path;
     for (const PathPiece& piece : diagnosis_.path) {
-      if (path.empty() || path[path.size() - 3] != piece.rank)
+      const bool is_detour =
+          piece.detail == kNone && LengthOf(piece.span) < 0.01 * diagnosis_.measured.step_ms;
+      if (path.empty() || (path[path.size() - 3] != piece.rank && !is_detour))
         path.insert(path.end(), {static_cast<double>(piece.rank), At(piece.span.start), 0});
       path.back() = At(piece.span.end);
     }

@@ -25,9 +25,8 @@ absl::Status NotOurTrace(const std::filesystem::path& path, int64_t line) {
 }  // namespace
 
 TraceWriter::TraceWriter(std::ostream& out, const TraceHeader& header) : out_(out) {
-  out_ << absl::StrFormat(
-      R"({"displayTimeUnit":"ms","otherData":{"origin_unix_us":%d,"processes":%d},"traceEvents":[)",
-      header.origin_unix_us, header.processes);
+  out_ << absl::StrFormat(R"({"otherData":{"origin_unix_us":%d,"processes":%d},"traceEvents":[)",
+                          header.origin_unix_us, header.processes);
 }
 
 void TraceWriter::Append(std::string_view events) {

@@ -85,7 +85,9 @@ class TraceProcessor:
 
     def call(self, method, is_whole=bool, **arguments):
         request = self.stream(msg=[{"request": method, **arguments}])
-        self.page.evaluate("text => send(text)", base64.b64encode(request.SerializeToString()).decode())
+        self.page.evaluate(
+            "text => send(text)", base64.b64encode(request.SerializeToString()).decode()
+        )
         received = b""
         while True:
             received += base64.b64decode(self.page.evaluate("receive()"))
@@ -101,8 +103,9 @@ class TraceProcessor:
         assert reply.append_result.error == ""
         (reply,) = self.call("TPM_FINALIZE_TRACE_DATA")
         assert reply.finalize_data_result.error == ""
-        problems = "severity != 'info' or name glob 'flow_*' or name glob 'json_*'"
-        assert self.query(f"select name, value from stats where value > 0 and ({problems})") == []
+        bad = "severity != 'info' or name glob 'flow_*' or name glob 'json_*'"
+        problems = self.query(f"select name, value from stats where value > 0 and ({bad})")
+        assert not problems, problems
         return self
 
     def query(self, sql):

@@ -13,7 +13,7 @@ const kCauses = {
 function criticalPathBar(diagnosis) {
   const parts = Object.entries(kCauses)
       .map(([key, [label, colour]]) => ({label, colour, value: diagnosis.critical_path_ms[key]}))
-      .filter((part) => part.value > 0);
+      .filter((part) => part.value > diagnosis.step_ms / 1000);
   const withShare = (part) => ({...part, label: `${part.label} ${formatShare(part.value / diagnosis.step_ms)}`});
   return element('div', {},
       element('h3', {}, `The critical path of step ${diagnosis.step}: ${formatMs(diagnosis.step_ms)}`),
@@ -52,7 +52,6 @@ function diagnosisSection(measured) {
       element('p', {}, prose(first.text)),
       others.map((finding) => element('p', {}, element('b', {}, `${finding.headline}. `), prose(finding.text))),
       element('p', {className: 'advice'}, prose(diagnosis.advice)),
-      element('div', {className: 'two'}, criticalPathBar(diagnosis),
-              diagnosis.changes.length > 0 && changesTable(diagnosis.changes)),
-      keyFigures(measured));
+      element('div', {className: 'two'}, element('div', {}, criticalPathBar(diagnosis), keyFigures(measured)),
+              diagnosis.changes.length > 0 && changesTable(diagnosis.changes)));
 }
