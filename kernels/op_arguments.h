@@ -5,6 +5,7 @@
 #include "kernels/device/tensor.h"
 #include "kernels/formulas.h"
 #include "kernels/fp8_scale.h"
+#include "kernels/summary.h"
 
 namespace eagerpipe {
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "kernels/device/device.h"
@@ -75,6 +76,9 @@ class Ops {
 
   // `sum` is one F64 and `x` is FP32.
   virtual void SumSquares(Tensor sum, Tensor x) = 0;
+
+  // Reads each task's tensors once, and writes only its `out`. Magnitudes under `zero_below` count as zeros.
+  virtual void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) = 0;
 
   virtual void AdamW(const AdamTensors& tensors, const AdamStep& step) = 0;
 

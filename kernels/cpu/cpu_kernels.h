@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "kernels/op_arguments.h"
 
@@ -32,6 +33,7 @@ void CrossEntropy(Tensor logits, const LossArguments& loss);
 void Gelu(Tensor out, Tensor x);
 void GeluBackward(Tensor x, Tensor dout);
 void SumSquares(Tensor sum, Tensor x);
+void Summarize(const std::vector<SummaryTask>& tasks, float zero_below);
 void AdamW(const AdamTensors& tensors, const AdamStep& step);
 void Add(Tensor to, Tensor from);
 void Convert(Tensor to, Tensor from);

@@ -70,6 +70,9 @@ class CpuOps final : public Ops {
     Produce(cpu::CrossEntropy, logits, loss);
   }
   void SumSquares(Tensor sum, Tensor x) override { Run(cpu::SumSquares, sum, x); }
+  void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) override {
+    Run(cpu::Summarize, tasks, zero_below);
+  }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
   void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
   void Convert(Tensor to, Tensor from) override { Run(cpu::Convert, to, from); }

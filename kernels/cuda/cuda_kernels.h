@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <vector>
 
 #include "kernels/op_arguments.h"
 
@@ -51,6 +52,7 @@ void LogSumExp(const Context& context, Tensor out, Tensor logits, int64_t vocabu
 void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss);
 
 void SumSquares(const Context& context, Tensor sum, Tensor x);
+void Summarize(const Context& context, const std::vector<SummaryTask>& tasks, float zero_below);
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);
 void Add(const Context& context, Tensor to, Tensor from);
 void Convert(const Context& context, Tensor to, Tensor from);

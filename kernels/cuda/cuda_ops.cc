@@ -99,6 +99,9 @@ class CudaOps final : public Ops {
     Launch(cuda::CrossEntropy, logits, loss);
   }
   void SumSquares(Tensor sum, Tensor x) override { Launch(cuda::SumSquares, sum, x); }
+  void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) override {
+    Launch(cuda::Summarize, tasks, zero_below);
+  }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override {
     Launch(cuda::AdamW, tensors, step);
   }

@@ -146,12 +146,19 @@ PreparedOp SumRows(const OpSizes& sizes, Backend& backend, DType dtype) {
   return {[=, &backend] { backend.ops().SumRows(sums, x, false); }, {sums}, BytesOf({x})};
 }
 
-PreparedOp Embed(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
-  const Tensor tokens = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, false);
-  const Tensor table = backend.Random(backward ? DType::kF32 : dtype, sizes.vocabulary, sizes.hidden);
-  const Tensor rows = backend.Random(dtype, tokens.rows, sizes.hidden);
+// A tensor rank's part of the vocabulary, with ids on both sides of it.
+struct VocabularySlice {
+  int64_t first, size;
+};
+VocabularySlice MiddleOf(int64_t vocabulary) { return {vocabulary / 4, vocabulary - vocabulary / 4 - 1}; }
+
+PreparedOp Embed(const OpSizes& sizes, bool backward, bool sliced, Backend& backend, DType dtype) {
+  const VocabularySlice held = sliced ? MiddleOf(sizes.vocabulary) : VocabularySlice{0, sizes.vocabulary};
+  const TokenIds tokens(RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, false), held.first);
+  const Tensor table = backend.Random(backward ? DType::kF32 : dtype, held.size, sizes.hidden);
+  const Tensor rows = backend.Random(dtype, tokens.ids.rows, sizes.hidden);
   if (!backward)
-    return {[=, &backend] { backend.ops().Embed(rows, table, tokens, true); },
+    return {[=, &backend] { backend.ops().Embed(rows, table, tokens, /*accumulate=*/!sliced); },
             {rows},
             BytesOf({rows, rows, rows})};
   return {[=, &backend] { backend.ops().EmbedBackward(table, rows, tokens); }, {table}, 5 * BytesOf({rows})};
@@ -166,6 +173,61 @@ PreparedOp CrossEntropy(const OpSizes& sizes, int64_t multiple, Backend& backend
           BytesOf({logits, logits})};
 }
 
+// The second of three slices of the vocabulary.
+PreparedOp SlicedLoss(const OpSizes& sizes, bool only_log_sums, Backend& backend, DType dtype) {
+  const VocabularySlice held = MiddleOf(sizes.vocabulary);
+  const Tensor targets = RandomTokens(backend, sizes.shape.tokens(), sizes.vocabulary, true);
+  const Tensor logits = backend.Random(dtype, targets.rows, RoundUp(held.size, 64), 5);
+  const Tensor log_sums = backend.Random(DType::kF32, 3, targets.rows, 10), own = log_sums.Rows(1, 1);
+  const auto log_sum_exp = [=, &backend] { backend.ops().LogSumExp(own, logits, held.size); };
+  if (only_log_sums) return {log_sum_exp, {log_sums}, BytesOf({logits})};
+  log_sum_exp();
+  const LossArguments loss{backend.Upload(DType::kF64, 1, 1, {3}),
+                           targets,
+                           held.size,
+                           backend.Scalar(0.25F),
+                           held.first,
+                           log_sums};
+  return {[=, &backend] { backend.ops().CrossEntropy(logits, loss); },
+          {loss.loss_sum, logits},
+          BytesOf({logits, logits})};
+}
+
+enum class Summarized : uint8_t { kResiduals, kLogits, kGradient, kSigns, kUpdate };
+
+std::vector<SummaryTask> SummaryTasks(const OpSizes& sizes, Summarized what, Backend& backend, DType dtype) {
+  const auto like_a_weight = [&] { return backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden); };
+  const int64_t padded = RoundUp(sizes.vocabulary, 64);
+  if (what == Summarized::kGradient) return {{like_a_weight()}};
+  if (what == Summarized::kSigns)
+    return {{like_a_weight(), like_a_weight(), {SummaryFormula::kSignAgreement}}};
+  if (what == Summarized::kLogits)
+    return {{.x = backend.Random(dtype, sizes.shape.tokens(), padded), .padding = padded - sizes.vocabulary}};
+  if (what == Summarized::kUpdate) {
+    const SummaryTask task{like_a_weight(), like_a_weight(), {SummaryFormula::kAdamRatio, 1.5F, 2, 1e-3F}};
+    backend.ops().FillNormal(task.y, 0, 2, 0);
+    return {task};
+  }
+  std::vector<SummaryTask> tasks(4);
+  for (SummaryTask& task : tasks) task.x = backend.Random(dtype, sizes.shape.tokens(), sizes.hidden);
+  return tasks;
+}
+
+PreparedOp Summarize(const OpSizes& sizes, Summarized what, Backend& backend, DType dtype) {
+  std::vector<SummaryTask> tasks = SummaryTasks(sizes, what, backend, dtype);
+  PreparedOp op;
+  for (SummaryTask& task : tasks) {
+    const int64_t values = kSummaryValues + (what == Summarized::kUpdate ? kSummaryBins : 0);
+    task.out = backend.Upload(DType::kF64, values, 1, std::vector<float>(values, NAN));
+    // Extremes, sums and counts apart, so that large ones hide no error in the others.
+    op.outputs.insert(op.outputs.end(),
+                      {task.out.Rows(0, 2), task.out.Rows(2, 2), task.out.Rows(4, values - 4)});
+    op.bytes += BytesOf({task.x, task.y});
+  }
+  op.run = [=, &backend] { backend.ops().Summarize(tasks, 0.5F); };
+  return op;
+}
+
 PreparedOp AdamW(const OpSizes& sizes, Backend& backend, DType dtype) {
   const auto random = [&] { return backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden); };
   AdamTensors tensors{{}, random(), random(), random(), random()};
@@ -177,10 +239,19 @@ PreparedOp AdamW(const OpSizes& sizes, Backend& backend, DType dtype) {
           7 * BytesOf({tensors.master}) + (dtype == DType::kF32 ? 0 : BytesOf({tensors.weight}))};
 }
 
-enum class FlatOp : uint8_t { kSumSquares, kAdd, kConvert, kFillNormal, kCopy };
+enum class FlatOp : uint8_t {
+  kSumSquares,
+  kAdd,
+  kAddActivations,
+  kConvert,
+  kFillNormal,
+  kFillNormalBlock,
+  kCopy
+};
 
 PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) {
-  const Tensor x = backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden);
+  const Tensor x =
+      backend.Random(op == FlatOp::kAddActivations ? dtype : DType::kF32, 2 * sizes.ffn, sizes.hidden);
   const Tensor y =
       backend.Random(op == FlatOp::kAdd || op == FlatOp::kCopy ? DType::kF32 : dtype, x.rows, x.cols);
   const Tensor sum = backend.Upload(DType::kF64, 1, 1, {NAN});
@@ -189,11 +260,16 @@ PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) 
     case FlatOp::kSumSquares:
       return {[=, &ops] { ops.SumSquares(sum, x); }, {sum}, BytesOf({x})};
     case FlatOp::kAdd:
+    case FlatOp::kAddActivations:
       return {[=, &ops] { ops.Add(y, x); }, {y}, BytesOf({x, y, y})};
     case FlatOp::kConvert:
       return {[=, &ops] { ops.Convert(y, x); }, {y}, BytesOf({x, y})};
     case FlatOp::kFillNormal:
       return {[=, &ops] { ops.FillNormal(y, 5, 1, 2); }, {y}, BytesOf({y})};
+    case FlatOp::kFillNormalBlock:
+      return {[=, &ops] { ops.FillNormal(y, 5, 1, 2, {.first = (int64_t{1} << 32) + 3, .row_gap = 5}); },
+              {y},
+              BytesOf({y})};
     case FlatOp::kCopy:
       break;
   }
@@ -224,15 +300,26 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"attention_backward", bind_front(Attention, sizes, true, false)},
       {"swiglu", bind_front(SwiGlu, sizes, false)},
       {"swiglu_backward", bind_front(SwiGlu, sizes, true)},
-      {"embed", bind_front(Embed, sizes, false)},
-      {"embed_backward", bind_front(Embed, sizes, true)},
+      {"embed", bind_front(Embed, sizes, false, false)},
+      {"sliced_embed", bind_front(Embed, sizes, false, true)},
+      {"embed_backward", bind_front(Embed, sizes, true, false)},
+      {"sliced_embed_backward", bind_front(Embed, sizes, true, true)},
       {"cross_entropy", bind_front(CrossEntropy, sizes, 64)},
       {"cross_entropy_unpadded", bind_front(CrossEntropy, sizes, 1)},
+      {"log_sum_exp", bind_front(SlicedLoss, sizes, true)},
+      {"sliced_cross_entropy", bind_front(SlicedLoss, sizes, false)},
+      {"summarize_residuals", bind_front(Summarize, sizes, Summarized::kResiduals)},
+      {"summarize_logits", bind_front(Summarize, sizes, Summarized::kLogits)},
+      {"summarize_gradient", bind_front(Summarize, sizes, Summarized::kGradient)},
+      {"summarize_signs", bind_front(Summarize, sizes, Summarized::kSigns)},
+      {"summarize_update", bind_front(Summarize, sizes, Summarized::kUpdate)},
       {"adamw", bind_front(AdamW, sizes)},
       {"sum_squares", bind_front(Flat, sizes, FlatOp::kSumSquares)},
       {"add", bind_front(Flat, sizes, FlatOp::kAdd)},
+      {"add_activations", bind_front(Flat, sizes, FlatOp::kAddActivations)},
       {"convert", bind_front(Flat, sizes, FlatOp::kConvert)},
       {"fill_normal", bind_front(Flat, sizes, FlatOp::kFillNormal)},
+      {"fill_normal_block", bind_front(Flat, sizes, FlatOp::kFillNormalBlock)},
   };
   const int64_t tokens = sizes.shape.tokens();
   cases.push_back(
