@@ -50,10 +50,12 @@ class HeadLayer final : public Layer {
                     logits = out_.OutputGrad(logits_.Rows(0, count), 0);
       pass.ops.Quantize(normed);
       out_.Forward(pass.ops, logits.plain, normed);
+      pass.Show(Spot::kWide, logits.plain, logits_.cols - held().rows);
       pass.ops.CrossEntropy(logits,
                             {pass.data.loss_sum, pass.data.targets.Rows(first, count), held().rows,
                              pass.data.loss_scale, held().first_row, ShareLogSums(pass, logits.plain)});
       if (pass.data.loss_only) continue;
+      pass.ShowGradient(Spot::kWide, logits.plain, logits_.cols - held().rows);
       out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
       out_.BackwardInput(pass.ops, normed.plain, logits);  // the chunk's gradient replaces it
     }

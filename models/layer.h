@@ -37,6 +37,26 @@ class TensorGroup {
   virtual void ReduceScatter(Tensor part, Tensor whole) = 0;
 };
 
+// A layer's tensors, in the order of its forward pass. `kWide` is what its first product gives, which in the
+// head is the logits, and `kCore` is what its second takes.
+enum class Spot : uint8_t { kInput, kNormed, kWide, kCore, kOutput };
+inline constexpr int kSpots = 5;
+
+// Is shown the tensors inside a layer, which last only until the layer enqueues more. Each tensor rank shows
+// its own part, and logits come in chunks.
+class Tap {
+ public:
+  virtual ~Tap() = default;
+
+  // The last `padding` columns are no part of the tensor. It holds garbage unless `IsWritten`.
+  virtual void See(Spot spot, bool is_gradient, Tensor tensor, int64_t padding) = 0;
+};
+
+// In FP8, some tensors go straight from the kernel that computes them into scaled copies.
+inline bool IsWritten(LayerKind layer, Spot spot, bool is_gradient, bool fp8) {
+  return !fp8 || layer == LayerKind::kAttention || spot != (is_gradient ? Spot::kWide : Spot::kCore);
+}
+
 AttentionShape ShapeOf(const ModelConfig& config, int micro_batch_size, int seq, int tensor_ranks = 1);
 
 // One micro-batch's data, on the device.
@@ -60,6 +80,15 @@ struct Pass {
   int count = 1;  // `BackwardWeight` may take this many micro-batches at once, from consecutive slots
   bool whole_backward =
       false;  // `BackwardWeight` follows `BackwardInput` at once, before any other layer runs
+
+  Tap* tap = nullptr;
+
+  void Show(Spot spot, Tensor tensor, int64_t padding = 0) const {
+    if (tap != nullptr) tap->See(spot, /*is_gradient=*/false, tensor, padding);
+  }
+  void ShowGradient(Spot spot, Tensor tensor, int64_t padding = 0) const {
+    if (tap != nullptr) tap->See(spot, /*is_gradient=*/true, tensor, padding);
+  }
 
   // This pass's rows of a tensor that has a micro-batch's rows for each slot.
   Tensor Saved(const Tensor& all_slots) const { return Saved(all_slots, data.tokens.rows); }
@@ -88,6 +117,11 @@ class Layer {
 
   virtual void BackwardWeight(const Pass& pass, Tensor dy) = 0;
 };
+
+// Whether `BackwardWeight` computes a parameter's gradient. `BackwardInput` computes the others'.
+inline bool IsLeftToBackwardWeight(const ModelConfig& config, const ParameterSpec& parameter) {
+  return !parameter.is_vector && KindOfLayer(config, parameter.layer) != LayerKind::kHead;
+}
 
 std::unique_ptr<Layer> CreateEmbedding(const ModelContext& context);
 std::unique_ptr<Layer> CreateAttention(const ModelContext& context, int layer);

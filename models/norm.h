@@ -16,6 +16,7 @@ class Norm {
   // `x` has this rank's tokens, and `y` all.
   void Forward(const Pass& pass, Tensor y, Tensor x, Tensor statistics) const {
     pass.ops.Norm(y.Part(tensor_), {x, weight_.weight, bias_.weight, statistics}, epsilon_);
+    pass.Show(Spot::kNormed, y.Part(tensor_));
     if (pass.group != nullptr) pass.group->AllGather(y, y.Part(tensor_));
   }
 
@@ -23,6 +24,7 @@ class Norm {
   void Backward(const Pass& pass, Tensor dx, Tensor x, Tensor statistics, Tensor dy, Tensor residual = {},
                 Tensor residual_sums = {}) const {
     if (pass.group != nullptr) pass.group->ReduceScatter(dy.Part(tensor_), dy);
+    pass.ShowGradient(Spot::kNormed, dy.Part(tensor_));
     pass.ops.NormBackward(
         {x, weight_.weight, bias_.weight, statistics},
         {dy.Part(tensor_), residual, dx, weight_.grad, bias_.grad, residual_sums, pass.accumulate});

@@ -40,6 +40,7 @@ Parameters::Parameters(const std::vector<ParameterSpec>& table, const std::funct
     Parameter& parameter = spec.is_tied_copy ? tied_copy_ : owned_.emplace_back();
     parameter = {&spec, index, SliceOf(spec, tensor)};
     parameter.pieces = PiecesOf(parameter.slice, replica);
+    parameter.slice_pieces = PiecesOf(parameter.slice, Share());
   }
 }
 

@@ -28,8 +28,9 @@ struct Parameter {
   Tensor padded_weight, padded_grad;
   AdamTensors own;            // the part that this replica updates; a tied copy has only `weight` and `grad`
   std::vector<Piece> pieces;  // what that part holds, zeros aside
-  Operand operand;            // `weight`, as products read it
-  Tensor scales;              // one `LinearScales`, if they read it in FP8
+  std::vector<Piece> slice_pieces;  // likewise, what `weight` and `grad` hold
+  Operand operand;                  // `weight`, as products read it
+  Tensor scales;                    // one `LinearScales`, if they read it in FP8
 };
 
 // The parameters of one rank's layers. A rank with a tied embedding also has the head's copy of it, whose

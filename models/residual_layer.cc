@@ -38,7 +38,9 @@ void ResidualLayer::Forward(const Pass& pass, Tensor x, Tensor y) {
   norm_.Forward(pass, normed.plain, x, pass.Saved(statistics_, x.rows));
   pass.ops.Quantize(normed);
   in_.Forward(pass.ops, wide, normed);
+  pass.Show(Spot::kWide, wide);
   CoreForward(pass, wide, core);
+  pass.Show(Spot::kCore, core.plain);
   if (y.empty()) return;
   if (!context_.is_sliced()) return out_.Forward(pass.ops, y, core, /*residual=*/x);
   out_.ForwardTerm(pass.ops, dnormed_, core, /*is_first=*/context_.tensor.index == 0);
@@ -58,7 +60,9 @@ void ResidualLayer::BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor 
   if (context_.is_sliced()) pass.group->AllGather(dout.plain, dy);
   pass.ops.Quantize(dout);
   out_.BackwardInput(pass.ops, dcore_, dout);
+  pass.ShowGradient(Spot::kCore, dcore_);
   CoreBackward(pass, dwide, pass.Saved(wide_), pass.Saved(core_), dcore_);
+  pass.ShowGradient(Spot::kWide, dwide.plain);
   in_.BackwardInput(pass.ops, dnormed_, dwide);
   norm_.Backward(pass, dx, x, pass.Saved(statistics_, x.rows), dnormed_, /*residual=*/dy, out_.bias_grad());
 }

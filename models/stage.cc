@@ -49,6 +49,13 @@ Tensor Stage::Residual(const Pass& pass, int index, Tensor first, Tensor last) c
   return index == std::ssize(layers_) ? last : pass.Saved(residuals_[index - 1], context_.own_tokens());
 }
 
+std::vector<Tensor> Stage::Residuals(const Pass& pass, Tensor first, Tensor last) const {
+  std::vector<Tensor> stream;
+  for (int index = 0; index < pieces(); ++index) stream.push_back(Residual(pass, index, first, last));
+  stream.push_back(last);
+  return stream;
+}
+
 Pass Stage::LayerPass(Pass pass) const {
   if (recompute_) pass.slot = 0;
   pass.whole_backward |= recompute_;
@@ -67,7 +74,11 @@ void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) 
   Layer& layer = *layers_[index];
   const Tensor x = Residual(pass, index, edges.input, edges.output);
   const Tensor dy = Residual(pass, index + 1, edges.input_grad, edges.output_grad);
-  if (recompute_) layer.Forward(LayerPass(pass), x, {});
+  if (recompute_) {
+    Pass again = LayerPass(pass);
+    again.tap = nullptr;  // it has seen these
+    layer.Forward(again, x, {});
+  }
   layer.BackwardInput(LayerPass(pass), x, dy, Residual(pass, index, edges.input_grad, edges.output_grad));
   if (recompute_) layer.BackwardWeight(LayerPass(pass), dy);
 }

@@ -30,6 +30,10 @@ class Stage {
   void BackwardInput(const Pass& pass, const StageEdges& edges, int piece);
   void BackwardWeight(const Pass& pass, const StageEdges& edges, int piece);
 
+  // The residual stream at the stage's cuts and between its layers, in order. After `Forward` it lasts until
+  // the backward pass, and after `BackwardInput` it holds the gradients.
+  std::vector<Tensor> Residuals(const Pass& pass, Tensor first, Tensor last) const;
+
  private:
   // The residual stream before layer `index`; `first` and `last` stand at the stage's cuts.
   Tensor Residual(const Pass& pass, int index, Tensor first, Tensor last) const;

@@ -39,16 +39,26 @@ void Optimizer::GatherWeights() {
   groups_.replicas->Run(CollectiveKind::kAllGather, weights);
 }
 
+double Optimizer::BiasCorrection(double beta) const {
+  return 1 - std::pow(beta, static_cast<double>(updates_));
+}
+
+SummaryFormula Optimizer::LastUpdate() const {
+  return {.kind = SummaryFormula::kAdamRatio,
+          .x_scale = static_cast<float>(1 / BiasCorrection(options_.beta1)),
+          .root_scale = static_cast<float>(1 / std::sqrt(BiasCorrection(options_.beta2))),
+          .epsilon = static_cast<float>(options_.epsilon)};
+}
+
 void Optimizer::Update(double learning_rate, double norm) {
-  const auto updates = static_cast<double>(++updates_);
-  AdamStep step{
-      .grad_scale = static_cast<float>(ClipFactor(norm, options_.clip_norm)),
-      .one_minus_beta1 = static_cast<float>(1 - options_.beta1),
-      .beta2 = static_cast<float>(options_.beta2),
-      .one_minus_beta2 = static_cast<float>(1 - options_.beta2),
-      .step_size = static_cast<float>(learning_rate / (1 - std::pow(options_.beta1, updates))),
-      .inv_sqrt_correction2 = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, updates))),
-      .epsilon = static_cast<float>(options_.epsilon)};
+  ++updates_;
+  AdamStep step{.grad_scale = static_cast<float>(ClipFactor(norm, options_.clip_norm)),
+                .one_minus_beta1 = static_cast<float>(1 - options_.beta1),
+                .beta2 = static_cast<float>(options_.beta2),
+                .one_minus_beta2 = static_cast<float>(1 - options_.beta2),
+                .step_size = static_cast<float>(learning_rate / BiasCorrection(options_.beta1)),
+                .inv_sqrt_correction2 = static_cast<float>(1 / std::sqrt(BiasCorrection(options_.beta2))),
+                .epsilon = static_cast<float>(options_.epsilon)};
   for (const Parameter& parameter : parameters_.owned()) {
     step.decay_factor =
         parameter.spec->is_vector ? 1 : static_cast<float>(1 - learning_rate * options_.weight_decay);

@@ -42,10 +42,15 @@ class Optimizer {
   int64_t updates() const { return updates_; }
   void set_updates(int64_t updates) { updates_ = updates; }
 
+  // The last update before its rate and decay, as a formula of the two moments.
+  SummaryFormula LastUpdate() const;
+
   // Launches each kernel once. `scratch` is at least 256 bytes of device memory.
   void WarmUp(Tensor scratch, DType dtype);
 
  private:
+  double BiasCorrection(double beta) const;
+
   AdamOptions options_;
   const Parameters& parameters_;
   Ops& ops_;

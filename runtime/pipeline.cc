@@ -108,12 +108,17 @@ void Pipeline::Enqueue(int position, int piece) {
     Poison({job.IsForward() ? slots.output : Slot(), job.ComputesInputGrad() ? slots.input_grad : Slot()});
     FillWindow(shape, job.micro_batch);
   }
-  if (const auto graph = graphs_.find(shape); graph == graphs_.end() || !jobs_[position].sums.empty()) {
+  const bool is_watched = watcher_ != nullptr && shape.count > 0;
+  if (is_watched) watcher_->BeforePiece(position, piece);
+  if (const auto graph = graphs_.find(shape);
+      graph == graphs_.end() || !jobs_[position].sums.empty() || (is_watched && watcher_->LooksInside(job))) {
     EnqueuePiece(shape, piece);
   } else if (piece == 0) {
     graph->second->Launch();
   }
+  if (is_watched) watcher_->AfterPiece();
   if (piece == Pieces(position) - 1) {
+    if (is_watched) watcher_->AfterJob(ResidualsAfter(shape));
     Poison({job.ComputesInputGrad() ? slots.input : Slot(),
             job.ComputesWeightGrad() ? slots.output_grad : Slot()});
   }
@@ -130,16 +135,39 @@ void Pipeline::FillWindow(const JobShape& shape, int micro_batch) const {
        .positions = context_.separate_documents || (state.has_embedding && context_.config.is_gpt2())});
 }
 
-void Pipeline::EnqueuePiece(const JobShape& shape, int piece) {
-  if (shape.count == 0) return;
+MicroBatch Pipeline::Data() const {
   MicroBatch data = window_.data();
   data.loss_sum = step_.loss_sum;
   data.loss_only = plan_.forward_only;
+  return data;
+}
+
+Pass Pipeline::PassOf(const JobShape& shape, const MicroBatch& data, bool accumulate) const {
+  return {.ops = *step_.ops,
+          .stream = *step_.stream,
+          .group = step_.group,
+          .data = data,
+          .slot = shape.slots.saved.index,
+          .accumulate = accumulate,
+          .count = shape.count,
+          .whole_backward = shape.kind == JobKind::kBackward,
+          .tap = watcher_};
+}
+
+std::vector<Tensor> Pipeline::ResidualsAfter(const JobShape& shape) const {
+  if (shape.kind == JobKind::kWeightGrad) return {};
   const JobSlots& slots = shape.slots;
-  const auto pass = [&](bool accumulate) {
-    return Pass{*step_.ops,        *step_.stream, step_.group, data,
-                slots.saved.index, accumulate,    shape.count, shape.kind == JobKind::kBackward};
-  };
+  const bool forward = shape.kind == JobKind::kForward;
+  return stages_.at(shape.stage)
+      .stage.Residuals(PassOf(shape, Data(), false), At(forward ? slots.input : slots.input_grad),
+                       At(forward ? slots.output : slots.output_grad));
+}
+
+void Pipeline::EnqueuePiece(const JobShape& shape, int piece) {
+  if (shape.count == 0) return;
+  const MicroBatch data = Data();
+  const JobSlots& slots = shape.slots;
+  const auto pass = [&](bool accumulate) { return PassOf(shape, data, accumulate); };
   StageEdges edges{At(slots.input), At(slots.output), At(slots.output_grad), At(slots.input_grad)};
   edges.output_grad.rows *= shape.count;
   Stage& stage = stages_.at(shape.stage).stage;

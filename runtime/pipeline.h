@@ -10,6 +10,7 @@
 #include "runtime/data/batch.h"
 #include "runtime/executor.h"
 #include "runtime/machine_costs.h"
+#include "runtime/monitor/watcher.h"
 #include "scheduler/plan.h"
 
 namespace eagerpipe {
@@ -35,6 +36,9 @@ class Pipeline final : public StepWork {
   void AllocateMessages(Arena& arena);
 
   void Bind(const StepContext& step) { step_ = step; }
+
+  // Null for none.
+  void SetWatcher(Watcher* watcher) { watcher_ = watcher; }
 
   // Runs every kernel of a step, without communication. Gradients and the loss are left as garbage.
   void WarmUp();
@@ -74,6 +78,9 @@ class Pipeline final : public StepWork {
   Tensor At(const Slot& slot) const;
   JobShape ShapeAt(int position) const;
   void FillWindow(const JobShape& shape, int micro_batch) const;
+  MicroBatch Data() const;
+  Pass PassOf(const JobShape& shape, const MicroBatch& data, bool accumulate) const;
+  std::vector<Tensor> ResidualsAfter(const JobShape& shape) const;
   void EnqueuePiece(const JobShape& shape, int piece);
   void EnqueueAllPieces(const JobShape& shape);
   void Poison(std::initializer_list<Slot> slots) const;
@@ -84,6 +91,7 @@ class Pipeline final : public StepWork {
   const std::vector<PlannedJob>& jobs_;
   std::map<int, StageState> stages_;
   StepContext step_;
+  Watcher* watcher_ = nullptr;
   BatchWindow window_;
   std::map<JobShape, std::unique_ptr<Graph>> graphs_;
 };

@@ -24,6 +24,7 @@ void RankGroup::Run(CollectiveKind kind, std::span<const SharedTensor> tensors) 
   if (tensors.empty()) return;
   int64_t bytes = 0;
   for (const SharedTensor& tensor : tensors) bytes += tensor.whole.bytes();
+  if (watcher_ != nullptr) watcher_->AtCollective(kind, tensors, /*has_run=*/false);
   clock_.BeginCollective({kind_, kind, bytes, occasion_.job});
   peers_.Await(absl::StrCat(occasion_.when, ", waiting for the ", NameOf(kind), " of ", name_), [&] {
     if (collectives_->TryEnqueue(compute_, kind, tensors)) return true;
@@ -31,6 +32,7 @@ void RankGroup::Run(CollectiveKind kind, std::span<const SharedTensor> tensors) 
     return false;
   });
   clock_.EndCollective();
+  if (watcher_ != nullptr) watcher_->AtCollective(kind, tensors, /*has_run=*/true);
 }
 
 void RankGroup::AllGather(Tensor whole, Tensor part) {
@@ -47,6 +49,11 @@ void RankGroups::SetOccasion(const RankGroup::Occasion& occasion) const {
   for (RankGroup* group : {tensor.get(), replicas.get()}) {
     if (group != nullptr) group->SetOccasion(occasion);
   }
+}
+
+void RankGroups::SetWatcher(Watcher* watcher) const {
+  if (tensor) tensor->SetWatcher(watcher);
+  if (replicas) replicas->SetWatcher(watcher);
 }
 
 void RankGroups::CheckHealth() const {

@@ -7,6 +7,7 @@
 
 #include "comm/link.h"
 #include "models/layer.h"
+#include "runtime/monitor/watcher.h"
 #include "runtime/profile/step_clock.h"
 
 namespace eagerpipe {
@@ -28,6 +29,7 @@ class RankGroup final : public TensorGroup {
             Stream& compute, StepClock& clock);
 
   void SetOccasion(Occasion occasion) { occasion_ = std::move(occasion); }
+  void SetWatcher(Watcher* watcher) { watcher_ = watcher; }
   void Run(CollectiveKind kind, std::span<const SharedTensor> tensors);
 
   void AllGather(Tensor whole, Tensor part) override;
@@ -44,6 +46,7 @@ class RankGroup final : public TensorGroup {
   StepClock& clock_;
   std::unique_ptr<Collectives> collectives_;
   Occasion occasion_ = {"while starting"};
+  Watcher* watcher_ = nullptr;
 };
 
 // Null where the grid is one rank wide.
@@ -51,6 +54,7 @@ struct RankGroups {
   std::unique_ptr<RankGroup> tensor, replicas;
 
   void SetOccasion(const RankGroup::Occasion& occasion) const;
+  void SetWatcher(Watcher* watcher) const;
   void CheckHealth() const;
   bool BlockDevice() const;
 };

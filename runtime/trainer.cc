@@ -211,22 +211,34 @@ void Trainer::StateWasLoaded(int64_t updates, bool has_scales) {
   masters_changed_ = true;
 }
 
+void Trainer::ShowPassesTo(Watcher* watcher) {
+  state_->pipeline(0).SetWatcher(watcher);
+  groups_.SetWatcher(watcher);
+}
+
 StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
   when_ = absl::StrCat("in step ", step);
   last_variant_ = variant;
   const int64_t targets = PrepareToRun();
+  CHECK(watcher_ == nullptr || variant == 0);
+  ShowPassesTo(watcher_);
   executors_[variant]->Run(when_);
   clock_->Mark(StepClock::kNormStarted);
+  if (watcher_ != nullptr) watcher_->AfterAllJobs();
   optimizer_->MeasureGradients(state_->tables().statistics);
+  if (watcher_ != nullptr) watcher_->BeforeUpdate(/*is_first=*/updates() == 0);
   const std::span<double> sums = SumStatistics();
   StepResult result{.loss = sums.back() / static_cast<double>(std::max<int64_t>(targets, 1)),
                     .grad_norm = GradientNorm(sums.first(sums.size() - 1))};
-  result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
+  skipped_ = result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
 
   clock_->Mark(StepClock::kUpdateStarted);
   stream_->BeginRange("update");
   if (!result.skipped) optimizer_->Update(learning_rate, result.grad_norm);
   UpdateFp8(/*keep=*/!result.skipped);
+  if (watcher_ != nullptr)
+    watcher_->AfterUpdate(result.skipped ? std::nullopt : std::optional(optimizer_->LastUpdate()));
+  ShowPassesTo(nullptr);
   stream_->EndRange();
   clock_->Mark(StepClock::kUpdateFinished);
   return result;

@@ -54,6 +54,10 @@ class Trainer {
   // Runs the plan of `variant`, meets the other ranks, and enqueues the update without waiting for it.
   StepResult Step(int64_t step, double learning_rate, int variant = 0);
 
+  // `watcher` is shown the steps that follow, which are of variant 0, and no other pass. Null for none.
+  void Watch(Watcher* watcher) { watcher_ = watcher; }
+  bool skipped_last_step() const { return skipped_; }
+
   // Waits for that update. A step is timed from the end of the one before, or from `RestartClock`.
   const Activity& FinishStep();
   void RestartClock() { clock_->Restart(); }
@@ -71,6 +75,8 @@ class Trainer {
   void StateWasLoaded(int64_t updates, bool has_scales);
 
   Stream& stream() { return *stream_; }
+  Ops& ops() { return *ops_; }
+  const Pipeline& pipeline() const { return state_->pipeline(0); }
   const Parameters& parameters() const { return state_->parameters(); }
   HostCopier& host_copier() { return *host_copier_; }
 
@@ -84,6 +90,7 @@ class Trainer {
   void WarmUp();
   int64_t PrepareToRun();
   void Calibrate();
+  void ShowPassesTo(Watcher* watcher);
   void UpdateFp8(bool keep);
   std::span<double> SumStatistics();
   void Await(StepClock::Moment moment, const char* what);
@@ -110,7 +117,8 @@ class Trainer {
 
   Activity activity_;
   int last_variant_ = 0;
-  bool calibrated_ = false, masters_changed_ = false;
+  Watcher* watcher_ = nullptr;
+  bool calibrated_ = false, masters_changed_ = false, skipped_ = false;
   std::string when_;  // for the watchdog
 };
 

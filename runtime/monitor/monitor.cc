@@ -1,0 +1,102 @@
+#include "runtime/monitor/monitor.h"
+
+#include <glog/logging.h>
+
+#include "kernels/device/status.h"
+
+namespace eagerpipe::monitor {
+namespace {
+
+// Every rank's values end to end on rank 0, and nothing on the others. `Peers::Gather` would give all to all.
+template <typename Value>
+std::vector<Value> GatherOnFirstRank(std::vector<Value> values, Peers& peers, const std::string& when) {
+  std::vector<double> counts(peers.size());
+  counts[peers.rank()] = static_cast<double>(values.size());
+  peers.Sum(counts, when);
+  const auto await = [&](int rank, const std::unique_ptr<Request>& request) {
+    peers.Await(absl::StrCat(when, ", waiting for rank ", rank), [&] { return request->Done(); });
+  };
+  if (peers.rank() != 0) {
+    if (!values.empty()) await(0, peers.group().Send(0, kTagCollective, std::as_bytes(std::span(values))));
+    return {};
+  }
+  for (int rank = 1; rank < peers.size(); ++rank) {
+    const auto count = static_cast<size_t>(counts[rank]);
+    if (count == 0) continue;
+    values.resize(values.size() + count);
+    await(rank,
+          peers.group().Receive(rank, kTagCollective, std::as_writable_bytes(std::span(values).last(count))));
+  }
+  return values;
+}
+
+}  // namespace
+
+Monitor::Monitor(const RunSpec& spec, const Layout& layout, Peers& peers, FindNearest nearest)
+    : spec_(spec),
+      layout_(layout),
+      peers_(peers),
+      nearest_(std::move(nearest)),
+      catalogue_(spec, layout.table),
+      tracing_(Selection::ForTracing(catalogue_)) {}
+
+absl::StatusOr<Selection> Monitor::Read(const std::string& text, int64_t first_step) const {
+  EP_ASSIGN_OR_RETURN(Config config, ParseConfig(text, peers_.size(), nearest_));
+  config.steps.first = std::max(config.steps.first, first_step);
+  return Selection::Create(std::move(config), catalogue_, nearest_);
+}
+
+absl::Status Monitor::Start(Trainer& trainer, Device& device, const std::filesystem::path& folder,
+                            int64_t first_step) {
+  trainer_ = &trainer;
+  if (peers_.rank() == 0)
+    records_.emplace(folder, Labels{catalogue_, layout_.staging, spec_.grid()}, first_step);
+  auto recorder = Recorder::Create(catalogue_, spec_, layout_, trainer, device, peers_.rank());
+  EP_RETURN_IF_ERROR(peers_.Agree(WithContext("--monitor", recorder.status())));
+  recorder_ = *std::move(recorder);
+  return absl::OkStatus();
+}
+
+absl::Status Monitor::Select(Selection selection) {
+  selection_ = std::move(selection);
+  VLOG(1) << "watching " << selection_->Describe();
+  if (!selection_->config().lists_names) return absl::OkStatus();
+  return peers_.Agree(records_ ? records_->ListNames() : absl::OkStatus(), "while listing the model's names");
+}
+
+// What made one step skip often does the same to the next, so that is traced whatever the selection.
+void Monitor::BeforeStep(int64_t step) {
+  const bool is_asked_for = selection_->config().kinds.any() && selection_->config().steps.Has(step);
+  const bool traces = trainer_->skipped_last_step();
+  is_watching_ = is_asked_for || traces;
+  VLOG(2) << "step " << step << (is_asked_for ? " is watched" : " is not watched")
+          << (traces ? ", and is traced after a skipped step" : "");
+  if (is_watching_) recorder_->BeginStep(is_asked_for ? &*selection_ : nullptr, traces ? &tracing_ : nullptr);
+  trainer_->Watch(is_watching_ ? recorder_.get() : nullptr);
+}
+
+absl::Status Monitor::AfterStep(int64_t step, bool waits_for_files, std::vector<std::string>& lines) {
+  trainer_->Watch(nullptr);
+  if (!is_watching_ && !waits_for_files) return absl::OkStatus();
+  const std::string when = absl::StrCat("after step ", step, ", in the monitor");
+  const Config& config = selection_->config();
+  absl::Status status;
+  if (is_watching_) {
+    StepReadings readings = recorder_->Results();
+    VLOG(2) << "step " << step << ": took " << readings.summaries.size() << " readings";
+    readings.summaries = GatherOnFirstRank(std::move(readings.summaries), peers_, when);
+    if (config.Has(Kind::kUpdate))
+      readings.histograms = GatherOnFirstRank(std::move(readings.histograms), peers_, when);
+    if (records_) status = records_->Add(step, std::move(readings), config, lines);
+  }
+  if (records_ && waits_for_files) status.Update(records_->WaitForFiles());
+  return peers_.Agree(status, when);
+}
+
+absl::Status Monitor::Finish(std::vector<std::string>& lines) {
+  if (records_) std::ranges::move(records_->Recap(), std::back_inserter(lines));
+  return peers_.Agree(records_ ? records_->WaitForFiles() : absl::OkStatus(),
+                      "after the last step, in the monitor");
+}
+
+}  // namespace eagerpipe::monitor

@@ -1,0 +1,97 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "kernels/summary.h"
+#include "models/layer.h"
+#include "scheduler/plan.h"
+
+namespace eagerpipe::monitor {
+
+// What is read of a tensor or a parameter. Each kind has its own files.
+enum class Kind : uint8_t {
+  kWeightBefore,
+  kActivation,
+  kActivationGrad,
+  kUnreducedGrad,
+  kReducedGrad,
+  kSignAgreement,
+  kMomentum,
+  kVariance,
+  kUpdate,
+  kRatio,
+  kWeightAfter,
+  kExchanged,
+};
+inline constexpr int kKinds = 12;
+
+struct KindNames {
+  const char* file;  // msprobe's, where it has one
+  const char* words;
+};
+KindNames NamesOf(Kind kind);
+
+enum class Statistic : uint8_t { kMin, kMax, kNorm, kMean, kZeros, kNans };
+inline constexpr std::array kStatisticNames = {"min", "max", "norm", "mean", "zeros", "nans"};
+inline const char* NameOf(Statistic statistic) { return kStatisticNames[static_cast<int>(statistic)]; }
+
+// `kZeros` is a fraction, and `kNans` a count. A NaN makes the first four NaN, as in PyTorch.
+double ValueOf(Statistic statistic, const Summary& summary);
+bool IsFinite(const Summary& summary);
+
+enum class Period : uint8_t { kStart, kMicroBatches, kAccumulated, kSummed, kReduced, kUpdated };
+enum class Exchange : uint8_t { kNothing, kReceive, kAllGather, kReduceScatter, kAllReduce, kSend };
+
+// Places along a layer, in the forward pass's order. Its spots lie before the last.
+inline constexpr int kLinkBefore = 0, kParameters = 1, kFirstSpot = 2, kLinkAfter = kFirstSpot + kSpots;
+inline int PlaceOf(Spot spot) { return kFirstSpot + static_cast<int>(spot); }
+
+// It grows as a pass goes through the model.
+inline int ProgressAt(int layer, int place, bool backward) {
+  return (layer * (kLinkAfter + 1) + place) * (backward ? -1 : 1);
+}
+
+// What was read, and when in its step. In this order a tensor comes after those that it was computed from.
+struct Key {
+  Period period = Period::kStart;
+  int micro_batch = kNone;
+  bool backward = false;
+  int progress = 0;
+  Kind kind = Kind::kActivation;
+  int call = 0;  // of a layer's collectives
+  Exchange exchange = Exchange::kNothing;
+  bool is_result = false;  // of a collective, not what went into it
+  int subject = kNone;     // in the catalogue
+  int stage = 0;
+  int rank = 0;  // the first of those that share the tensor
+
+  auto operator<=>(const Key&) const = default;
+};
+
+// Of an exchange, as in "forward.send" or "backward.1.reduce_scatter.output".
+std::string OperationOf(const Key& key);
+
+struct Reading {
+  Key key;
+  DType dtype = DType::kF32;
+  bool is_asked_for = true;  // otherwise it only serves to trace a NaN
+  Summary summary = Summary::OfNothing();
+};
+
+struct BinnedReading {
+  Key key;
+  std::array<double, kSummaryBins> bins = {};
+};
+
+struct StepReadings {
+  std::vector<Reading> summaries;
+  std::vector<BinnedReading> histograms;
+};
+
+// Joins the parts of each tensor, in their given order, and sorts the wholes by key.
+StepReadings Merge(StepReadings parts);
+
+}  // namespace eagerpipe::monitor

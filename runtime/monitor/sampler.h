@@ -1,0 +1,48 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "models/parameters.h"
+#include "runtime/monitor/selection.h"
+#include "runtime/monitor/summary_queue.h"
+
+namespace eagerpipe::monitor {
+
+// A rank's part of a parameter's weight, gradient or moments. `pieces` say what the tensors hold.
+struct ParameterView {
+  const Parameter& parameter;
+  std::span<const Piece> pieces;
+  Tensor x, y;
+  SummaryFormula formula;
+};
+
+// Summarises, of the tensors that it is offered in a step, those that are selected.
+class Sampler {
+ public:
+  // `catalogue` outlives this.
+  Sampler(const Catalogue& catalogue, SummaryQueue queue) : catalogue_(catalogue), queue_(std::move(queue)) {}
+
+  // Either may be null. They last until `EndStep`.
+  void BeginStep(const Selection* asked, const Selection* traced);
+  const Config& config() const { return (asked_ != nullptr ? asked_ : traced_)->config(); }
+
+  bool IsAskedFor(Kind kind, int subject, const Members& holders) const;
+
+  // `holders` are the ranks whose parts make the whole. Tensors stay as they are until `Launch`.
+  void Offer(Key key, const Members& holders, const SummaryTask& task);
+  void Offer(Key key, const Members& holders, const ParameterView& view);
+  void Launch() { queue_.Launch(); }
+  void EndStep() { queue_.Drain(); }
+
+  // Once the stream has passed `EndStep`.
+  StepReadings Results() const;
+
+ private:
+  const Catalogue& catalogue_;
+  SummaryQueue queue_;
+  const Selection *asked_ = nullptr, *traced_ = nullptr;
+  std::vector<std::pair<Reading, int64_t>> taken_;  // and its place in the queue
+};
+
+}  // namespace eagerpipe::monitor

@@ -1,0 +1,141 @@
+"""Writes monitor.csv: PyTorch's statistics of the tensors that --monitor reports.
+
+It repeats runs of make_reference.py from their saved weights, with hooks, and needs the same
+packages. Activations, gradients and weights are those of step 1, and Adam's state that of step 2.
+"""
+
+import csv
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from make_reference import make_optimizer
+from torch import Tensor
+from transformers import AutoModelForCausalLM, PreTrainedModel
+
+CASES = ("untied", "gpt2", "qwen3")
+ZERO_BELOW = 1e-3
+HEADER = ("kind", "name", "step", "micro_step", "shape", "min", "max", "norm", "mean", "zeros")
+
+# A layer's name and its norm, then our name and theirs for its first products, and for its last.
+QKV = "self_attn.q_proj self_attn.k_proj self_attn.v_proj"
+GATE_UP = "mlp.gate_proj mlp.up_proj"
+LLAMA_BLOCK = (
+    ("attention", "input_layernorm", "qkv", QKV, "out", "self_attn.o_proj"),
+    ("mlp", "post_attention_layernorm", "gate_up", GATE_UP, "down", "mlp.down_proj"),
+)
+GPT2_BLOCK = (
+    ("attention", "ln_1", "qkv", "attn.c_attn", "out", "attn.c_proj"),
+    ("mlp", "ln_2", "up", "mlp.c_fc", "down", "mlp.c_proj"),
+)
+
+Seen = dict[str, tuple[Tensor, Tensor]]  # each module's input and output
+Row = list[object]
+
+
+def hook_modules(model: PreTrainedModel) -> Seen:
+    seen: Seen = {}
+    for name, module in model.named_modules():
+        if name.endswith(("norm", "proj", "ln_1", "ln_2", "ln_f", "c_attn", "c_fc", "lm_head")):
+
+            def keep(_: object, inputs: tuple[Tensor], output: Tensor, name: str = name) -> None:
+                seen[name] = inputs[0], output
+                inputs[0].retain_grad()
+                output.retain_grad()
+
+            module.register_forward_hook(keep)
+    return seen
+
+
+def activations(model: PreTrainedModel, seen: Seen) -> Iterator[tuple[str, list[Tensor]]]:
+    """By eagerpipe's names. Several tensors stand side by side."""
+    is_gpt2 = model.config.model_type == "gpt2"
+    previous = "embedding"
+    for block in range(model.config.num_hidden_layers):
+        prefix = f"transformer.h.{block}." if is_gpt2 else f"model.layers.{block}."
+        for layer, norm, first, firsts, last, hf_last in GPT2_BLOCK if is_gpt2 else LLAMA_BLOCK:
+            name = f"blocks.{block}.{layer}"
+            residual, normed = seen[prefix + norm]
+            yield from ((f"{previous}.output", [residual]), (f"{name}.input", [residual]))
+            yield f"{name}.norm.output", [normed]
+            yield f"{name}.{first}.output", [seen[prefix + part][1] for part in firsts.split()]
+            yield f"{name}.{last}.input", [seen[prefix + hf_last][0]]
+            previous = name
+    residual, normed = seen["transformer.ln_f" if is_gpt2 else "model.norm"]
+    yield from ((f"{previous}.output", [residual]), ("head.input", [residual]))
+    yield from (("head.norm.output", [normed]), ("head.out.output", [seen["lm_head"][1]]))
+
+
+def row(kind: str, name: str, step: int, tensor: Tensor, micro_step: int | None = None) -> Row:
+    """NaNs are left out: they are ratios of 0 to 0."""
+    x = tensor.detach().double()[~tensor.isnan()]
+    values = x.min(), x.max(), x.norm(), x.mean(), (x.abs() < ZERO_BELOW).double().mean()
+    cells = [kind, name, step, micro_step, list(tensor.shape), *(f"{v:.6g}" for v in values)]
+    if kind in ("update", "ratio"):
+        cells.append(torch.histc(x.clamp(-1, 1), bins=30, min=-1, max=1).long().tolist())
+    return cells
+
+
+def backward_rows(
+    model: PreTrainedModel, seen: Seen, inputs: Tensor, targets: Tensor, size: int
+) -> Iterator[Row]:
+    """Runs a step's micro-batches. A tied weight's two gradients are told apart."""
+    of_head = torch.zeros_like(model.lm_head.weight)
+    for micro, (x, y) in enumerate(zip(inputs.split(size), targets.split(size), strict=True)):
+        logits = model(x, use_cache=False).logits.flatten(0, 1)
+        loss = torch.nn.functional.cross_entropy(logits, y.flatten(), reduction="sum")
+        (loss / targets.numel()).backward()
+        for name, parts in activations(model, seen):
+            yield row("actv", name, 1, torch.cat(parts, -1), micro)
+            yield row("actv_grad", name, 1, torch.cat([part.grad for part in parts], -1), micro)
+        gradients = {name: p.grad for name, p in model.named_parameters()}
+        if "lm_head.weight" not in gradients:
+            normed, output = seen["lm_head"]
+            of_head += output.grad.flatten(0, 1).T @ normed.detach().flatten(0, 1)
+            embedding = next(iter(gradients))
+            gradients |= {"lm_head.weight": of_head, embedding: gradients[embedding] - of_head}
+        for name, gradient in gradients.items():
+            yield row("grad_unreduced", name, 1, gradient, micro)
+
+
+def adam_rows(name: str, state: dict[str, Tensor]) -> Iterator[Row]:
+    momentum, variance = state["exp_avg"], state["exp_avg_sq"]
+    mean, root = momentum / (1 - 0.9**2), (variance / (1 - 0.95**2)).sqrt()
+    yield from (row("exp_avg", name, 2, momentum), row("exp_avg_sq", name, 2, variance))
+    yield from (row("update", name, 2, mean / (root + 1e-8)), row("ratio", name, 2, mean / root))
+
+
+def case_rows(folder: Path) -> Iterator[Row]:
+    run = json.loads((folder / "expected.json").read_text())
+    model = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    seen, optimizer = hook_modules(model), make_optimizer(model)
+    parameters = dict(model.named_parameters())
+    for step in (1, 2):
+        optimizer.zero_grad()
+        inputs, targets = (torch.tensor(run[key][step - 1]) for key in ("inputs", "targets"))
+        rows = list(backward_rows(model, seen, inputs, targets, run["micro_batch_size"]))
+        yield from rows if step == 1 else ()
+        for name, p in parameters.items():
+            if step == 1:
+                yield from (row("param_origin", name, 1, p), row("grad_reduced", name, 1, p.grad))
+            else:
+                signs = p.grad.sign() * optimizer.state[p]["exp_avg"].sign()
+                yield row("mg_direction", name, 2, (signs + 1) / 2)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+    for name, p in parameters.items():
+        yield row("param_updated", name, 2, p)
+        yield from adam_rows(name, optimizer.state[p])
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    for case in CASES:
+        folder = Path(__file__).parent / case
+        with (folder / "monitor.csv").open("w", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows([(*HEADER, "bins"), *case_rows(folder)])
+
+
+if __name__ == "__main__":
+    main()
