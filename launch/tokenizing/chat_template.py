@@ -67,7 +67,6 @@ class ChatTemplate:
         environment.globals["raise_exception"] = raise_exception
         environment.globals["strftime_now"] = datetime.now().strftime
         source = read_template(folder, chosen)
-        self.shows_tool_calls = "tool_calls" in source
         try:
             self.template = environment.from_string(source)
         except TemplateError as error:
@@ -78,11 +77,6 @@ class ChatTemplate:
     def render(self, conversation: Conversation) -> tuple[str, list[range]]:
         """The text, and the characters of each turn to learn, without its end token."""
         messages = conversation.messages
-        if not self.shows_tool_calls and any(message.get("tool_calls") for message in messages):
-            raise InputError(
-                f"{conversation.place}: the chat template would drop its tool_calls; "
-                "write them into 'content', or give another with --chat-template"
-            )
         learned = [
             index
             for index, message in enumerate(messages)
@@ -91,8 +85,23 @@ class ChatTemplate:
         if not learned:
             return "", []
         text = self._render(conversation, messages)
+        for index, message in enumerate(messages):
+            if message.get("tool_calls") and self._drops_tool_calls(conversation, index, text):
+                raise InputError(
+                    f"{conversation.place}: the chat template would drop the tool_calls of message "
+                    f"{index + 1}; write them into 'content', or give another with --chat-template"
+                )
         turns = (self._find_turn(conversation, index, text) for index in learned)
         return text, [turn for turn in turns if turn is not None]
+
+    def _drops_tool_calls(self, conversation: Conversation, index: int, text: str) -> bool:
+        """Naming tool_calls proves nothing: a template may show them in some turns only."""
+        messages = list(conversation.messages)
+        messages[index] = {k: v for k, v in messages[index].items() if k != "tool_calls"}
+        try:
+            return self._render(conversation, messages) == text
+        except InputError:  # it missed them
+            return False
 
     def _find_turn(self, conversation: Conversation, index: int, text: str) -> range | None:
         """Finds what changes when the turn is replaced. Rendering ever longer beginnings would not

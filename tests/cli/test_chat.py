@@ -106,6 +106,14 @@ def test_parts_spellings_weights_and_tool_calls_under_a_template_file(work):
     )
 
 
+def test_tool_calls_that_a_template_names_but_does_not_show_are_refused(work):
+    # As DeepSeek-R1-Distill's, which shows them only beside a null content.
+    save_template(work, TOOLS.replace("if message.tool_calls", "if message.content is none"))
+    messages = turns("a", None)
+    messages[1]["tool_calls"] = [{"name": "f"}]
+    assert "would drop the tool_calls of message 2" in work.error(chats(messages))
+
+
 def test_a_model_without_a_template_needs_the_flag(work):
     save_template(work, None)
     assert "--chat-template" in work.error(chats(CHAT))
