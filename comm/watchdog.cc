@@ -49,7 +49,8 @@ void Watchdog::Watch() {
   }
   if (stopping_) return;
   absl::FPrintF(stderr,
-                "eagerpipe: rank %d made no progress for %g s %s. Raise --timeout-s if that is normal.\n",
+                "eagerpipe: rank %d made no progress for %g s %s. A rank, its host or the network may be "
+                "down; raise --timeout-s if such a wait is normal.\n",
                 rank_, timeout_.count(), activity_);
   // The first exit makes the launcher kill the other ranks, so give them time to say what they wait for.
   std::this_thread::sleep_for(std::chrono::seconds(1));

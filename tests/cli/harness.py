@@ -4,6 +4,7 @@ import json
 import os
 import struct
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,6 +62,33 @@ def on_rank(rank, script):
     return ["bash", "-c", f'if [ {RANK} = {rank} ]; then {script}; fi; exec "$@"', "wrapper"]
 
 
+def execute(line, folder, env=None, timeout=300):
+    return subprocess.run(
+        [str(word) for word in line],
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+        cwd=folder,
+        env=os.environ | (env or {}),
+        check=False,
+    )
+
+
+def output_of(line, folder, env=None, timeout=300):
+    """Of a command that must succeed."""
+    done = execute(line, folder, env, timeout)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
 class Runner:
     """Gives each run a folder of its own, and the CPU unless it asks for another device."""
 
@@ -75,16 +103,7 @@ class Runner:
 
     def __call__(self, command, *flags, ranks=None, device="cpu", wrapper=(), env=None):
         output, words = self.words(command, flags, device)
-        done = subprocess.run(
-            command_line(words, ranks, wrapper),
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=300,
-            cwd=self.folder,
-            env=os.environ | (env or {}),
-            check=False,
-        )
+        done = execute(command_line(words, ranks, wrapper), self.folder, env)
         return Result(done.returncode, done.stdout, done.stderr, output)
 
 

@@ -2,12 +2,13 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
 
 import pytest
-from harness import PROGRAM, ROOT, SMALL, command_line, on_rank
+from harness import PROGRAM, REFERENCES, ROOT, SMALL, command_line, on_rank, output_of
 
 
 def signal_rank_two(run, tmp_path, number):
@@ -50,6 +51,52 @@ def test_a_rank_may_start_later_than_the_timeout(run):
 def test_ranks_with_different_flags_are_refused(run):
     result = run("train", *SMALL, ranks=2, wrapper=on_rank(1, 'set -- "$@" --lr 0.5'))
     result.refused("rank 1 has '--lr=0.5'")
+
+
+def test_ranks_with_different_builds_are_refused_and_a_copy_is_not(run, tmp_path):
+    build = re.search(r"Build ID: (\w+)", output_of(["readelf", "--notes", PROGRAM], tmp_path))[1]
+    copy = tmp_path / "copy"
+    output_of(["strip", "-o", copy, PROGRAM], tmp_path)
+    flags = [*SMALL, "--train-iters", 1]
+    wrapper = on_rank(1, 'set -- ./copy "${@:2}"')
+    run("train", *flags, ranks=2, wrapper=wrapper).ok()
+    copy.write_bytes(copy.read_bytes().replace(bytes.fromhex(build), bytes.fromhex(build[::-1])))
+    run("train", *flags, ranks=2, wrapper=wrapper).refused("same build", build, build[::-1])
+
+
+def flip_a_bit(folder):
+    weights = bytearray((folder / "model" / "model.safetensors").read_bytes())
+    weights[len(weights) // 2] ^= 1
+    (folder / "model" / "model.safetensors").write_bytes(weights)
+
+
+def replace_in(name, old, new):
+    return lambda folder: (folder / name).write_text((folder / name).read_text().replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (replace_in("order.csv", ",", ";"), None),
+        (replace_in("order.csv", "0B0,0F1", "0F1,0B0"), "schedules in order.csv"),
+        (replace_in("model/config.json", 'eps": 0.001', 'eps": 0.002'), "configs"),
+        (flip_a_bit, "weights in model/model.safetensors"),
+    ],
+    ids=["copies", "schedule", "config", "weights"],
+)
+@pytest.mark.usefixtures("no_grace_period")
+def test_each_host_may_have_its_own_copy_of_the_files_if_equal(run, tmp_path, change, message):
+    for folder in (tmp_path, tmp_path / "other"):
+        shutil.copytree(REFERENCES / "tied", folder / "model")
+        rows = (f"{stage}F0,{stage}B0,{stage}F1,{stage}B1\n" for stage in range(3))
+        (folder / "order.csv").write_text("".join(rows))
+    change(tmp_path / "other")
+    flags = ["--model", "model", "--schedule", "order.csv", "--mock-data", "--seq-length", 8]
+    result = run("train", *flags, "--train-iters", 1, ranks=3, wrapper=on_rank(2, "cd other"))
+    if message:
+        result.refused(f"ranks 0 and 2 see different {message}")
+    else:
+        result.ok()
 
 
 def test_an_error_on_one_rank_ends_all(run, tmp_path):
