@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# sbatch [SBATCH_OPTION...] train.sbatch CHECKPOINTS TRAIN_FLAG...
+#
+# Ten minutes before the time limit, Slurm signals the ranks. They save in CHECKPOINTS, a folder that
+# all hosts share, and the job goes back into the queue until the run is done.
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=8
+#SBATCH --gpus-per-node=8
+#SBATCH --exclusive
+#SBATCH --time=04:00:00
+#SBATCH --signal=USR1@600
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+saved_and_unfinished=75
+checkpoints=${1:?usage: sbatch train.sbatch CHECKPOINTS TRAIN_FLAG...}
+flags=("${@:2}" --save "$checkpoints")
+for step in "$checkpoints"/step-*[0-9]; do
+  if [[ -d $step ]]; then flags+=(--load "$checkpoints") && break; fi
+done
+
+# scancel and pre-emption send SIGTERM. Wait for the save, and leave it to Slurm whether the job returns.
+terminated=false
+trap 'terminated=true' TERM
+
+# --kill-on-bad-exit would kill the other ranks as the first exits with 75, and hide that code.
+code=0
+srun --mpi="${SLURM_MPI_TYPE:-pmix}" --kill-on-bad-exit=0 --wait=120 \
+  "${EAGERPIPE:-eagerpipe}" train "${flags[@]}" || code=$?
+
+if ((code == saved_and_unfinished)) && ! $terminated; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$code"

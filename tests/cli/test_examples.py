@@ -1,0 +1,119 @@
+"""The flag files and the Slurm script of docs/examples, at a small scale."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+
+import pytest
+from harness import PROGRAM, REFERENCES, ROOT, SMALL, on_rank, output_of, wait_until, write_megatron
+from keeping import TRAINING, UNFINISHED, history, steps_in
+from test_chat import chats, turns, work  # noqa: F401
+
+EXAMPLES = ROOT / "docs" / "examples"
+PRETRAIN, CONTINUE, CHAT = (
+    EXAMPLES / f"{name}.flags"
+    for name in ("pretrain-1b", "continue-qwen2.5-7b", "chat-llama-3.1-8b")
+)
+SMALLER = ("--seq-length", 32, "--micro-batch-size", 1, "--global-batch-size", 4, "--lr", 0.01)
+SHORTER = ("--train-iters", 6, "--lr-warmup-iters", 2, "--split", "9,1", "--eval-iters", 1)
+
+
+@pytest.mark.parametrize(("flags", "ranks"), [(PRETRAIN, 8), (CONTINUE, 16), (CHAT, 4)])
+def test_a_flag_file_fits_80_gb_cards(tmp_path, flags, ranks):
+    line = [PROGRAM, "plan", "--flagfile", flags, "--ranks", ranks, "--gpu", "a100-80", "--json"]
+    fullest = max(rank["memory_bytes"] for rank in json.loads(output_of(line, tmp_path))["ranks"])
+    assert 0 < fullest < 72e9
+
+
+def check_learns_saves_and_exports(result, folder):
+    losses = result.ok().column("loss")
+    assert losses[-1] < losses[0] - 0.3
+    assert "val_loss" in result.metrics()[-1]
+    (saved,) = (folder / "checkpoints").iterdir()
+    assert steps_in(saved) == [len(losses)]
+    assert (folder / "exports" / saved.name / "model.safetensors").exists()
+
+
+def write_corpora(folder, *names):
+    (folder / "data").mkdir()
+    for name in names:
+        write_megatron(folder / "data" / name, [1, 2, 3, 4, 5] * 400)
+
+
+def test_pretraining(run, tmp_path):
+    write_corpora(tmp_path, "corpus")
+    small = ["--model", "tiny", "--data-parallel-size", 2, *SMALLER, *SHORTER]
+    check_learns_saves_and_exports(run("train", "--flagfile", PRETRAIN, *small, ranks=4), tmp_path)
+
+
+def test_continued_pretraining(run, tmp_path):
+    write_corpora(tmp_path, "domain", "general")
+    (tmp_path / "Qwen2.5-7B").symlink_to(REFERENCES / "qwen2")
+    small = ["--data-parallel-size", 2, *SMALLER, *SHORTER]
+    result = run("train", "--flagfile", CONTINUE, *small, ranks=4)
+    check_learns_saves_and_exports(result, tmp_path)
+    assert "pretrained weights" in result.out
+
+
+def test_chat_fine_tuning(run, tmp_path, work):  # noqa: F811
+    work.prefix = tmp_path / "data" / "chat"
+    work.documents(chats(*[turns("hi", "hello")] * 20))
+    run("train", *SMALL, "--train-iters", 0, "--export", "Llama-3.1-8B").ok()
+    result = run("train", "--flagfile", CHAT, *SMALLER, "--split", "9,1", ranks=4)
+    check_learns_saves_and_exports(result, tmp_path)
+
+
+@pytest.mark.parametrize("flags", [CONTINUE, CHAT])
+def test_fine_tuning_without_the_models_folder_is_refused(run, flags):
+    run("train", "--flagfile", flags, "--data-parallel-size", 1).refused("--finetune needs weights")
+
+
+class StandInSlurm:
+    """srun starts two ranks here, and scontrol notes what it was asked."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        ranks = [ROOT / "launch" / "ranks", 2, *on_rank(1, "echo $$ > rank")]
+        start = shlex.join(map(str, ranks))
+        scripts = {
+            "srun": f'while [[ $1 == --* ]]; do shift; done\nexec {start} "$@"',
+            "scontrol": 'echo "$@" >> asked',
+        }
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/usr/bin/env bash\n{script}\n")
+            (folder / name).chmod(0o755)
+
+    def start(self, *flags):
+        line = [EXAMPLES / "train.sbatch", "my steps", *TRAINING, "--device", "cpu", *flags]
+        path = f"{self.folder}:{os.environ['PATH']}"
+        env = os.environ | {"PATH": path, "EAGERPIPE": str(PROGRAM), "SLURM_JOB_ID": "42"}
+        return subprocess.Popen([*map(str, line), "--output-dir=records"], cwd=self.folder, env=env)
+
+    def interrupt(self, number, also_the_script):
+        with self.start("--train-iters", 10**6) as job:
+            wait_until(lambda: (self.folder / "records" / "metrics.jsonl").exists())
+            if also_the_script:
+                job.send_signal(number)
+            os.kill(int((self.folder / "rank").read_text()), number)
+        return job.returncode
+
+
+@pytest.mark.usefixtures("no_grace_period")
+def test_the_slurm_script_saves_on_its_signal_requeues_and_goes_on(tmp_path):
+    slurm = StandInSlurm(tmp_path)
+    assert slurm.interrupt(signal.SIGUSR1, also_the_script=False) == UNFINISHED
+    (step,) = steps_in(tmp_path / "my steps")
+    assert slurm.start("--train-iters", step + 1).wait() == 0
+    assert steps_in(tmp_path / "my steps") == [step, step + 1]
+    assert len(history(tmp_path / "records")) == step + 1
+    assert slurm.start("--no-such-flag").wait() == 1
+    assert (tmp_path / "asked").read_text() == "requeue 42\n"
+
+
+@pytest.mark.usefixtures("no_grace_period")
+def test_a_cancelled_slurm_job_is_not_requeued(tmp_path):
+    assert StandInSlurm(tmp_path).interrupt(signal.SIGTERM, also_the_script=True) == UNFINISHED
+    assert steps_in(tmp_path / "my steps")
+    assert not (tmp_path / "asked").exists()
