@@ -2,7 +2,9 @@
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+if(NOT DEFINED CACHE{CMAKE_UNITY_BUILD_BATCH_SIZE})
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+endif()
 
 # The program and the shared library link the same objects. Hidden symbols are inlined and called directly.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)

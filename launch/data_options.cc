@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <filesystem>
 #include <map>
 
 #include "absl/strings/numbers.h"
@@ -54,6 +55,14 @@ absl::StatusOr<DataOptions> DataOptionsOf(const Settings& settings, const std::o
   return options;
 }
 
+// An installed program has the script beside it.
+std::string TokenizeCommand() {
+  std::error_code ignored;
+  const std::filesystem::path script =
+      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("eagerpipe-tokenize");
+  return PathExists(script) ? ShellQuoted(script) : "launch/tokenize";
+}
+
 // Files that record their tokenizer must have the model's or, if it comes with none, each other's.
 absl::Status CheckTokenizers(std::vector<TokenFile> files, const ModelSource& model) {
   std::erase_if(files, [](const TokenFile& file) { return !file.record(); });
@@ -71,8 +80,8 @@ absl::Status CheckTokenizers(std::vector<TokenFile> files, const ModelSource& mo
       if (hash == record.vocabulary_hash) continue;
       return Invalid(
           "%s was made with the tokenizer of %s, whose ids mean other tokens than this model's. Tokenise the "
-          "data again, with launch/tokenize --model %s",
-          file.path(), record.model, ShellQuoted(model.folder->string()));
+          "data again, with %s --model %s",
+          file.path(), record.model, TokenizeCommand(), ShellQuoted(model.folder->string()));
     }
     if (record.vocabulary_hash == files[0].record()->vocabulary_hash) continue;
     return Invalid("%s was made with the tokenizer of %s, but %s with that of %s; tokenise both with one",
@@ -87,14 +96,15 @@ absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSour
     if (model.folder && file.format() == DataFormat::kText) {
       return Invalid(
           "%s would be read as bytes, which are not this pretrained model's tokens. Tokenise it first, and "
-          "pass --%s tokens:\n  launch/tokenize --model %s --output tokens %s",
-          file.path(), flag, ShellQuoted(model.folder->string()), ShellQuoted(file.path()));
+          "pass --%s tokens:\n  %s --model %s --output tokens %s",
+          file.path(), flag, TokenizeCommand(), ShellQuoted(model.folder->string()),
+          ShellQuoted(file.path()));
     }
     if (options.separate_documents.value_or(false) && file.format() != DataFormat::kMegatron) {
       return Invalid(
           "--reset-attention-mask needs to know where documents start, and %s has no Megatron index to say "
-          "so. Leave the flag out, or make the data with launch/tokenize",
-          file.path());
+          "so. Leave the flag out, or make the data with %s",
+          file.path(), TokenizeCommand());
     }
   }
   return dataset;

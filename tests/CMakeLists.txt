@@ -25,3 +25,10 @@ endfunction()
 foreach(folder IN ITEMS scheduler kernels runtime)
   eagerpipe_test(${folder})
 endforeach()
+
+# As a user's program: it sees the public header alone, and has its own glog.
+add_executable(library_test library/library_test.cc)
+target_link_libraries(library_test PRIVATE eagerpipe::eagerpipe eagerpipe::glog GTest::gtest GTest::gmock)
+add_test(NAME library_test
+  COMMAND ${PROJECT_SOURCE_DIR}/launch/ranks 2 $<TARGET_FILE:library_test> --gtest_brief=1)
+set_tests_properties(library_test PROPERTIES TIMEOUT 300)

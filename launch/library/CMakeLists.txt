@@ -9,5 +9,6 @@ target_compile_options(eagerpipe_shared PRIVATE $<$<CONFIG:Release>:-O1>)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(eagerpipe_shared PRIVATE -Wl,--version-script=${exports})
 set_target_properties(eagerpipe_shared PROPERTIES
-  OUTPUT_NAME eagerpipe EXPORT_NAME eagerpipe PUBLIC_HEADER include/eagerpipe.h LINK_DEPENDS ${exports}
+  OUTPUT_NAME eagerpipe EXPORT_NAME eagerpipe LINK_DEPENDS ${exports}
+  PUBLIC_HEADER ${CMAKE_CURRENT_SOURCE_DIR}/include/eagerpipe.h
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})

@@ -1,5 +1,7 @@
 #include <eagerpipe.h>
 
+#include <utility>
+
 #include "comm/mpi_group.h"
 #include "kernels/device/status.h"
 #include "launch/flag_parser.h"
@@ -8,6 +10,7 @@
 #include "launch/stop_request.h"
 #include "launch/training_job.h"
 #include "launch/version.h"
+#include "runtime/profile/trace_merge.h"
 
 namespace eagerpipe {
 namespace {
@@ -26,6 +29,23 @@ std::unique_ptr<Group> GroupOfCaller(MPI_Comm communicator) {
   if (joins_two_groups != 0)
     throw api::Error("the communicator joins two groups; make them one with MPI_Intercomm_merge");
   return CreateMpiGroup(communicator);
+}
+
+void AddRecord(const StepRecord& record, const Run& run, std::vector<api::StepRecord>& records) {
+  records.push_back({.step = record.progress.step,
+                     .loss = record.result.loss,
+                     .grad_norm = record.result.grad_norm,
+                     .lr = record.learning_rate,
+                     .consumed_tokens = record.progress.samples * run.spec().seq,
+                     .val_loss = record.validation_loss,
+                     .skipped = record.result.skipped,
+                     .step_ms = record.step_ms,
+                     .tokens_per_s = run.TokensPerSecond(record.step_ms)});
+  for (const std::optional<StepTiming>& timing : {record.previous_timing, record.timing}) {
+    if (!timing) continue;
+    records.at(timing->step - records.front().step).breakdown = {timing->compute_ms, timing->exposed_comm_ms,
+                                                                 timing->idle_ms, timing->hidden_comm_ms};
+  }
 }
 
 }  // namespace
@@ -63,21 +83,11 @@ class LibraryRun {
 
   bool running() const { return job_->running(); }
 
-  api::StepRecord Step() {
+  void Step(std::vector<api::StepRecord>& records) {
     resting_.reset();
-    Run& run = job_->run();
-    run.trainer().RestartClock();
-    const StepRecord& record = job_->Step();
+    job_->run().trainer().RestartClock();
+    AddRecord(job_->Step(), job_->run(), records);
     resting_.emplace(peers_.watchdog());
-    return {.step = record.progress.step,
-            .loss = record.result.loss,
-            .grad_norm = record.result.grad_norm,
-            .lr = record.learning_rate,
-            .consumed_tokens = record.progress.samples * run.spec().seq,
-            .val_loss = record.validation_loss,
-            .skipped = record.result.skipped,
-            .step_ms = record.step_ms,
-            .tokens_per_s = run.TokensPerSecond(record.step_ms)};
   }
 
   api::Ending Finish() {
@@ -122,7 +132,8 @@ bool Trainer::running() const { return state_ && state_->run && state_->run->run
 StepRecord Trainer::Step() {
   if (!running()) throw Error("the run has no more steps; call Step() only while running() is true");
   CheckMpiIsRunning();
-  return state_->records.emplace_back(state_->run->Step());
+  state_->run->Step(state_->records);
+  return state_->records.back();
 }
 
 Ending Trainer::Finish() {
@@ -133,6 +144,10 @@ Ending Trainer::Finish() {
 
 const std::vector<StepRecord>& Trainer::records() const { return state_->records; }
 const std::filesystem::path& Trainer::output_dir() const { return state_->output_dir; }
+
+void MergeTraces(const std::vector<std::filesystem::path>& output_dirs, const std::filesystem::path& file) {
+  ThrowIfError(eagerpipe::MergeTraces(output_dirs, file));
+}
 
 std::string Version() { return VersionText(); }
 

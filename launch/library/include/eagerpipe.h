@@ -22,6 +22,12 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Where a rank's step went, as in summary.json. The first three add up to the step.
+struct Breakdown {
+  double compute_ms = 0, exposed_comm_ms = 0, idle_ms = 0;
+  double hidden_comm_ms = 0;
+};
+
 // A line of metrics.jsonl. The times are this rank's; the rest is the same on all.
 struct StepRecord {
   int64_t step = 0;      // from 1
@@ -32,6 +38,10 @@ struct StepRecord {
   std::optional<double> val_loss;  // on steps that evaluate
   bool skipped = false;            // the loss or the norm was not finite, so nothing was updated
   double step_ms = 0, tokens_per_s = 0;
+
+  // It is worked out during the next step, and then added to `Trainer::records`. A run's last step has it at
+  // once.
+  std::optional<Breakdown> breakdown;
 };
 
 enum class Ending : uint8_t {
@@ -88,6 +98,9 @@ struct ScheduleSize {
 // them all the same answer. It may throw for a size that it does not take. Its result is checked like any
 // schedule's: one that leaves out a job, or would hang, is refused before step 1.
 void RegisterSchedule(const std::string& name, std::function<Schedule(const ScheduleSize&)> build);
+
+// Writes the trace.json of several finished runs as one timeline. One process calls it.
+void MergeTraces(const std::vector<std::filesystem::path>& output_dirs, const std::filesystem::path& file);
 
 // What `eagerpipe --version` prints.
 std::string Version();
