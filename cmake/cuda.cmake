@@ -28,13 +28,18 @@ set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12.4 REQUIRED)
 
 set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR})
-eagerpipe_find_library(cudnn cudnn.h NAMES cudnn libcudnn.so.9 HINTS ${toolkit})
-eagerpipe_find_library(nccl nccl.h NAMES nccl libnccl.so.2 HINTS ${toolkit})
 find_path(EAGERPIPE_cudnn_frontend_INCLUDE_DIR cudnn_frontend.h HINTS ${toolkit})
-if(NOT EAGERPIPE_cudnn_frontend_INCLUDE_DIR)
+if(NOT EAGERPIPE_cudnn_frontend_INCLUDE_DIR AND EAGERPIPE_CUDA STREQUAL "AUTO" AND NOT PROJECT_IS_TOP_LEVEL)
+  # Nobody runs launch/setup in a fetched copy.
+  message(WARNING "cudnn_frontend.h was not found, so eagerpipe is built for the CPU alone. For GPUs, add "
+                  "cudnn-frontend's folder to CMAKE_PREFIX_PATH; -DEAGERPIPE_CUDA=OFF silences this.")
+  return()
+elseif(NOT EAGERPIPE_cudnn_frontend_INCLUDE_DIR)
   message(FATAL_ERROR "cudnn_frontend.h was not found. Run launch/setup, add cudnn-frontend's folder to "
                       "CMAKE_PREFIX_PATH, or build for the CPU alone with -DEAGERPIPE_CUDA=OFF.")
 endif()
+eagerpipe_find_library(cudnn cudnn.h NAMES cudnn libcudnn.so.9 HINTS ${toolkit})
+eagerpipe_find_library(nccl nccl.h NAMES nccl libnccl.so.2 HINTS ${toolkit})
 target_include_directories(eagerpipe::cudnn INTERFACE ${EAGERPIPE_cudnn_frontend_INCLUDE_DIR})
 target_compile_definitions(eagerpipe::cudnn INTERFACE CUDNN_FRONTEND_SKIP_JSON_LIB)
 if(NOT TARGET cudnn)

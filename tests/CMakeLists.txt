@@ -31,4 +31,4 @@ add_executable(library_test library/library_test.cc)
 target_link_libraries(library_test PRIVATE eagerpipe::eagerpipe eagerpipe::glog GTest::gtest GTest::gmock)
 add_test(NAME library_test
   COMMAND ${PROJECT_SOURCE_DIR}/launch/ranks 2 $<TARGET_FILE:library_test> --gtest_brief=1)
-set_tests_properties(library_test PROPERTIES TIMEOUT 300)
+set_tests_properties(library_test PROPERTIES TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=)

@@ -64,10 +64,13 @@ def test_ranks_with_different_builds_are_refused_and_a_copy_is_not(run, tmp_path
     run("train", *flags, ranks=2, wrapper=wrapper).refused("same build", build, build[::-1])
 
 
-def flip_a_bit(folder):
-    weights = bytearray((folder / "model" / "model.safetensors").read_bytes())
-    weights[len(weights) // 2] ^= 1
-    (folder / "model" / "model.safetensors").write_bytes(weights)
+def flip_a_bit_in(name):
+    def flip(folder):
+        content = bytearray((folder / name).read_bytes())
+        content[len(content) // 2] ^= 1
+        (folder / name).write_bytes(content)
+
+    return flip
 
 
 def replace_in(name, old, new):
@@ -80,14 +83,17 @@ def replace_in(name, old, new):
         (replace_in("order.csv", ",", ";"), None),
         (replace_in("order.csv", "0B0,0F1", "0F1,0B0"), "schedules in order.csv"),
         (replace_in("model/config.json", 'eps": 0.001', 'eps": 0.002'), "configs"),
-        (flip_a_bit, "weights in model/model.safetensors"),
+        (flip_a_bit_in("model/model.safetensors"), "weights in model/model.safetensors"),
+        (flip_a_bit_in("model/large.safetensors"), "weights in model/large.safetensors"),
     ],
-    ids=["copies", "schedule", "config", "weights"],
+    ids=["copies", "schedule", "config", "weights", "large"],
 )
 @pytest.mark.usefixtures("no_grace_period")
 def test_each_host_may_have_its_own_copy_of_the_files_if_equal(run, tmp_path, change, message):
     for folder in (tmp_path, tmp_path / "other"):
         shutil.copytree(REFERENCES / "tied", folder / "model")
+        with (folder / "model" / "large.safetensors").open("wb") as file:
+            file.truncate(40 << 20)  # enough for two ranks to share the reading
         rows = (f"{stage}F0,{stage}B0,{stage}F1,{stage}B1\n" for stage in range(3))
         (folder / "order.csv").write_text("".join(rows))
     change(tmp_path / "other")
