@@ -43,12 +43,13 @@ struct CollectiveEnd {
   Peers& peers;
   Device& device;
   Members members;
+  bool beside_compute = false;  // they must leave most of the device to other work
 };
 
 // Through pinned host memory and the Group. Sums are made on the host, in FP32 and in the members' order.
 absl::StatusOr<std::unique_ptr<Collectives>> ConnectStagedCollectives(const CollectiveEnd& end);
 
-// Runs each kind on known data of about `bytes`, so that nothing is left to connect on first use. Gives the
+// Runs each kind on known data of about `bytes`, and checks the result. Gives the
 // time of an all-gather for each byte of its whole.
 absl::StatusOr<Seconds> ProveCollectives(const CollectiveEnd& end, Collectives& collectives, int64_t bytes);
 

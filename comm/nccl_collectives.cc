@@ -41,7 +41,11 @@ class NcclCollectives final : public Collectives {
 absl::StatusOr<std::unique_ptr<Collectives>> ConnectNcclCollectives(const CollectiveEnd& end,
                                                                     bool shares_gpu) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  if (shares_gpu) config.minCTAs = config.maxCTAs = 1;  // as for a link
+  if (shares_gpu || end.beside_compute) {
+    constexpr int kMostBlocksBesideCompute = 16;
+    config.minCTAs = 1;
+    config.maxCTAs = shares_gpu ? 1 : kMostBlocksBesideCompute;
+  }
   EP_ASSIGN_OR_RETURN(NcclCommunicator communicator,
                       NcclCommunicator::Connect(end.peers, end.members, config));
   return std::make_unique<NcclCollectives>(std::move(communicator));

@@ -81,8 +81,6 @@ absl::StatusOr<Transport> NcclTransport(int rank, const NcclOptions& options) {
     setenv("NCCL_P2P_NET_CHUNKSIZE",
            absl::StrCat(std::bit_ceil(std::max<uint64_t>(chunk, 128 << 10))).c_str(), /*replace=*/0);
   }
-  // Otherwise a collective of a new size may pick a new algorithm, and block the host to connect it.
-  setenv("NCCL_RUNTIME_CONNECT", "0", /*replace=*/0);
   return Transport{
       .connect = [options](const LinkEnd& end) { return ConnectNccl(end, options); },
       .connect_collectives =

@@ -19,7 +19,7 @@ struct HfPart {
 };
 
 // How a parameter is divided among tensor ranks. Each holds a whole copy of one that is not cut.
-enum class Cut : uint8_t { kNone, kRows, kColumns };
+enum class Cut : uint8_t { kWhole, kRows, kColumns };
 
 struct ParameterSpec {
   std::string name;  // the same under every layout
@@ -31,7 +31,7 @@ struct ParameterSpec {
   float init_mean = 0, init_stddev = 0;
   bool is_tied_copy = false;  // the head's use of the embedding: it has its own gradient and nothing else
   std::vector<HfPart> parts;
-  Cut cut = Cut::kNone;
+  Cut cut = Cut::kWhole;
   std::vector<int64_t>
       sections;  // runs of rows that are each cut by themselves, such as queries, keys and values
 };

@@ -67,7 +67,7 @@ class Parameters {
   const Parameter& tied_copy() const { return tied_copy_; }
   // Whether another tensor rank holds the same values, and is the one to count and save them.
   bool IsDuplicate(const Parameter& parameter) const {
-    return parameter.spec->cut == Cut::kNone && tensor_.index > 0;
+    return parameter.spec->cut == Cut::kWhole && tensor_.index > 0;
   }
   bool owns_tied_weight() const {
     return tied_copy_.spec != nullptr && !owned_.empty() && owned_[0].index == 0;

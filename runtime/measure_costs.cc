@@ -143,7 +143,8 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, cons
   mine.latency =
       1e3 * Links(peers, device, transport, routes, spec.message_bytes()).slowest_arrival().count();
   if (spec.replicas > 1)
-    mine.replicas_per_byte = TimeReplicas({peers, device, spec.grid().ReplicasOf(peers.rank())}, transport);
+    mine.replicas_per_byte = TimeReplicas(
+        {peers, device, spec.grid().ReplicasOf(peers.rank()), /*beside_compute=*/true}, transport);
 
   // The mean over ranks, and the slowest link.
   MachineCosts costs;

@@ -21,7 +21,7 @@ void Optimizer::MeasureGradients(Tensor squares) {
   if (groups_.tensor) {
     std::vector<SharedTensor> uncut;
     for (const Parameter& parameter : parameters_.owned()) {
-      if (parameter.spec->cut == Cut::kNone) uncut.push_back({parameter.own.grad});
+      if (parameter.spec->cut == Cut::kWhole) uncut.push_back({parameter.own.grad});
     }
     groups_.tensor->Run(CollectiveKind::kAllReduce, uncut);
   }

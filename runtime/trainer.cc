@@ -95,8 +95,12 @@ absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
 void Trainer::ConnectGroups(const TrainerOptions& options) {
   const auto connect = [&](GroupKind kind, const Members& members) -> std::unique_ptr<RankGroup> {
     if (members.count == 1) return nullptr;
-    return std::make_unique<RankGroup>(kind, CollectiveEnd{peers_, device_, members}, options.transport,
-                                       spec_.message_bytes() * grid_.tensor, *stream_, *clock_);
+    // NCCL picks the order of a sum from the wiring and the size, which matters with more than two terms.
+    const Transport transport =
+        spec_.deterministic && members.count > 2 ? StagedTransport() : options.transport;
+    return std::make_unique<RankGroup>(kind,
+                                       CollectiveEnd{peers_, device_, members, kind == GroupKind::kReplicas},
+                                       transport, spec_.message_bytes() * grid_.tensor, *stream_, *clock_);
   };
   groups_.tensor = connect(GroupKind::kTensor, grid_.TensorGroupOf(peers_.rank()));
   groups_.replicas = connect(GroupKind::kReplicas, grid_.ReplicasOf(peers_.rank()));
@@ -127,7 +131,19 @@ void Trainer::WarmUp() {
   ops_->SetTuning(false);
   for (int plan = 0; plan < std::ssize(layout_.plans); ++plan) state_->pipeline(plan).Capture();
   optimizer_->WarmUp(state_->tables().statistics, spec_.dtype);
+  WarmUpGradientSums();
   stream_->Synchronize();
+}
+
+// NCCL picks an algorithm by size, and blocks the host to connect each on its first use.
+void Trainer::WarmUpGradientSums() {
+  const Plan& plan = layout_.plans[0];
+  for (const int id : plan.ranks[place_.pipeline].transfers) {
+    if (plan.transfers[id].is_sum())
+      groups_.replicas->Run(CollectiveKind::kReduceScatter,
+                            state_->pipeline(0).Gradients(plan.transfers[id]));
+  }
+  if (groups_.tensor) optimizer_->MeasureGradients(state_->tables().statistics);
 }
 
 void Trainer::Connect(const Transport& transport) {

@@ -88,6 +88,7 @@ class Trainer {
   absl::Status LoadWeights(const TrainerOptions& options);
   void ConnectGroups(const TrainerOptions& options);
   void WarmUp();
+  void WarmUpGradientSums();
   int64_t PrepareToRun();
   void Calibrate();
   void ShowPassesTo(Watcher* watcher);

@@ -154,7 +154,7 @@ void Recorder::OfferGradient(const Parameter& parameter, bool is_last_pass) {
 
 // Each tensor rank has a term of such a gradient, and the statistics of terms do not give the sum's.
 bool Recorder::IsPartialInTensorGroup(const Parameter& parameter) const {
-  return parameter.spec->cut == Cut::kNone && tensor_group_.count > 1;
+  return parameter.spec->cut == Cut::kWhole && tensor_group_.count > 1;
 }
 
 // Then one reading serves for before and after.
