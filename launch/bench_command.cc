@@ -55,7 +55,8 @@ class BenchProfile {
     const GridStep step = CollectMedianStep(run.profiler().Recent(variant, kUntimedRounds), peers_);
     if (!run.is_first_rank()) return {};
     nlohmann::ordered_json& added = cases_.emplace_back(run.CaseJson(variant, reports));
-    added.update(StepJson(run.Profiled(variant), step));
+    const ProfiledRun profiled = run.Profiled(variant);
+    added.update(StepJson(profiled, step, BuildOtherSchedules(profiled)));
     return added["diagnosis"];
   }
 

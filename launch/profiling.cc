@@ -13,6 +13,17 @@
 
 namespace eagerpipe {
 
+struct Profiling::Facts {
+  ProfiledRun run;
+  std::optional<OtherSchedules> others;
+  nlohmann::ordered_json settings, one_case;
+};
+
+Profiling::Facts Profiling::FactsOf(const std::vector<RankReport>& reports) const {
+  const ProfiledRun run = run_.Profiled(0);
+  return {run, BuildOtherSchedules(run), run_.SettingsJson(), run_.CaseJson(0, reports)};
+}
+
 int64_t Profiling::DefaultSteps() const {
   constexpr int64_t kSpansInASmallTrace = 100'000, kMostSteps = 3;
   return std::clamp<int64_t>(kSpansInASmallTrace / SpansPerStep(run_.spec(), run_.layout().plans[0]), 1,
@@ -79,12 +90,11 @@ void Profiling::WriteInBackground() {
   CollectShownStep();
   const std::vector<RankReport> reports = run_.GatherReports(0, kWarmUpSteps);
   if (!run_.is_first_rank()) return;
-  writing_ = std::async(
-      std::launch::async, [this, one_case = run_.CaseJson(0, reports), settings = run_.SettingsJson()] {
-        nlohmann::ordered_json diagnosis;
-        const absl::Status status = WriteFiles(one_case, settings, diagnosis);
-        LOG_IF(WARNING, !status.ok()) << status.message() << ". The run goes on, and tries again at its end";
-      });
+  writing_ = std::async(std::launch::async, [this, facts = FactsOf(reports)] {
+    nlohmann::ordered_json diagnosis;
+    const absl::Status status = WriteFiles(facts, diagnosis);
+    LOG_IF(WARNING, !status.ok()) << status.message() << ". The run goes on, and tries again at its end";
+  });
 }
 
 absl::Status Profiling::Finish(const std::vector<RankReport>& reports, nlohmann::ordered_json& diagnosis) {
@@ -98,29 +108,26 @@ absl::Status Profiling::Finish(const std::vector<RankReport>& reports, nlohmann:
     CollectTrace(kept_);
   }
   CollectShownStep();
-  return peers_.Agree(run_.is_first_rank()
-                          ? WriteFiles(run_.CaseJson(0, reports), run_.SettingsJson(), diagnosis)
-                          : absl::OkStatus(),
+  return peers_.Agree(run_.is_first_rank() ? WriteFiles(FactsOf(reports), diagnosis) : absl::OkStatus(),
                       "after the last step");
 }
 
-absl::Status Profiling::WriteFiles(nlohmann::ordered_json one_case, const nlohmann::ordered_json& settings,
-                                   nlohmann::ordered_json& diagnosis) {
-  const ProfiledRun run = run_.Profiled(0);
+absl::Status Profiling::WriteFiles(Facts facts, nlohmann::ordered_json& diagnosis) {
   const std::filesystem::path& folder = run_.output().path();
-  one_case.update(StepJson(run, shown_));
-  diagnosis = one_case["diagnosis"];
+  facts.one_case.update(StepJson(facts.run, shown_, facts.others));
+  diagnosis = facts.one_case["diagnosis"];
   absl::Status status;
   if (!unwritten_trace_.empty()) {
     status = WriteWhole(folder / kTraceFile, [&](std::ostream& out) {
       Tracer tracer(out, started_, peers_.size());
-      tracer.Add(run, unwritten_trace_);
+      tracer.Add(facts.run, unwritten_trace_);
       tracer.Close();
       return absl::OkStatus();
     });
   }
   if (status.ok()) unwritten_trace_ = {};
-  status.Update(WriteProfileAndReport(folder, started_, settings, nlohmann::ordered_json::array({one_case})));
+  status.Update(WriteProfileAndReport(folder, started_, facts.settings,
+                                      nlohmann::ordered_json::array({facts.one_case})));
   return status;
 }
 

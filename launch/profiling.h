@@ -42,8 +42,9 @@ class Profiling {
   bool HasChosenSteps() const { return settings_.profile_step_start || settings_.profile_step_end; }
   void CollectTrace(const std::vector<RankStep>& steps);
   void CollectShownStep();
-  absl::Status WriteFiles(nlohmann::ordered_json one_case, const nlohmann::ordered_json& settings,
-                          nlohmann::ordered_json& diagnosis);
+  struct Facts;  // what the writer takes from the thread that trains
+  Facts FactsOf(const std::vector<RankReport>& reports) const;
+  absl::Status WriteFiles(Facts facts, nlohmann::ordered_json& diagnosis);
 
   const Settings& settings_;
   Run& run_;

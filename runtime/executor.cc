@@ -72,6 +72,7 @@ void Executor::Run(const std::string& when) {
   for (Queue& queue : queues_) queue.next = 0;
   read_.jobs.clear();
   read_.transfers.clear();
+  compute_.BeginRange(when);
   compute_.Record(*step_started_);
 
   while (next_job_ < std::ssize(jobs_) || NextTransfer() != kNone) {
@@ -87,6 +88,7 @@ void Executor::Run(const std::string& when) {
   }
   groups_.SetOccasion({when + ", after its last job"});
   JoinTransfers(when);
+  compute_.EndRange();
 }
 
 bool Executor::AdvanceTransfers() {

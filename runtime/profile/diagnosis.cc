@@ -38,13 +38,13 @@ class Explainer {
   std::string Share(double time) const { return absl::StrFormat("%.0f%%", 100 * time / measured_.step_ms); }
   std::string PerMicroBatch(double time) const { return FormatMilliseconds(time / run_.spec.micro_batches); }
 
-  // The median of `job_ms` over `members`, without `rank`.
+  // The median of `compute_ms` over `members`, without `rank`.
   double TypicalOf(const Members& members, int rank) const {
     std::vector<double> others;
     for (int index = 0; index < members.count; ++index) {
-      if (members.RankAt(index) != rank) others.push_back(measured_.job_ms[members.RankAt(index)]);
+      if (members.RankAt(index) != rank) others.push_back(measured_.compute_ms[members.RankAt(index)]);
     }
-    return others.empty() ? measured_.job_ms[rank] : LowerMedian(others);
+    return others.empty() ? measured_.compute_ms[rank] : LowerMedian(others);
   }
 
   // The last stage of an even pipeline has much of the path too, so a stage is judged by its time.
@@ -52,14 +52,15 @@ class Explainer {
     constexpr double kUneven = 1.15;
     const Grid grid = run_.spec.grid();
     const int rank = finding.rank;
-    const double time = measured_.job_ms[rank], in_pipeline = TypicalOf(grid.PipelineOf(rank), rank),
+    const double time = measured_.compute_ms[rank], in_pipeline = TypicalOf(grid.PipelineOf(rank), rank),
                  alike = TypicalOf(grid.StageGroupOf(rank), rank);
     const std::string stage = absl::StrFormat("Stage %d (%s)", finding.detail, run_.RankOnHost(rank));
     finding.headline = grid.size() == 1 ? "Compute" : stage;
     finding.text = absl::StrFormat("Jobs are %s of the critical path", Share(finding.path_ms));
     if (grid.size() == 1) return absl::StrAppend(&finding.text, ".");
-    absl::StrAppendFormat(&finding.text, ", and rank %d has the most of that. Its jobs take %s a micro-batch",
-                          rank, PerMicroBatch(time));
+    absl::StrAppendFormat(&finding.text,
+                          ", and rank %d has the most of that. It computes for %s a micro-batch", rank,
+                          PerMicroBatch(time));
     if (time > kUneven * alike) {
       absl::StrAppendFormat(
           &finding.text, ", and the same layers take %s on other ranks: look at its device, not the split.",
@@ -99,9 +100,8 @@ class Explainer {
       if (!stands_out && time < finding.path_ms / kUneven)
         finding.headline = "Communication, most of all on the " + link + ",";
       absl::StrAppendFormat(
-          &finding.text, " A message of %s takes %s on it, and %s on the median of the others%s",
-          FormatBytes(run_.spec.message_bytes()), FormatMilliseconds(found->second),
-          FormatMilliseconds(typical),
+          &finding.text, " A message takes %s on it, and %s on the median of the others%s",
+          FormatMilliseconds(found->second), FormatMilliseconds(typical),
           stands_out ? ": `eagerpipe check` times each link alone." : ", so the links are alike.");
     }
     absl::StrAppendFormat(&finding.text, " With links that took no time, the step would take %s.",
@@ -132,7 +132,7 @@ class Explainer {
       say("The optimizer of " + run_.RankOnHost(finding.rank), "The gradients' norm and the update are",
           "They happen once a step, so more `--micro-batches` spread their cost.");
     } else if (finding.cause == Cause::kData) {
-      say("Reading data in " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
+      say("The reading of data by " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
           "Put `--data-path` on a faster or a local disk.");
     } else {
       say("Waiting for the hosts", "Gaps between the end of one thing and the launch of the next are",
@@ -145,10 +145,9 @@ class Explainer {
   const MeasuredCosts& measured_;
 };
 
-std::string Advise(const std::optional<std::vector<FlagChange>>& changes) {
-  if (!changes) return "The run is too large to simulate other flags here; `eagerpipe plan` does that.";
-  if (changes->empty()) return "No other schedule, split or overlap that fits is predicted to gain 2%.";
-  const FlagChange& best = changes->front();
+std::string Advise(const std::vector<FlagChange>& changes) {
+  if (changes.empty()) return "No other schedule, split or overlap that fits is predicted to gain 2%.";
+  const FlagChange& best = changes.front();
   return absl::StrFormat("`%s`%s is predicted to give %.0f%% more tokens a second, at %s a step.", best.flags,
                          best.caveat.empty() ? "" : ", which " + best.caveat + ",", 100 * best.gain,
                          FormatMilliseconds(best.step_ms));
@@ -156,7 +155,8 @@ std::string Advise(const std::optional<std::vector<FlagChange>>& changes) {
 
 }  // namespace
 
-Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step) {
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step,
+                   const std::optional<OtherSchedules>& others) {
   constexpr double kLeastShare = 0.05;
   Diagnosis diagnosis{.path = CriticalPath(run, step)};
   diagnosis.measured = CostsOfStep(run, step, diagnosis.path);
@@ -170,9 +170,10 @@ Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step) {
   diagnosis.findings.at(0).headline += " bounds the step";
   for (Finding& finding : diagnosis.findings)
     finding.headline = std::string(absl::StripSuffix(finding.headline, ","));
-  const std::optional<std::vector<FlagChange>> changes = PromisingChanges(run, diagnosis.measured);
-  diagnosis.changes = changes.value_or(std::vector<FlagChange>());
-  diagnosis.advice = Advise(changes);
+  if (others) diagnosis.changes = PromisingChanges(run, diagnosis.measured, *others);
+  diagnosis.advice = others
+                         ? Advise(diagnosis.changes)
+                         : "The run is too large to simulate other flags here; `eagerpipe plan` does that.";
   return diagnosis;
 }
 

@@ -23,7 +23,7 @@ struct Diagnosis {
   std::string advice;  // the best of those, or why there is none
 };
 
-Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step);
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step, const std::optional<OtherSchedules>& others);
 
 // For people: "0.52 ms", "12.3 ms" or "1234 ms".
 std::string FormatMilliseconds(double milliseconds);

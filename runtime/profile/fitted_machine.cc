@@ -1,6 +1,7 @@
 #include "runtime/profile/fitted_machine.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 namespace eagerpipe {
@@ -87,8 +88,13 @@ FittedMachine FitMachine(const ProfiledRun& run, const MeasuredCosts& measured) 
     expected[staging.stage_rank[stage]] += modelled[stage].total();
   }
   const double too_light_to_tell = 0.1 * TotalOf(expected) / run.spec.ranks;
-  for (int rank = 0; rank < run.spec.ranks; ++rank)
-    fitted.slowness.push_back(expected[rank] < too_light_to_tell ? 1 : RatioOr1(taken[rank], expected[rank]));
+  for (int rank = 0; rank < run.spec.ranks; ++rank) {
+    // A split that followed noise would gain nothing in the next step.
+    const double ratio = RatioOr1(taken[rank], expected[rank]);
+    const bool is_clear =
+        expected[rank] > too_light_to_tell && std::abs(1 - 1 / ratio) > 3 * measured.noise[rank];
+    fitted.slowness.push_back(is_clear ? ratio : 1);
+  }
   return fitted;
 }
 

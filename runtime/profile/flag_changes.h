@@ -17,10 +17,19 @@ struct FlagChange {
   int64_t memory_bytes = 0;  // of the fullest rank
 };
 
-// Tries other schedules, splits, overlap and recompute, and a larger batch, at the measured costs. Gives the
-// best few that fit in memory and gain something, best first; or nothing, if the run is too large to try
-// them.
-std::optional<std::vector<FlagChange>> PromisingChanges(const ProfiledRun& run,
-                                                        const MeasuredCosts& measured);
+// The schedules to try, each with its job order. A schedule's builder may be a user's code, so they are built
+// on the thread that trains.
+struct OtherSchedules {
+  std::vector<Variant> named;
+  std::optional<Variant> doubled;  // the run's own, for twice the micro-batches
+};
+
+// Nothing, if the run is so large that trying them would take long.
+std::optional<OtherSchedules> BuildOtherSchedules(const ProfiledRun& run);
+
+// Tries those, other splits, overlap and recompute at the measured costs. Gives the best few that fit in
+// memory and gain something, best first, and then the larger batch.
+std::vector<FlagChange> PromisingChanges(const ProfiledRun& run, const MeasuredCosts& measured,
+                                         const OtherSchedules& others);
 
 }  // namespace eagerpipe

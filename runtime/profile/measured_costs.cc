@@ -1,6 +1,8 @@
 #include "runtime/profile/measured_costs.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <ranges>
 
 namespace eagerpipe {
@@ -45,6 +47,20 @@ void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Cost
   }
 }
 
+// From how its micro-batches differ. W jobs are left out, since merging them makes them differ by design.
+double NoiseOf(const ProfiledRun& run, const RankStep& step, int rank) {
+  std::vector<double> times(run.spec.micro_batches);
+  for (int position = 0; position < step.norm(); ++position) {
+    const Job& job = run.PlanOf(rank).jobs[position].job;
+    if (job.kind != JobKind::kWeightGrad) times[job.micro_batch] += TimeWithoutWaits(step, position);
+  }
+  const auto count = static_cast<double>(times.size());
+  const double mean = std::accumulate(times.begin(), times.end(), 0.0) / count;
+  double squares = 0;
+  for (const double time : times) squares += (time - mean) * (time - mean);
+  return count > 1 && mean > 0 ? std::sqrt(squares / (count - 1) / count) / mean : 0;
+}
+
 // Messages that waited for their buffer may have come part of the way unseen, so they count only if all did.
 void AddLinksInto(const ProfiledRun& run, const RankStep& step, int rank, std::map<Route, double>& links) {
   std::map<Route, std::array<std::vector<double>, 2>> latencies;
@@ -73,16 +89,20 @@ double MeasuredCosts::Corrected(double simulated) const {
 MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathPiece>& path) {
   MeasuredCosts measured{.costs = run.layout.costs, .step_ms = LengthOf(step[0].whole)};
   for (int rank = 0; rank < std::ssize(step); ++rank) {
-    double& time = measured.job_ms.emplace_back();
-    for (int position = 0; position < step[rank].norm(); ++position)
-      time += TimeWithoutWaits(step[rank], position);
+    double& time = measured.compute_ms.emplace_back();
+    for (int position = 0; position < step[rank].norm(); ++position) {
+      time += LengthOf(step[rank].blocks[position]);
+      for (const AlignedCollective& collective : step[rank].CollectivesIn(position))
+        time -= LengthOf(collective.span);
+    }
     AddLinksInto(run, step[rank], rank, measured.links);
   }
   for (int pipeline_rank = 0; pipeline_rank < run.spec.ranks; ++pipeline_rank) {
     const Members sharers = run.spec.grid().StageGroupOf(run.Neighbour(0, pipeline_rank));
     const int slowest = std::ranges::max(std::views::iota(sharers.first, sharers.first + sharers.count), {},
-                                         [&](int rank) { return measured.job_ms[rank]; });
+                                         [&](int rank) { return measured.compute_ms[rank]; });
     AddCostsOfRank(run, step[slowest], slowest, measured.costs);
+    measured.noise.push_back(NoiseOf(run, step[slowest], slowest));
   }
 
   const auto causes = TimeByCause(path);

@@ -16,8 +16,9 @@ struct MeasuredCosts {
   double step_ms = 0;
   double simulated_ms = 0;  // of the run's plan at `costs`
 
-  std::vector<double> job_ms;     // by rank: in its jobs, unless it waited there for another rank
-  std::map<Route, double> links;  // each one's median latency
+  std::vector<double> compute_ms;  // by rank: in its jobs, outside their collectives
+  std::vector<double> noise;       // by pipeline rank: the standard error of its costs, as a share of them
+  std::map<Route, double> links;   // each one's median latency
 
   // A simulated step, with what the simulator leaves out of the measured one: data, and the host's gaps.
   double Corrected(double simulated) const;

@@ -138,7 +138,7 @@ GridStep CollectMedianStep(const std::vector<RankStep>& steps, Peers& peers) {
   std::vector<int> order(steps.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](int index) { return LengthOf(steps[index].whole); });
-  double median = peers.rank() == 0 ? order[(order.size() - 1) / 2] : 0;
+  double median = peers.rank() == 0 ? order[order.size() / 2] : 0;
   peers.Sum({&median, 1}, WhenComparing(steps.back().step));
   return CollectStep(steps[static_cast<size_t>(median)], peers);
 }

@@ -89,17 +89,19 @@ absl::Status WriteProfileAndReport(const std::filesystem::path& folder, double s
 absl::StatusOr<std::vector<std::filesystem::path>> WriteReport(
     const std::vector<std::filesystem::path>& run_folders, const std::filesystem::path& out_folder) {
   nlohmann::ordered_json data;
-  const std::vector<std::string> names = NamesOfRuns(run_folders);
-  for (size_t index = 0; index < run_folders.size(); ++index) {
-    EP_ASSIGN_OR_RETURN(nlohmann::ordered_json run, ReadRun(run_folders[index]));
-    run["name"] = names[index];
-    const std::filesystem::path trace = run_folders[index] / kTraceFile;
-    if (std::error_code ignored; run.contains("version") && IsFile(trace))
-      run["trace"] = std::filesystem::proximate(trace, out_folder, ignored).string();
-    data["runs"].push_back(std::move(run));
+  for (const std::filesystem::path& folder : run_folders) {
+    EP_ASSIGN_OR_RETURN(data["runs"].emplace_back(), ReadRun(folder));
   }
   std::error_code ignored;  // writing then fails, and says why
   std::filesystem::create_directories(out_folder, ignored);
+  const std::vector<std::string> names = NamesOfRuns(run_folders);
+  for (size_t index = 0; index < run_folders.size(); ++index) {
+    nlohmann::ordered_json& run = data["runs"][index];
+    run["name"] = names[index];
+    if (const std::filesystem::path trace = run_folders[index] / kTraceFile;
+        run.contains("version") && IsFile(trace))
+      run["trace"] = std::filesystem::relative(trace, out_folder, ignored).string();
+  }
   std::vector<std::filesystem::path> written = {out_folder / kReportFile};
   if (const auto contemporaries = Contemporaries(run_folders, data["runs"]); !contemporaries.empty()) {
     EP_RETURN_IF_ERROR(MergeTraces(contemporaries, written.emplace_back(out_folder / kMergedTraceFile)));

@@ -29,6 +29,7 @@ void StepClock::ForgetCollectives() {
 }
 
 void StepClock::BeginCollective(const TimedCollective& collective) {
+  compute_.BeginRange(NameOf(collective.kind));
   timing_collective_ = 2 * collectives_.size() < collective_events_.size();
   if (!timing_collective_) return;
   compute_.Record(*collective_events_[2 * collectives_.size()]);
@@ -37,6 +38,7 @@ void StepClock::BeginCollective(const TimedCollective& collective) {
 
 void StepClock::EndCollective() {
   if (timing_collective_) compute_.Record(*collective_events_[2 * collectives_.size() - 1]);
+  compute_.EndRange();
 }
 
 Span StepClock::Between(const Event& start, const Event& end) const {

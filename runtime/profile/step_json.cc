@@ -161,8 +161,9 @@ class TimelineDrawing {
 
 }  // namespace
 
-nlohmann::ordered_json StepJson(const ProfiledRun& run, const GridStep& step) {
-  const Diagnosis diagnosis = Diagnose(run, step);
+nlohmann::ordered_json StepJson(const ProfiledRun& run, const GridStep& step,
+                                const std::optional<OtherSchedules>& others) {
+  const Diagnosis diagnosis = Diagnose(run, step, others);
   return {{"diagnosis", DiagnosisJson(diagnosis, step[0].step)},
           {"timeline", TimelineDrawing(run, step, diagnosis).Json()}};
 }

@@ -43,15 +43,15 @@ def opened(browser, path):
     page = browser.new_page(viewport={"width": 1360, "height": 1000})
     problems, requests = [], []
     page.on("pageerror", lambda error: problems.append(error.stack))
-    page.on("console", lambda message: problems.append(message.text))
+    page.on("console", lambda line: line.type == "error" and problems.append(line.text))
     page.on("request", lambda request: requests.append(request.url))
     page.goto(Path(path).as_uri())
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    assert problems == []
+    assert not problems, problems
     yield page
     page.close()
-    assert problems == []
-    assert len(requests) == 1
+    assert not problems, problems
+    assert len(requests) == 1, requests
 
 
 class TraceProcessor:

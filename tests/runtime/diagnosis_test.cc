@@ -70,6 +70,9 @@ struct IdealRun {
   }
 
   ProfiledRun profiled() const { return {spec, layout, placements, rooms}; }
+  Diagnosis Explain(const GridStep& step) const {
+    return Diagnose(profiled(), step, BuildOtherSchedules(profiled()));
+  }
 
   RunSpec spec = Training().spec;
   std::vector<double> slowness;
@@ -128,8 +131,7 @@ TEST(Diagnosis, NamesTheRankWhoseDataIsLate) {
   IdealRun run("1f1b", 3, 2);
   run.data_ms = 500;
   const GridStep step = run.Measure();
-  EXPECT_EQ(Diagnose(run.profiled(), step).findings[0].headline,
-            "Reading data in rank 1 on h bounds the step");
+  EXPECT_EQ(run.Explain(step).findings[0].headline, "The reading of data by rank 1 on h bounds the step");
   EXPECT_EQ(BreakDown(step[1], run.layout.plans[0], 1).data_wait_ms, 500);
 }
 
@@ -139,7 +141,7 @@ TEST(Diagnosis, PredictsWhatItsFlagsThenGive) {
   run.latency = 1;
   run.spec.variants[0].overlap = false;
   const GridStep step = run.Measure();
-  const Diagnosis diagnosis = Diagnose(run.profiled(), step);
+  const Diagnosis diagnosis = run.Explain(step);
   EXPECT_EQ(diagnosis.findings[0].headline, "Stage 2 (rank 2 on h) bounds the step");
   ASSERT_GE(diagnosis.changes.size(), 3);
   EXPECT_THAT(diagnosis.changes[0].flags, HasSubstr("--layer-split"));
@@ -150,14 +152,26 @@ TEST(Diagnosis, PredictsWhatItsFlagsThenGive) {
   }
 }
 
+TEST(Diagnosis, DoesNotSplitAfterOneSlowJob) {
+  IdealRun run("fthenb", 4, 8);
+  GridStep step = run.Measure();
+  step[2].blocks[0].start -= 60;
+  for (const FlagChange& change : run.Explain(step).changes) {
+    IdealRun rerun = run;
+    rerun.Apply(change.flags);
+    EXPECT_EQ(std::ranges::min(rerun.spec.layer_split), std::ranges::max(rerun.spec.layer_split))
+        << change.flags;
+  }
+}
+
 TEST(Diagnosis, NamesOnlyFlagsThatFit) {
   IdealRun run("1f1b", 4, 8);
   run.latency = 8;
   const GridStep step = run.Measure();
   const int64_t now = run.layout.ArenaBytes(0);
-  EXPECT_GT(Diagnose(run.profiled(), step).changes[0].memory_bytes, now);
+  EXPECT_GT(run.Explain(step).changes[0].memory_bytes, now);
   for (int rank = 0; rank < 4; ++rank) run.rooms.push_back({"a limit", {rank}, now});
-  const Diagnosis limited = Diagnose(run.profiled(), step);
+  const Diagnosis limited = run.Explain(step);
   ASSERT_FALSE(limited.changes.empty());
   for (const FlagChange& change : limited.changes) EXPECT_LE(change.memory_bytes, now) << change.flags;
 }

@@ -76,7 +76,7 @@ struct ProfiledTraining : Training {
       profiler.Add(steps, 0, record.activities[peers.rank()].back());
       timings[peers.rank()] = profiler.Settle().value();
       const GridStep step = CollectStep(profiler.Latest(0), peers);
-      if (peers.rank() == 0) diagnosis = Diagnose({spec, layout, placements}, step);
+      if (peers.rank() == 0) diagnosis = Diagnose({spec, layout, placements}, step, std::nullopt);
     });
     for (size_t rank = 0; rank < timings.size(); ++rank) {
       const StepTiming& timing = timings[rank];
@@ -139,7 +139,7 @@ TEST(PlantedDelay, InOneRankOfAGridIsWaitingInItsGroups) {
   EXPECT_THAT(stage->text, HasSubstr("look at its device"));
 }
 
-TEST(Ranges, NameJobsTransfersAndTheUpdate) {
+TEST(Ranges, NameStepsJobsTransfersAndCollectives) {
   ProfiledTraining training({.replicas = 2, .pipeline = 2});
   std::set<std::string> names;  // rank 0's
   training.open_device = [&](int rank) {
@@ -149,8 +149,8 @@ TEST(Ranges, NameJobsTransfersAndTheUpdate) {
     });
   };
   training.Run();
-  for (const char* name :
-       {"0F2", "0B0", "send activation 0F1", "receive gradient 1B2", "sum 0B2.0", "update"})
+  for (const char* name : {"0F2", "0B0", "send activation 0F1", "receive gradient 1B2", "sum 0B2.0",
+                           "all-gather", "in step 2", "update"})
     EXPECT_THAT(names, Contains(name));
 }
 

@@ -11,22 +11,32 @@ const kCauses = {
 };
 
 function criticalPathBar(diagnosis) {
-  const parts = Object.entries(kCauses)
-      .map(([key, [label, colour]]) => ({label, colour, value: diagnosis.critical_path_ms[key]}))
-      .filter((part) => part.value > diagnosis.step_ms / 1000);
-  const withShare = (part) => ({...part, label: `${part.label} ${formatShare(part.value / diagnosis.step_ms)}`});
-  return element('div', {},
+  const parts =
+      Object.entries(kCauses)
+          .map(([key, [label, colour]]) => ({label, colour, value: diagnosis.critical_path_ms[key]}))
+          .filter((part) => part.value > diagnosis.step_ms / 1000);
+  const withShare = (part) =>
+      ({...part, label: `${part.label} ${formatShare(part.value / diagnosis.step_ms)}`});
+  return element(
+      'div', {},
       element('h3', {}, `The critical path of step ${diagnosis.step}: ${formatMs(diagnosis.step_ms)}`),
       stackedBar('Critical path', parts, diagnosis.step_ms, formatMs), legend(parts.map(withShare)));
 }
 
 function changesTable(changes) {
-  return element('div', {id: 'changes'}, element('h3', {}, 'Predicted by the simulator, at the measured costs'), table([
-    ['add these flags', (change) => [element('code', {}, change.flags), change.caveat && ` ${change.caveat}`]],
-    ['step', (change) => formatMs(change.step_ms), 'number'],
-    ['tokens/s', (change) => `+${formatShare(change.gain)}`, 'number'],
-    ['memory', (change) => formatBytes(change.peak_memory_bytes), 'number'],
-  ], changes));
+  return element(
+      'div', {id: 'changes'}, element('h3', {}, 'Predicted by the simulator, at the measured costs'),
+      table(
+          [
+            [
+              'add these flags',
+              (change) => [element('code', {}, change.flags), change.caveat && ` ${change.caveat}`]
+            ],
+            ['step', (change) => formatMs(change.step_ms), 'number'],
+            ['tokens/s', (change) => `+${formatShare(change.gain)}`, 'number'],
+            ['memory', (change) => formatBytes(change.peak_memory_bytes), 'number'],
+          ],
+          changes));
 }
 
 function keyFigures(measured) {
@@ -47,11 +57,13 @@ function keyFigures(measured) {
 
 function diagnosisSection(measured) {
   const {diagnosis} = measured, [first, ...others] = diagnosis.findings;
-  return section('diagnosis', 'Diagnosis',
-      element('p', {className: 'headline'}, first.headline),
+  return section(
+      'diagnosis', 'Diagnosis', element('p', {className: 'headline'}, first.headline),
       element('p', {}, prose(first.text)),
-      others.map((finding) => element('p', {}, element('b', {}, `${finding.headline}. `), prose(finding.text))),
+      others.map(
+          (finding) => element('p', {}, element('b', {}, `${finding.headline}. `), prose(finding.text))),
       element('p', {className: 'advice'}, prose(diagnosis.advice)),
-      element('div', {className: 'two'}, element('div', {}, criticalPathBar(diagnosis), keyFigures(measured)),
-              diagnosis.changes.length > 0 && changesTable(diagnosis.changes)));
+      element(
+          'div', {className: 'two'}, element('div', {}, criticalPathBar(diagnosis), keyFigures(measured)),
+          diagnosis.changes.length > 0 && changesTable(diagnosis.changes)));
 }

@@ -1,11 +1,22 @@
 // Formats, and the pieces that all sections are made of. Text only ever enters the page as text nodes.
 
 const kColours = {
-  forward: '#3b78c3', backward: '#7a5aa8', inputGrad: '#2a9d8f', weightGrad: '#c9822b', optimizer: '#566170',
-  link: '#d6453d', gradientLink: '#9e2b25', tied: '#e8927c', tensorGroup: '#d9569e', replicas: '#8c564b',
-  data: '#e3c01c', waiting: '#bcc4cf', idle: '#e4e8ed',
+  forward: '#3b78c3',
+  backward: '#7a5aa8',
+  inputGrad: '#2a9d8f',
+  weightGrad: '#c9822b',
+  optimizer: '#566170',
+  link: '#d6453d',
+  gradientLink: '#9e2b25',
+  tied: '#e8927c',
+  tensorGroup: '#d9569e',
+  replicas: '#8c564b',
+  data: '#e3c01c',
+  waiting: '#bcc4cf',
+  idle: '#e4e8ed',
 };
-const kSeriesColours = ['#3b78c3', '#d6453d', '#2a9d8f', '#c9822b', '#7a5aa8', '#d9569e', '#566170', '#8c564b'];
+const kSeriesColours =
+    ['#3b78c3', '#d6453d', '#2a9d8f', '#c9822b', '#7a5aa8', '#d9569e', '#566170', '#8c564b'];
 
 const formatNumber = (value) => value.toLocaleString('en-US', {maximumSignificantDigits: 5});
 const formatWhole = (value) => Math.round(value).toLocaleString('en-US');
@@ -45,8 +56,9 @@ const prose = (text) => text.split('`').map((part, i) => i % 2 ? element('code',
 
 // `options` are pairs of a value and its label.
 function chooser(label, options, onChange) {
-  const select = element('select', {onchange: () => onChange(options[select.selectedIndex][0])},
-                         options.map(([, text]) => element('option', {}, text)));
+  const select = element(
+      'select', {onchange: () => onChange(options[select.selectedIndex][0])},
+      options.map(([, text]) => element('option', {}, text)));
   return element('label', {}, `${label} `, select);
 }
 
@@ -82,9 +94,10 @@ function legend(entries) {
 function stackedBar(title, parts, full, format, side = 'width') {
   const shown = parts.filter((part) => part.value > 0);
   const total = shown.reduce((sum, part) => sum + part.value, 0);
-  const bar = element('div', {className: 'bar', style: `${side}:${100 * total / full}%`}, shown.map((part) => {
-    return element('div', {style: `flex:${1000 * part.value / total};background:${part.colour}`});
-  }));
+  const bar =
+      element('div', {className: 'bar', style: `${side}:${100 * total / full}%`}, shown.map((part) => {
+        return element('div', {style: `flex:${1000 * part.value / total};background:${part.colour}`});
+      }));
   const line = (part) => `${part.label}: ${format(part.value)} (${formatShare(part.value / total)})`;
   return withTip(bar, () => [title, ...shown.map(line)].join('\n'));
 }
@@ -94,6 +107,9 @@ function table(columns, rows) {
   const cells = (tag, content) => element('tr', {}, columns.map((column) => {
     return element(tag, {className: column[2] ?? ''}, content(column));
   }));
-  return element('div', {className: 'scroll'}, element('table', {}, cells('th', (column) => column[0]),
-      rows.map((row) => cells('td', (column) => column[1](row)))));
+  return element(
+      'div', {className: 'scroll'},
+      element(
+          'table', {}, cells('th', (column) => column[0]),
+          rows.map((row) => cells('td', (column) => column[1](row)))));
 }

@@ -16,7 +16,11 @@ function jobBars(names, times, height) {
   return names.map((job, i) => {
     const [, stage, kind, microBatch] = job.match(/(\d+)(.)(\d+)/), {label, colour} = kJobKinds[kind];
     return {
-      start: times[2 * i], end: times[2 * i + 1], top: 0, height, text: microBatch,
+      start: times[2 * i],
+      end: times[2 * i + 1],
+      top: 0,
+      height,
+      text: microBatch,
       colour: Number(stage) === firstStage ? colour : `${colour}b0`,
       title: `${job}: ${label} of micro-batch ${microBatch} on stage ${stage}`,
     };
@@ -26,30 +30,45 @@ function jobBars(names, times, height) {
 // `ranksPerStage` leads from the pipeline's ranks to the run's. Only tall lanes show hidden transfers.
 function measuredLane(row, plan, ranksPerStage, isTall) {
   const height = isTall ? 0.74 : 1;
-  const bar = (times, i, colour, title) => ({start: times[i], end: times[i + 1], top: 0, height, colour, title});
+  const bar = (times, i, colour, title) =>
+      ({start: times[i], end: times[i + 1], top: 0, height, colour, title});
   const rankAt = (pipelineRank) => row.rank + (pipelineRank - row.pipeline_rank) * ranksPerStage;
   const wires = plan.transfers.map(([name, from, to], i) => {
     const route = from === to ? 'among replicas' : `from rank ${rankAt(from)} to rank ${rankAt(to)}`;
     return bar(row.transfers, 2 * i, kExposedColour, `${name}, ${route}`);
   });
   const strips = !isTall ? [] : plan.transfers.map(([, from, to], i) => ({
-    ...wires[i], top: from === row.pipeline_rank ? 0.89 : 0.78, height: 0.09,
-    colour: from === to ? kColours.replicas : kColours.link,
-  }));
+                                                     ...wires[i],
+                                                     top: from === row.pipeline_rank ? 0.89 : 0.78,
+                                                     height: 0.09,
+                                                     colour: from === to ? kColours.replicas : kColours.link,
+                                                   }));
+  const hasTensorGroup = row.collectives[0] < row.blocks[2 * plan.jobs.length];
   const collectives = [], norm = 2 * plan.jobs.length;
   for (let i = 0; i < row.collectives.length; i += 3) {
-    const gathersWeights = row.collectives[i] >= row.blocks[norm + 2];
-    collectives.push(bar(row.collectives, i, kColours.waiting, 'waiting for a collective\'s last member'),
-        bar(row.collectives, i + 1, gathersWeights ? kColours.replicas : kColours.tensorGroup,
-            gathersWeights ? 'gather of the new weights' : 'collective of the tensor group'));
+    const gathers = row.collectives[i] >= row.blocks[norm + 2],
+          lowerPart = {top: 0.62 * height, height: 0.38 * height};
+    const [colour, title] = gathers ? [kColours.replicas, 'gather of the new weights'] :
+                                      [kColours.tensorGroup, 'collective of the tensor group'];
+    collectives.push(
+        {
+          ...bar(row.collectives, i, kColours.waiting, 'waiting for a collective\'s last member'),
+          ...lowerPart
+        },
+        {...bar(row.collectives, i + 1, colour, title), ...lowerPart});
   }
   return {
-    label: `rank ${row.rank}`, rank: row.rank,
+    label: `rank ${row.rank}`,
+    rank: row.rank,
     bars: [
       {...bar(row.whole, 0, '#f1f3f6', 'idle'), isBackground: true},
-      bar(row.data, 0, kColours.data, 'reading the batch'), ...wires, ...jobBars(plan.jobs, row.blocks, height),
+      bar(row.data, 0, kColours.data, 'reading the batch'),
+      ...wires,
+      ...jobBars(plan.jobs, row.blocks, height).map((job) => ({...job, textAt: hasTensorGroup ? 0.32 : 0.5})),
       bar(row.blocks, norm, kColours.optimizer, 'norm of the gradients'),
-      bar(row.blocks, norm + 2, kColours.optimizer, 'update'), ...collectives, ...strips,
+      bar(row.blocks, norm + 2, kColours.optimizer, 'update'),
+      ...collectives,
+      ...strips,
     ].filter(({start, end}) => end > start),
   };
 }
@@ -58,7 +77,8 @@ function measuredLane(row, plan, ranksPerStage, isTall) {
 class LaneCanvas {
   constructor(view, label) {
     this.view = view;
-    this.canvas = withTip(element('canvas', {role: 'img', ariaLabel: label}), (event) => this.describe(event));
+    this.canvas =
+        withTip(element('canvas', {role: 'img', ariaLabel: label}), (event) => this.describe(event));
     this.lanes = [];
     this.path = [];  // ranks, starts and ends in turn
     this.pitch = 1;
@@ -74,13 +94,17 @@ class LaneCanvas {
   describe(event) {
     const lane = this.lanes[Math.floor(event.offsetY / this.pitch)], time = this.timeAt(event);
     const depth = event.offsetY % this.pitch / this.laneHeight, slack = 0.5 / this.scale;
-    const bar = event.offsetX >= this.left && lane?.bars.filter((candidate) => {
-      return candidate.start - slack <= time && time <= candidate.end + slack && candidate.top <= depth &&
-          depth <= candidate.top + candidate.height + 0.03;
-    }).pop();
+    const bar = event.offsetX >= this.left &&
+        lane?.bars
+            .filter((candidate) => {
+              return candidate.start - slack <= time && time <= candidate.end + slack &&
+                  candidate.top <= depth && depth <= candidate.top + candidate.height + 0.03;
+            })
+            .pop();
     if (!bar) return '';
     if (bar.isBackground) return `${bar.title}\n${lane.label}, at ${formatMs(time)}`;
-    return `${bar.title}\n${lane.label}: ${formatNumber(bar.end - bar.start)} ms, from ${formatMs(bar.start)}`;
+    return `${bar.title}\n${lane.label}: ${formatNumber(bar.end - bar.start)} ms, from ${
+        formatMs(bar.start)}`;
   }
 
   draw() {
@@ -99,14 +123,15 @@ class LaneCanvas {
   drawBars(pen, bars, top, width) {
     const {scale, left: edge, laneHeight} = this, origin = edge - this.view.start * scale;
     for (const bar of bars) {
-      const left = Math.max(edge, origin + bar.start * scale), right = Math.min(width, origin + bar.end * scale);
+      const left = Math.max(edge, origin + bar.start * scale),
+            right = Math.min(width, origin + bar.end * scale);
       if (right <= left) continue;
       const gap = bar.text && right - left > 4 ? 1 : 0, height = bar.height * laneHeight;
       pen.fillStyle = bar.colour;
       pen.fillRect(left, top + bar.top * laneHeight, Math.max(right - left - gap, 0.4), height);
       if (!bar.text || height < 12 || right - left < 7 * bar.text.length + 3) continue;
       pen.fillStyle = '#fff';
-      pen.fillText(bar.text, (left + right - gap) / 2, top + height / 2 + 1);
+      pen.fillText(bar.text, (left + right - gap) / 2, top + (bar.textAt ?? 0.5) * height + 1);
     }
   }
 
@@ -128,7 +153,8 @@ class LaneCanvas {
     pen.fillStyle = '#5d6877';
     for (const time of ticks(this.view.start, this.view.end, width / 130)) {
       pen.fillRect(this.xOf(time), bottom, 1, 4);
-      if (this.xOf(time) < width - 30) pen.fillText(`${+time.toPrecision(9)} ms`, this.xOf(time), bottom + 12);
+      if (this.xOf(time) < width - 30)
+        pen.fillText(`${+ time.toPrecision(9)} ms`, this.xOf(time), bottom + 12);
     }
     pen.textAlign = 'left';
     const stride = 2 ** Math.max(0, Math.ceil(Math.log2(14 / this.pitch)));

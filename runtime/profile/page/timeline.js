@@ -44,7 +44,8 @@ class Timeline {
     const {timeline} = this.measured, plans = Object.entries(timeline.plans);
     const prefix = ranksPerStage(this.measured) > 1 ? 'pipeline' : 'rank';
     this.planned.pitch = Math.min(26, pitchFor(plans.length, 390));
-    this.planned.lanes = plans.map(([rank, plan]) => ({label: `${prefix} ${rank}`, bars: jobBars(plan.jobs, plan[costs], 1)}));
+    this.planned.lanes =
+        plans.map(([rank, plan]) => ({label: `${prefix} ${rank}`, bars: jobBars(plan.jobs, plan[costs], 1)}));
     this.plannedTitle.textContent = `Planned: ${formatMs(timeline[`${costs}_ms`])}`;
     this.end = Math.max(endOfStep(timeline), largest(plans.map(([, plan]) => plan[costs].at(-1))));
     this.show(0, this.end);
@@ -56,7 +57,8 @@ class Timeline {
     this.view.end = this.view.start + shown;
     this.range.textContent = `${formatMs(this.view.start)} to ${formatMs(this.view.end)}`;
     cancelAnimationFrame(this.frame);
-    this.frame = requestAnimationFrame(() => [this.actual, this.planned].forEach((drawing) => drawing.draw()));
+    this.frame =
+        requestAnimationFrame(() => [this.actual, this.planned].forEach((drawing) => drawing.draw()));
   }
 
   get length() { return this.view.end - this.view.start; }
@@ -90,19 +92,29 @@ class Timeline {
   controls() {
     const redraw = () => this.zoom(1);
     const button = (text, onclick) => element('button', {onclick}, text);
-    const pathBox = element('input', {type: 'checkbox', checked: true, onchange: () => {
-      this.actual.path = pathBox.checked ? this.measured.timeline.path : [];
-      redraw();
-    }});
-    return element('div', {className: 'controls'},
-        element('span', {}, button('Zoom in', () => this.zoom(0.5)), ' ', button('Zoom out', () => this.zoom(2)), ' ',
-                button('Whole step', () => this.show(0, this.end))),
-        ranksPerStage(this.measured) > 1 && chooser('Ranks', this.rowChoices(), (rows) => {
-          this.showRows(rows);
-          redraw();
-        }),
-        chooser('Plan at', [['simulated', 'the measured costs'], ['start_up', 'the costs expected at start-up']],
-                (costs) => this.showPlan(costs)),
+    const pathBox = element('input', {
+      type: 'checkbox',
+      checked: true,
+      onchange: () => {
+        this.actual.path = pathBox.checked ? this.measured.timeline.path : [];
+        redraw();
+      }
+    });
+    return element(
+        'div', {className: 'controls'},
+        element(
+            'span', {}, button('Zoom in', () => this.zoom(0.5)), ' ', button('Zoom out', () => this.zoom(2)),
+            ' ', button('Whole step', () => this.show(0, this.end))),
+        ranksPerStage(this.measured) > 1 &&
+            chooser(
+                'Ranks', this.rowChoices(),
+                (rows) => {
+                  this.showRows(rows);
+                  redraw();
+                }),
+        chooser(
+            'Plan at', [['simulated', 'the measured costs'], ['start_up', 'the costs expected at start-up']],
+            (costs) => this.showPlan(costs)),
         element('label', {}, pathBox, ' Critical path'), this.range);
   }
 
@@ -122,12 +134,17 @@ class Timeline {
 }
 
 function timelineSection(measured) {
-  const timeline = new Timeline(measured), {rows, step, with_collectives: withCollectives} = measured.timeline;
-  return section('timeline', 'Timeline', timeline.controls(),
+  const timeline = new Timeline(measured),
+        {rows, step, with_collectives: withCollectives} = measured.timeline;
+  return section(
+      'timeline', 'Timeline', timeline.controls(),
       element('h3', {}, `Measured, step ${step}: ${formatMs(measured.diagnosis.step_ms)}`),
-      drawWhenSized(timeline.actual), timeline.plannedTitle, drawWhenSized(timeline.planned), timeline.legend(),
-      note('Scroll to zoom, drag to move, and point at a bar. Numbers are micro-batches.',
-           rows.length < measured.ranks.length &&
-               ` The step is large, so ${rows.length} of its ${measured.ranks.length} ranks are drawn; the trace has all.`,
-           !withCollectives && ' Jobs are drawn without their collectives.'));
+      drawWhenSized(timeline.actual), timeline.plannedTitle, drawWhenSized(timeline.planned),
+      timeline.legend(),
+      note(
+          'Scroll to zoom, drag to move, and point at a bar. Numbers are micro-batches.',
+          rows.length < measured.ranks.length &&
+              ` The step is large, so ${rows.length} of its ${
+                  measured.ranks.length} ranks are drawn; the trace has all.`,
+          !withCollectives && ' Jobs are drawn without their collectives.'));
 }
