@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <numeric>
+#include <tuple>
 
 #include "runtime/profile/diagnosis.h"
 #include "runtime/profile/live_memory.h"
@@ -76,14 +77,14 @@ class TimelineDrawing {
     times.insert(times.end(), {At(span.start), At(span.end)});
   }
 
-  // The pipeline that bounds the step comes first.
+  // Pipeline by pipeline, from the one that bounds the step.
   std::vector<int> DrawnRanks() const {
     std::vector<int> ranks(step_.size());
     std::iota(ranks.begin(), ranks.end(), 0);
     const int culprit = diagnosis_.findings[0].rank;
     std::ranges::stable_sort(ranks, {}, [&](int rank) {
-      return std::pair(run_.Neighbour(rank, 0) != run_.Neighbour(culprit, 0),
-                       std::abs(run_.PipelineRank(rank) - run_.PipelineRank(culprit)));
+      return std::tuple(run_.Neighbour(rank, 0) != run_.Neighbour(culprit, 0), run_.Neighbour(rank, 0),
+                        std::abs(run_.PipelineRank(rank) - run_.PipelineRank(culprit)));
     });
     size_t count = 0;
     for (int64_t spans = 0; count < ranks.size() && spans < kMostDrawnSpans; ++count)

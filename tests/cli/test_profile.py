@@ -11,7 +11,10 @@ import readers
 from harness import SMALL, command_line
 
 GRID = ("--data-parallel-size", 2, "--tensor-parallel-size", 2)
-SLICES = "slice join thread_track t on t.id = track_id join thread using (utid) join process using (upid)"
+SLICES = (
+    "slice join thread_track t on t.id = track_id "
+    "join thread using (utid) join process using (upid)"
+)
 
 
 @pytest.fixture(scope="module")
@@ -76,8 +79,9 @@ def test_the_trace_agrees_with_the_summary_and_the_metrics(run, perfetto, device
             assert rank["compute_parts_ms"][part] == pytest.approx(ms, abs=1e-3)
         assert sum(rank["memory_bytes"].values()) == rank["peak_memory_bytes"]
         ((peak,),) = trace.query(
-            "select max(value) as peak from counter join process_counter_track t on t.id = track_id "
-            f"join process using (upid) where pid = {rank['rank'] + 1} and t.name glob '*activations'"
+            "select max(value) as peak from counter "
+            "join process_counter_track t on t.id = track_id join process using (upid) "
+            f"where pid = {rank['rank'] + 1} and t.name glob '*activations'"
         )
         assert peak == pytest.approx(rank["memory_bytes"]["activations"], rel=1e-3)
 

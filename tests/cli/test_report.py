@@ -83,14 +83,15 @@ def test_the_timeline_zooms_and_names_what_is_under_the_mouse(browser, trained):
             job["dur"] / 1e3, abs=0.01, rel=1e-3
         )
         assert colour == "7a5aa8"
-        zoomed = page.inner_text("#range")
-        page.mouse.down()
-        page.mouse.move(
-            700, page.locator("#timeline canvas").first.bounding_box()["y"] + 9, steps=2
-        )
-        page.mouse.up()
+        page.get_by_text("Whole step").click()
         page.get_by_text("Zoom in").click()
-        assert page.inner_text("#range") not in (whole, zoomed)
+        start, _, _, end, _ = page.inner_text("#range").split()
+        assert float(end) - float(start) == pytest.approx(float(whole.split()[3]) / 2, rel=0.01)
+        point_at(page, float(start) + 1, 0, 4)
+        page.mouse.down()
+        point_at(page, float(end) - 1, 0, 4)
+        page.mouse.up()
+        assert page.inner_text("#range").startswith("0.00 ms")
         page.get_by_text("Whole step").click()
         assert page.inner_text("#range") == whole
 

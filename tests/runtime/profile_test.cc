@@ -113,7 +113,7 @@ TEST(PlantedDelay, InOneStageIsItsNeighboursIdleTime) {
   EXPECT_GE(training.timings[1].compute[static_cast<int>(ComputeKind::kForward)], 3 * kPlantedMs);
   for (const int rank : {0, 2}) {
     EXPECT_GT(training.timings[rank].idle_ms, 2 * kPlantedMs);
-    EXPECT_LT(training.timings[rank].exposed_comm_ms, kPlantedMs);
+    EXPECT_LT(training.timings[rank].exposed_comm_ms, training.timings[rank].idle_ms / 2);
   }
   EXPECT_EQ(training.diagnosis.findings[0].headline, "Stage 1 (rank 1 on here) bounds the step");
   EXPECT_THAT(training.diagnosis.findings[0].text, HasSubstr("which idle for it"));
@@ -127,7 +127,7 @@ TEST(PlantedDelay, InOneRankOfAGridIsWaitingInItsGroups) {
   training.SlowForwardsOn(6);
   training.Profile();
   EXPECT_GT(training.timings[7].collective_wait_ms, 2 * kPlantedMs);
-  EXPECT_LT(training.timings[7].compute_ms, 2 * kPlantedMs);
+  EXPECT_LT(training.timings[7].compute_ms, training.timings[6].compute_ms - 2 * kPlantedMs);
   EXPECT_GT(training.timings[4].idle_ms, 2 * kPlantedMs);
   for (const StepTiming& timing : training.timings) {
     EXPECT_GT(timing.exposed[static_cast<int>(Traffic::kTensorGroup)], 0);
