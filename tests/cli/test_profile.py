@@ -8,7 +8,7 @@ import time
 
 import pytest
 import readers
-from harness import SMALL, command_line
+from harness import SMALL, command_line, on_rank
 
 GRID = ("--data-parallel-size", 2, "--tensor-parallel-size", 2)
 SLICES = (
@@ -47,6 +47,15 @@ def arrows(trace):
         f"select a.pid as p, a.name as m, b.pid as q, b.name as n from flow "
         f"join {ends} a on a.id = slice_out join {ends} b on b.id = slice_in"
     )
+
+
+def arrow_lengths_ms(trace):
+    """From the producer's end to the consumer's start, shortest first."""
+    rows = trace.query(
+        "select (b.ts - a.ts - a.dur) / 1e6 as ms from flow "
+        "join slice a on a.id = slice_out join slice b on b.id = slice_in order by ms"
+    )
+    return [ms for (ms,) in rows]
 
 
 def test_the_trace_agrees_with_the_summary_and_the_metrics(run, perfetto, device):
@@ -88,11 +97,7 @@ def test_the_trace_agrees_with_the_summary_and_the_metrics(run, perfetto, device
     forwards = [(s + 1, f"{s}F{m}", s + 2, f"{s + 1}F{m}") for s in (0, 1) for m in range(4)]
     backwards = [(s + 2, f"{s + 1}I{m}", s + 1, f"{s}I{m}") for s in (0, 1) for m in range(4)]
     assert sorted(arrows(trace)) == sorted(5 * (forwards + backwards))
-    ((earliest,),) = trace.query(
-        "select min(b.ts - a.ts - a.dur) as gap from flow "
-        "join slice a on a.id = slice_out join slice b on b.id = slice_in"
-    )
-    assert earliest > 0  # on one clock, no job starts before its input was made
+    assert arrow_lengths_ms(trace)[0] > 0  # no job starts before its input was made
 
     scalars = readers.scalars(result.folder)
     for key in ("loss", "grad_norm", "lr", "tokens_per_s", "step_ms"):
@@ -104,6 +109,18 @@ def test_the_trace_agrees_with_the_summary_and_the_metrics(run, perfetto, device
         "and extract_arg(arg_set_id, 'args.step') = 7"
     )
     assert scalars["breakdown/compute_ms"][6] == (7, pytest.approx(compute, rel=1e-3))
+
+
+def test_a_rank_with_another_clock_is_aligned(run, perfetto):
+    """A time namespace sets rank 1's steady clock an hour ahead, as on another host."""
+    unshare = "unshare --time --monotonic 3600"
+    if subprocess.run(f"{unshare} true", shell=True, capture_output=True, check=False).returncode:
+        pytest.skip("this user cannot make a time namespace")
+    flags = [*SMALL, "--train-iters", 1, "--link-delay-ms", 100]
+    result = run("train", *flags, ranks=3, wrapper=on_rank(1, f'set -- {unshare} "$@"')).ok()
+    lengths = arrow_lengths_ms(perfetto.load(result.folder / "trace.json"))
+    assert len(lengths) == 16
+    assert 50 < lengths[0] <= lengths[-1] < result.column("step_ms")[0]
 
 
 def test_a_grid_with_tied_weights_is_traced_whole(run, perfetto, tmp_path):

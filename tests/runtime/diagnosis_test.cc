@@ -156,7 +156,9 @@ TEST(Diagnosis, DoesNotSplitAfterOneSlowJob) {
   IdealRun run("fthenb", 4, 8);
   GridStep step = run.Measure();
   step[2].blocks[0].start -= 60;
-  for (const FlagChange& change : run.Explain(step).changes) {
+  const Diagnosis diagnosis = run.Explain(step);
+  ASSERT_FALSE(diagnosis.changes.empty());
+  for (const FlagChange& change : diagnosis.changes) {
     IdealRun rerun = run;
     rerun.Apply(change.flags);
     EXPECT_EQ(std::ranges::min(rerun.spec.layer_split), std::ranges::max(rerun.spec.layer_split))
