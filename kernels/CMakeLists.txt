@@ -22,7 +22,7 @@ set(cuda_host_sources cuda/cublas_matmul.cc cuda/cuda_ops.cc cuda/cudnn_attentio
 target_sources(eagerpipe_kernels PRIVATE ${cuda_host_sources}
   cuda/activations.cu cuda/cross_entropy.cu cuda/embedding.cu cuda/head_norm.cu cuda/norm.cu cuda/parameters.cu
   cuda/plain_attention.cu cuda/quantize.cu cuda/row_sums.cu cuda/summary.cu cuda/unwritten.cu)
-target_link_libraries(eagerpipe_kernels PRIVATE CUDA::cublasLt CUDA::nvrtc cudnn ${CMAKE_DL_LIBS})
+target_link_libraries(eagerpipe_kernels PRIVATE CUDA::cublasLt CUDA::nvrtc eagerpipe::cudnn ${CMAKE_DL_LIBS})
 set_source_files_properties(${cuda_host_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # cudnn-frontend only describes graphs, and takes minutes to optimise.
 set_source_files_properties(cuda/cudnn_attention.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -12,9 +12,6 @@ absl::Status Keeper::CheckFlags() const {
     return Invalid("--%s needs --save, a folder for the checkpoints",
                    settings_.save_interval ? "save-interval" : "exit-duration-in-mins");
   }
-  if (settings_.finetune && !settings_.load &&
-      !PathExists(std::filesystem::path(settings_.model.value_or("")) / kHfConfigFile))
-    return Invalid("--finetune needs weights: a checkpoint in --load, or a Hugging Face folder in --model");
   return absl::OkStatus();
 }
 
@@ -50,6 +47,8 @@ absl::Status Keeper::Prepare() {
   }
   EP_ASSIGN_OR_RETURN(resume_, Resume::Find(settings_, in_place_, peers_));
   EP_RETURN_IF_ERROR(run_.Prepare(resume_.model()));
+  if (settings_.finetune && !resume_.found() && !run_.model().folder)
+    return Invalid("--finetune needs weights: a checkpoint in --load, or a Hugging Face folder in --model");
   EP_RETURN_IF_ERROR(peers_.Agree(resume_.CheckFits(run_)));
   if (!settings_.save && !settings_.export_dir) return absl::OkStatus();
 

@@ -33,9 +33,8 @@ absl::StatusOr<Layout> ChooseLayout(const Settings& settings, const RunSpec& spe
                                     Peers& peers) {
   if (const auto warning = TensorGroupAcrossHosts(cluster.ranks, spec.grid()); warning && peers.rank() == 0)
     absl::FPrintF(stderr, "Warning: %s\n", *warning);
-  const std::vector<MemoryRoom> devices = RoomsOf(cluster.ranks),
-                                rooms = WithMemoryLimit(settings, spec.ranks,
-                                                        ByPipelineRank(devices, spec.grid()));
+  const std::vector<MemoryRoom> devices = RoomsForLayout(cluster.ranks, spec),
+                                rooms = WithMemoryLimit(settings, spec.ranks, devices);
   const int sharers = spec.device == DeviceKind::kCuda ? static_cast<int>(devices[0].ranks.size()) : 1;
   const auto lay_out = [&](const MachineCosts& costs) -> absl::StatusOr<Layout> {
     absl::StatusOr<Layout> layout = MakeLayout(spec, costs, rooms);

@@ -26,7 +26,7 @@ std::string SplitText(const Layout& layout) { return absl::StrJoin(SplitOfCuts(l
 
 // Outside the arena, and so outside --memory-limit-gib.
 int64_t LibraryBytes(const RunSpec& spec) {
-  return spec.device == DeviceKind::kCuda ? kGpuDriverBytes + kGpuLibraryBytes : 0;
+  return spec.device == DeviceKind::kCuda ? kGpuDriverBytes + kGpuLibraryBytes + GpuCollectiveBytes(spec) : 0;
 }
 
 nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& prediction) {

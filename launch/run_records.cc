@@ -118,8 +118,7 @@ nlohmann::ordered_json Run::CaseJson(int variant, const std::vector<RankReport>&
 
 ProfiledRun Run::Profiled(int variant) const {
   return {spec_, layout_, cluster_.ranks,
-          WithMemoryLimit(settings_, spec_.ranks, ByPipelineRank(RoomsOf(cluster_.ranks), spec_.grid())),
-          variant};
+          WithMemoryLimit(settings_, spec_.ranks, RoomsForLayout(cluster_.ranks, spec_)), variant};
 }
 
 }  // namespace eagerpipe

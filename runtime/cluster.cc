@@ -150,4 +150,19 @@ std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks) {
   return rooms;
 }
 
+int64_t GpuCollectiveBytes(const RunSpec& spec) {
+  constexpr int64_t kForAGroup = 1 << 30;
+  if (spec.device != DeviceKind::kCuda) return 0;
+  return (spec.replicas > 1 ? kForAGroup : 0) + (spec.tensor_ranks > 1 ? kForAGroup : 0);
+}
+
+std::vector<MemoryRoom> RoomsForLayout(const std::vector<Placement>& ranks, const RunSpec& spec) {
+  std::vector<MemoryRoom> rooms = RoomsOf(ranks);
+  for (MemoryRoom& room : rooms) {
+    room.bytes = std::max<int64_t>(0, room.bytes - std::ssize(room.ranks) * GpuCollectiveBytes(spec));
+    for (int& rank : room.ranks) rank = spec.grid().PlaceOf(rank).pipeline;
+  }
+  return rooms;
+}
+
 }  // namespace eagerpipe

@@ -16,6 +16,9 @@ namespace eagerpipe {
 // What a rank takes on a GPU outside its arena: the CUDA context; then cuBLASLt, cuDNN and the links.
 inline constexpr int64_t kGpuDriverBytes = 512 << 20, kGpuLibraryBytes = 768 << 20;
 
+// And what NCCL may take for the collectives of a grid.
+int64_t GpuCollectiveBytes(const RunSpec& spec);
+
 // Where one rank runs.
 struct Placement {
   std::string host;
@@ -54,5 +57,8 @@ bool NcclUsesOnlySockets(const std::vector<Placement>& ranks);
 
 // One room for each GPU, or for each host of a CPU run.
 std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks);
+
+// The same for a layout, which is one pipeline's: by pipeline rank, and less what collectives take.
+std::vector<MemoryRoom> RoomsForLayout(const std::vector<Placement>& ranks, const RunSpec& spec);
 
 }  // namespace eagerpipe

@@ -145,13 +145,6 @@ const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<Memor
   return worst != rooms.end() && excess(*worst) > 0 ? &*worst : nullptr;
 }
 
-std::vector<MemoryRoom> ByPipelineRank(std::vector<MemoryRoom> rooms, const Grid& grid) {
-  for (MemoryRoom& room : rooms) {
-    for (int& rank : room.ranks) rank = grid.PlaceOf(rank).pipeline;
-  }
-  return rooms;
-}
-
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms) {
   std::vector<int64_t> shares(ranks, std::numeric_limits<int64_t>::max());
   for (const MemoryRoom& room : rooms) {

@@ -54,10 +54,6 @@ int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room);
 // Null if the layout fits.
 const MemoryRoom* MostOverfullRoom(const Layout& layout, const std::vector<MemoryRoom>& rooms);
 
-// A layout is one pipeline's. This turns a grid's rooms into those that it takes, where a rank may stand
-// twice.
-std::vector<MemoryRoom> ByPipelineRank(std::vector<MemoryRoom> rooms, const Grid& grid);
-
 // What each rank may take if those in one room take alike.
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryRoom>& rooms);
 

@@ -15,10 +15,7 @@ set -euo pipefail
 
 saved_and_unfinished=75
 checkpoints=${1:?usage: sbatch train.sbatch CHECKPOINTS TRAIN_FLAG...}
-flags=("${@:2}" --save "$checkpoints")
-for step in "$checkpoints"/step-*[0-9]; do
-  if [[ -d $step ]]; then flags+=(--load "$checkpoints") && break; fi
-done
+flags=("${@:2}" --save "$checkpoints" --load "$checkpoints")
 
 # scancel and pre-emption send SIGTERM. Wait for the save, and leave it to Slurm whether the job returns.
 terminated=false

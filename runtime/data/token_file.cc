@@ -41,7 +41,8 @@ absl::StatusOr<DataFormat> TokenFile::GuessFormat() const {
   }
   if (absl::EndsWithIgnoreCase(path_, ".jsonl") || absl::EndsWithIgnoreCase(path_, ".ndjson")) {
     return Invalid(
-        "%s is JSON Lines: turn it into tokens with launch/tokenize, or pass --data-format text to train on "
+        "%s is JSON Lines: turn it into tokens with launch/tokenize (installed: eagerpipe-tokenize), or pass "
+        "--data-format text to train on "
         "its bytes",
         path_);
   }

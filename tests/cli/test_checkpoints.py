@@ -150,6 +150,7 @@ def test_what_does_not_belong_together_is_refused_and_nothing_changes(run, tmp_p
         (["--save-interval", 1], "needs --save"),
         (["--exit-duration-in-mins", 1], "needs --save"),
         (["--finetune"], "needs weights"),
+        (["--finetune", "--load", "empty", "--save", "empty"], "needs weights"),
     ]:
         run("train", *flags, *change).refused(message)
     assert files_in(tmp_path / "saved") == before
