@@ -71,18 +71,23 @@ std::vector<Flag> KeepingFlags() {
   };
 }
 
+std::vector<Flag> WatchingFlags() {
+  return {
+      {"profile-step-start", &Settings::profile_step_start,
+       "The first step in trace.json (default: the third that the run takes)", 0, kMostSteps},
+      {"profile-step-end", &Settings::profile_step_end, "The last step in it (default: two after the first)",
+       1, kMostSteps},
+      {"monitor", &Settings::monitor,
+       "A JSON file that chooses tensors to watch; it may be edited while the run goes on"},
+  };
+}
+
 std::vector<Flag> OutputFlags() {
   return {
       {"output-dir", &Settings::output_dir, "Where the run's records go (default: a new folder under runs/)"},
       Only(kReport, {"output-dir", &Settings::output_dir,
                      "Where report.html goes (default: the run's folder; for several, the current one)"}),
-      {"profile-step-start", &Settings::profile_step_start,
-       "The first step in train's trace.json (default: the third that the run takes)", 0, kMostSteps},
-      {"profile-step-end", &Settings::profile_step_end, "The last step in it (default: two after the first)",
-       1, kMostSteps},
       Only(kBench | kPlan, {"json", &Settings::json, "Print JSON in place of tables"}),
-      {"monitor", &Settings::monitor,
-       "A JSON file that chooses tensors to watch; it may be edited while the run goes on"},
       {"v", &Settings::verbosity,
        "Debug logs: 1 for set-up and the plan, 2 for every job and transfer, 3 for every wait", 0, 9},
       {"vmodule", &Settings::vmodule, "Debug logs by source file, as in executor=2"},
@@ -131,6 +136,7 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Device", DeviceFlags()},
       {"AdamW", OptimizerFlags()},
       {"Keeping", KeepingFlags(), kBench},
+      {"Watching", WatchingFlags(), kBench | kPlan},
       {"Output", OutputFlags()},
   });
   return topics;

@@ -2,32 +2,18 @@
 
 #include <glog/logging.h>
 
+#include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
+#include "runtime/profile/exchange.h"
 
 namespace eagerpipe::monitor {
 namespace {
 
-// Every rank's values end to end on rank 0, and nothing on the others. `Peers::Gather` would give all to all.
+// Every rank's values end to end on rank 0, and nothing on the others.
 template <typename Value>
-std::vector<Value> GatherOnFirstRank(std::vector<Value> values, Peers& peers, const std::string& when) {
-  std::vector<double> counts(peers.size());
-  counts[peers.rank()] = static_cast<double>(values.size());
-  peers.Sum(counts, when);
-  const auto await = [&](int rank, const std::unique_ptr<Request>& request) {
-    peers.Await(absl::StrCat(when, ", waiting for rank ", rank), [&] { return request->Done(); });
-  };
-  if (peers.rank() != 0) {
-    if (!values.empty()) await(0, peers.group().Send(0, kTagCollective, std::as_bytes(std::span(values))));
-    return {};
-  }
-  for (int rank = 1; rank < peers.size(); ++rank) {
-    const auto count = static_cast<size_t>(counts[rank]);
-    if (count == 0) continue;
-    values.resize(values.size() + count);
-    await(rank,
-          peers.group().Receive(rank, kTagCollective, std::as_writable_bytes(std::span(values).last(count))));
-  }
-  return values;
+std::vector<Value> GatherOnFirstRank(const std::vector<Value>& values, Peers& peers,
+                                     const std::string& when) {
+  return UnpackValues<Value>(absl::StrJoin(CollectOnFirstRank(peers, PackValues<Value>(values), when), ""));
 }
 
 }  // namespace
@@ -84,9 +70,8 @@ absl::Status Monitor::AfterStep(int64_t step, bool waits_for_files, std::vector<
   if (is_watching_) {
     StepReadings readings = recorder_->Results();
     VLOG(2) << "step " << step << ": took " << readings.summaries.size() << " readings";
-    readings.summaries = GatherOnFirstRank(std::move(readings.summaries), peers_, when);
-    if (config.Has(Kind::kUpdate))
-      readings.histograms = GatherOnFirstRank(std::move(readings.histograms), peers_, when);
+    readings.summaries = GatherOnFirstRank(readings.summaries, peers_, when);
+    if (config.Has(Kind::kUpdate)) readings.histograms = GatherOnFirstRank(readings.histograms, peers_, when);
     if (records_) status = records_->Add(step, std::move(readings), config, lines);
   }
   if (records_ && waits_for_files) status.Update(records_->WaitForFiles());
