@@ -15,6 +15,13 @@ absl::Status Keeper::CheckFlags() const {
   return absl::OkStatus();
 }
 
+absl::Status Keeper::CheckFinetuneHasWeights() const {
+  if (!settings_.finetune || resume_.found() ||
+      PathExists(std::filesystem::path(settings_.model.value_or("")) / kHfConfigFile))
+    return absl::OkStatus();
+  return Invalid("--finetune needs weights: a checkpoint in --load, or a Hugging Face folder in --model");
+}
+
 absl::Status Keeper::ClaimSaveFolder() {
   const Seconds patience(std::min(10.0, settings_.timeout_s));  // the ranks of a killed job linger
   EP_ASSIGN_OR_RETURN(folder_, SaveFolder::Claim(*settings_.save, patience, peers_));
@@ -46,9 +53,8 @@ absl::Status Keeper::Prepare() {
     EP_RETURN_IF_ERROR(WithContext("--save", ClaimSaveFolder()));
   }
   EP_ASSIGN_OR_RETURN(resume_, Resume::Find(settings_, in_place_, peers_));
+  EP_RETURN_IF_ERROR(peers_.Agree(CheckFinetuneHasWeights()));
   EP_RETURN_IF_ERROR(run_.Prepare(resume_.model()));
-  if (settings_.finetune && !resume_.found() && !run_.model().folder)
-    return Invalid("--finetune needs weights: a checkpoint in --load, or a Hugging Face folder in --model");
   EP_RETURN_IF_ERROR(peers_.Agree(resume_.CheckFits(run_)));
   if (!settings_.save && !settings_.export_dir) return absl::OkStatus();
 

@@ -45,6 +45,7 @@ class Keeper {
 
  private:
   absl::Status CheckFlags() const;
+  absl::Status CheckFinetuneHasWeights() const;
   absl::Status ClaimSaveFolder();
   absl::StatusOr<HfFiles> ChooseHfFiles() const;
   absl::Status WithWayBack(const absl::Status& failed_save) const;

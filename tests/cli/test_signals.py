@@ -23,6 +23,7 @@ def training(folder, ranks):
     note = on_rank((ranks or 1) - 1, "echo $$ > rank; echo $PPID > mpirun")
     line = command_line(["train", "--device", "cpu", *ENDLESS], ranks, note)
     pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+    line = ["env", "--default-signal=INT", *line]  # a shell's background jobs inherit it ignored
     with subprocess.Popen(line, cwd=folder, start_new_session=True, **pipes) as job:
         try:
             while not (folder / "records" / "metrics.jsonl").exists():
@@ -30,7 +31,8 @@ def training(folder, ranks):
                 time.sleep(0.02)
             yield job
         finally:
-            job.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(job.pid, signal.SIGKILL)
 
 
 @pytest.mark.parametrize(
