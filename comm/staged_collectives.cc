@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <vector>
 
 #include "comm/collectives.h"
@@ -20,6 +22,22 @@ class StagedCollectives final : public Collectives {
         sums_(chunk_bytes_ / 2) {}
 
   bool TryEnqueue(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) override {
+    // MPI moves a large message only while both ends poll, and a caller sleeps between its calls. So this
+    // keeps polling for a moment, as long as the other members have been heard from lately.
+    constexpr Seconds kLongestCall(2e-3), kLately(10e-3);
+    const auto start = Clock::now();
+    while (!TryAllChunks(stream, kind, tensors)) {
+      if (const auto now = Clock::now(); now - start > kLongestCall || now - last_arrival_ > kLately)
+        return false;
+      std::this_thread::yield();
+    }
+    return true;
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  bool TryAllChunks(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) {
     for (; next_tensor_ < tensors.size(); ++next_tensor_, next_element_ = 0) {
       const SharedTensor& tensor = tensors[next_tensor_];
       const int64_t elements = (kind == CollectiveKind::kAllReduce ? tensor.whole : tensor.part).size();
@@ -33,7 +51,6 @@ class StagedCollectives final : public Collectives {
     return true;
   }
 
- private:
   enum class Phase : uint8_t { kIdle, kCopyingOut, kOnTheWire };
 
   struct Chunk {
@@ -74,6 +91,7 @@ class StagedCollectives final : public Collectives {
     }
     std::erase_if(requests_, [](const auto& request) { return request->Done(); });
     if (!requests_.empty()) return false;
+    last_arrival_ = Clock::now();
     CopyBack(stream, chunk);
     phase_ = Phase::kIdle;
     return true;
@@ -124,6 +142,7 @@ class StagedCollectives final : public Collectives {
   std::vector<float> sums_;
   std::vector<std::unique_ptr<Request>> requests_;
   Phase phase_ = Phase::kIdle;
+  Clock::time_point last_arrival_;
   size_t next_tensor_ = 0;
   int64_t next_element_ = 0;
 };

@@ -81,17 +81,22 @@ std::vector<std::string> ComparisonRow(const Settings& settings, const Predictio
   return row;
 }
 
-// Schedules that these flags rule out, by the length of --layer-split for one, are left out.
-std::string ComparisonTable(Settings settings) {
+// Schedules that these flags rule out, by the length of --layer-split for one, are left out. So is
+// `auto` where its search would take more than seconds.
+std::string ComparisonTable(Settings settings, const Schedule& planned) {
+  constexpr int kMostRankMicroBatchesForAuto = 4096;
+  const bool searches = planned.ranks() * planned.micro_batches <= kMostRankMicroBatchesForAuto;
   std::vector<std::vector<std::string>> rows = {
       {"schedule", "stages", settings.costs ? "makespan" : "step ms", "bubble", "most live"}};
   if (!settings.costs) rows[0].insert(rows[0].end(), {"tokens/s", "fullest rank", "fits"});
   for (const std::string& name : AllSchedules()) {
+    if (name == "auto" && !searches) continue;
     settings.schedule = name;
     const absl::StatusOr<Prediction> prediction = Predict(settings, /*explain_misfit=*/false);
     if (prediction.ok()) rows.push_back(ComparisonRow(settings, *prediction));
   }
-  return FormatTable(rows);
+  return FormatTable(rows) +
+         (searches ? "" : "--schedule auto searches for a faster one, which takes a while at this size.\n");
 }
 
 // The most that any rank has of each.
@@ -158,7 +163,7 @@ std::string PlanText(const Settings& settings, const Prediction& prediction) {
   if (!settings.costs) text += CollectivesText(prediction);
   if (!prediction.assumptions.empty())
     absl::StrAppend(&text, "It assumes:\n", Wrap(prediction.assumptions, 2));
-  return settings.schedule ? text : text + "\n" + ComparisonTable(settings);
+  return settings.schedule ? text : text + "\n" + ComparisonTable(settings, prediction.schedule);
 }
 
 absl::Status Show(const Settings& settings, const Prediction& prediction, const Settings& asked,
