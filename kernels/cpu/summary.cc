@@ -1,4 +1,5 @@
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "kernels/cpu/cpu_kernels.h"
@@ -12,6 +13,24 @@ struct BinnedSummary {
   std::array<double, kSummaryBins> bins = {};
 };
 
+// Vectorised, and right unless its sum is NaN.
+template <typename T>
+Summary SummarizePlainly(const T* x, int64_t count, float zero_below) {
+  float low = INFINITY, high = -INFINITY;
+  double sum = 0, squares = 0;
+  int zeros = 0;
+#pragma omp simd reduction(min : low) reduction(max : high) reduction(+ : sum, squares, zeros)
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = float(x[i]);
+    low = value < low ? value : low;
+    high = value > high ? value : high;
+    sum += value;
+    squares += double{value} * value;
+    zeros += static_cast<int>(std::abs(value) < zero_below);
+  }
+  return {low, high, sum, squares, static_cast<double>(count), static_cast<double>(zeros), 0};
+}
+
 template <typename T>
 BinnedSummary SummarizeRange(const SummaryTask& task, int64_t begin, int64_t end, float zero_below) {
   BinnedSummary result;
@@ -19,6 +38,10 @@ BinnedSummary SummarizeRange(const SummaryTask& task, int64_t begin, int64_t end
   const auto* y = task.y.As<float>();
   const int64_t cols = task.x.cols;
   const bool has_bins = task.has_bins();
+  if (task.formula.kind == SummaryFormula::kFirst && task.padding == 0 && !has_bins) {
+    const Summary plain = SummarizePlainly(x + begin, end - begin, zero_below);
+    if (!std::isnan(plain.sum)) return {plain};
+  }
   for (int64_t i = begin; i < end; ++i) {
     float value = 0;
     if (task.padding > 0 && i % cols >= cols - task.padding) continue;
