@@ -14,12 +14,17 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
   endif()
 endif()
 
-# Ampere runs the sm_80 code, Ada needs its own for FP8, and GPUs after Hopper compile the PTX.
+# Ampere runs the sm_80 code, and Ada needs its own for FP8. Any other GPU compiles Hopper's PTX, which a driver
+# older than the toolkit cannot do, so Blackwell gets its own code where nvcc has it.
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
   set(CMAKE_CUDA_ARCHITECTURES 80-real 89-real 90 CACHE STRING "GPU architectures")
+  set(add_blackwell ON)
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
 enable_language(CUDA)
+if(add_blackwell AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  set_property(CACHE CMAKE_CUDA_ARCHITECTURES APPEND PROPERTY VALUE 100-real 120-real)
+endif()
 if(NOT "cuda_std_20" IN_LIST CMAKE_CUDA_COMPILE_FEATURES)  # CMake before 3.25.2 does not know that nvcc has it
   set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)

@@ -15,7 +15,7 @@ const char* NameOf(CollectiveKind kind) {
 
 absl::StatusOr<Seconds> ProveCollectives(const CollectiveEnd& end, Collectives& collectives, int64_t bytes) {
   const Share mine{end.members.IndexOf(end.peers.rank()), end.members.count};
-  const int64_t count = RoundUp(std::clamp<int64_t>(bytes / 4, 1, 4 << 20), mine.count);
+  const int64_t count = RoundUp(std::max<int64_t>(bytes / 4, 1), mine.count);
   EP_ASSIGN_OR_RETURN(const Memory host_memory, end.device.Allocate(count * 4, MemoryKind::kPinnedHost));
   EP_ASSIGN_OR_RETURN(const Memory device_memory, end.device.Allocate(count * 4, MemoryKind::kDevice));
   const Tensor host{host_memory.get(), DType::kF32, count, 1},

@@ -3,6 +3,7 @@
 #include <glog/logging.h>
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
@@ -59,27 +60,30 @@ absl::StatusOr<Seconds> Prove(const LinkEnd& end, Link& link, const Route& route
 
 }  // namespace
 
-Links::Links(Peers& peers, Device& device, const Transport& transport, const std::set<Route>& routes,
-             int64_t usual_message_bytes) {
+bool Links::Connect(const std::set<Route>& routes) {
   // Connecting blocks both ends, so all ranks keep one order. Even pairs first lets them work in parallel.
   std::vector<Route> order(routes.begin(), routes.end());
   std::ranges::stable_sort(order, {}, [](const Route& route) { return std::min(route.from, route.to) % 2; });
+  std::array<double, 2> counts{};
+  auto& [added, blocking] = counts;
   for (const Route& route : order) {
-    const bool sends = route.from == peers.rank();
-    if (!sends && route.to != peers.rank()) continue;
+    const bool sends = route.from == peers_.rank();
+    if ((!sends && route.to != peers_.rank()) || std::ranges::count(entries_, route, &Entry::route) > 0)
+      continue;
     const std::string name = absl::StrFormat("the link from rank %d to rank %d", route.from, route.to);
-    peers.watchdog().Report("while connecting " + name);
-    const LinkEnd end{peers, device, sends ? route.to : route.from, sends, usual_message_bytes};
-    absl::StatusOr<std::unique_ptr<Link>> link = transport.connect(end);
+    peers_.watchdog().Report("while connecting " + name);
+    const LinkEnd end{peers_, device_, sends ? route.to : route.from, sends, usual_message_bytes_};
+    absl::StatusOr<std::unique_ptr<Link>> link = transport_.connect(end);
     const absl::StatusOr<Seconds> taken = link.ok() ? Prove(end, **link, route) : link.status();
     DieIfError(WithContext(name, taken.status()));
     slowest_arrival_ = std::max(slowest_arrival_, *taken);
+    ++added;
+    if ((*link)->BlocksDevice()) ++blocking;
     entries_.push_back({route, *std::move(link)});
   }
-  double blocking =
-      std::ranges::any_of(entries_, [](const Entry& entry) { return entry.link->BlocksDevice(); }) ? 1 : 0;
-  peers.Sum({&blocking, 1}, "after connecting its links");
-  needs_global_order_ = blocking > 0;
+  peers_.Sum(counts, "after connecting its links");
+  needs_global_order_ |= blocking > 0;
+  return added > 0;
 }
 
 Links::~Links() {

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "comm/link.h"
@@ -17,11 +18,18 @@ struct Route {
 // One rank's ends of all links of a run.
 class Links {
  public:
-  // Collective, with the same `routes` on every rank. Each link proves itself on patterned data, so nothing
-  // is left to connect on first use. A link that fails ends the process.
-  Links(Peers& peers, Device& device, const Transport& transport, const std::set<Route>& routes,
-        int64_t usual_message_bytes);
+  // `peers` and `device` outlive this.
+  Links(Peers& peers, Device& device, Transport transport, int64_t usual_message_bytes)
+      : peers_(peers),
+        device_(device),
+        transport_(std::move(transport)),
+        usual_message_bytes_(usual_message_bytes) {}
   ~Links();
+
+  // Collective, with the same `routes` on both ends of each. Connects those that are new, and says whether
+  // any rank had one. Each link proves itself on patterned data, so nothing is left to connect on first use.
+  // A link that fails ends the process.
+  bool Connect(const std::set<Route>& routes);
 
   // This rank is one end of `route`.
   Link& On(const Route& route);
@@ -40,6 +48,10 @@ class Links {
     std::unique_ptr<Link> link;
   };
 
+  Peers& peers_;
+  Device& device_;
+  Transport transport_;
+  int64_t usual_message_bytes_;
   bool needs_global_order_ = false;
   Seconds slowest_arrival_{0};
   std::vector<Entry> entries_;  // in the order of connection

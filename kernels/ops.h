@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "kernels/attention_choice.h"
 #include "kernels/device/device.h"
 #include "kernels/op_arguments.h"
 
@@ -96,11 +98,13 @@ struct OpsOptions {
   bool deterministic = false;  // no result depends on timing or on the number of multiprocessors
   bool fp8 = false;            // refuse a device that cannot do it
   Tensor workspace;            // device memory of `WorkspaceBytes`; it must outlive the Ops
+  // From `ChooseAttention`. The path for any other problem is chosen on first use.
+  std::optional<AttentionChoice> attention;
 };
 
-// What the operations of one micro-batch need as temporary memory, by formula.
-int64_t WorkspaceBytes(DeviceKind kind, const AttentionShape& shape, int64_t widest_row, bool deterministic,
-                       bool separate_documents);
+// What the operations of one micro-batch need as temporary memory, by formula. The attention path that a GPU
+// takes may need more: see `AttentionChoice`.
+int64_t WorkspaceBytes(DeviceKind kind, const AttentionProblem& attention, int64_t widest_row);
 
 // `stream` belongs to `device`; both outlive the result.
 absl::StatusOr<std::unique_ptr<Ops>> CreateOps(Device& device, Stream& stream, const OpsOptions& options);

@@ -1,85 +1,43 @@
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_join.h"
-#include "comm/local_group.h"
 #include "kernels/device/status.h"
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "launch/pipeline_setup.h"
 #include "launch/resolve.h"
 #include "launch/run.h"
+#include "launch/trial_run.h"
 #include "runtime/profile/link_probe.h"
 #include "scheduler/registry.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr int kCheckSteps = 4;
+constexpr int kExactSteps = 4, kStepsAsInTraining = 2;
 
-// What a short run left on one rank.
-struct Outcome {
-  std::vector<double> curve;  // each step's loss and gradient norm
-  std::map<std::string, std::vector<float>> weights;
-};
-
-// Steps take the variants in turn.
-absl::StatusOr<Outcome> TrainBriefly(const RunSpec& spec, const Transport& transport, Peers& peers,
-                                     const Cluster& cluster) {
-  EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(spec, ClosestModel(cluster.ranks[0].device), {}));
-  EP_ASSIGN_OR_RETURN(const Dataset tokens,
-                      Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}));
-  EP_ASSIGN_OR_RETURN(const auto trainer,
-                      Trainer::Create(spec, layout, {.transport = transport}, peers, *cluster.device));
-  Outcome outcome;
-  for (int step = 0; step < kCheckSteps; ++step) {
-    EP_RETURN_IF_ERROR(
-        tokens.Fill(step * spec.samples_per_step() + spec.FirstSampleOf(peers.rank()), trainer->batch()));
-    const StepResult result = trainer->Step(step + 1, 1e-3, step % static_cast<int>(spec.variants.size()));
-    trainer->FinishStep();
-    outcome.curve.insert(outcome.curve.end(), {result.loss, result.grad_norm});
-  }
-  for (const StateTensor& part : trainer->State()) {
-    if (part.kind == StateTensor::Kind::kMaster)
-      outcome.weights[part.name] = trainer->host_copier().Download(part.tensor);
-  }
-  peers.Gather("", "after the last step");  // freeing GPU memory waits for transfers
-  return outcome;
-}
-
-// Grids, and devices of different kinds, round differently, so their curves can only be close.
-absl::Status CompareOutcomes(const Outcome& pipeline, const Outcome& alone, bool exactly) {
-  for (size_t i = 0; i < alone.curve.size(); ++i) {
-    if (std::abs(pipeline.curve[i] - alone.curve[i]) <= (exactly ? 0 : 0.02 * alone.curve[i])) continue;
-    return Invalid("step %d's %s is %.9g, but %.9g alone", i / 2 + 1, i % 2 == 0 ? "loss" : "gradient norm",
-                   pipeline.curve[i], alone.curve[i]);
-  }
-  for (const auto& [name, values] : pipeline.weights) {
-    if (exactly && values != alone.weights.at(name)) return Invalid("%s differs", name);
-  }
-  return absl::OkStatus();
+// As in "2 data x 1 pipeline x 4 tensor".
+std::string GridName(const Grid& grid) {
+  return absl::StrFormat("%d data x %d pipeline x %d tensor", grid.replicas, grid.pipeline, grid.tensor);
 }
 
 class ClusterCheck {
  public:
-  ClusterCheck(const Settings& settings, const Cluster& cluster, Peers& peers)
-      : settings_(settings), cluster_(cluster), peers_(peers) {
+  ClusterCheck(const Settings& settings, Cluster& cluster, Peers& peers)
+      : settings_(settings), cluster_(cluster), peers_(peers), model_(*FindPreset("tiny")) {
     settings_.seq_length = 64;
-    settings_.micro_batches = 2 * peers.size();
     settings_.deterministic = true;
+    model_.blocks = 2 * peers.size();
+    model_.tied_embeddings = true;  // which uses the links between the first rank and the last
   }
 
   absl::Status RunAll() {
-    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kTrain, peers_.size()));
-    EP_ASSIGN_OR_RETURN(transport_, ChooseTransport(settings_, spec, cluster_, peers_));
-    peers_.StartTraining();
     EP_RETURN_IF_ERROR(CheckLinks());
-    peers_.StopTraining();
-    const absl::StatusOr<Outcome> alone = TrainAlone();
-    EP_RETURN_IF_ERROR(peers_.Agree(alone.status(), "while training alone"));
-    EP_RETURN_IF_ERROR(CheckSchedules(*alone));
-    EP_RETURN_IF_ERROR(CheckGrids(*alone));
+    EP_ASSIGN_OR_RETURN(const Outcome alone, Alone(kExactSteps));
+    EP_RETURN_IF_ERROR(CheckSchedules(alone));
+    EP_RETURN_IF_ERROR(CheckSmallGrids(alone));
+    EP_RETURN_IF_ERROR(CheckAsInTraining());
     if (settings_.output_dir)
       EP_RETURN_IF_ERROR(peers_.Agree(peers_.rank() == 0 ? WriteReport() : absl::OkStatus()));
     if (!failures_.empty()) return Invalid("the check failed for %s", absl::StrJoin(failures_, ", "));
@@ -92,18 +50,42 @@ class ClusterCheck {
     if (peers_.rank() == 0) Print(text);
   }
 
-  // Its tied embeddings use the links between the first rank and the last.
-  absl::StatusOr<RunSpec> SpecFor(Command command, int ranks) const {
-    ModelConfig model = *FindPreset("tiny");
-    model.blocks = 2 * peers_.size();
-    model.tied_embeddings = true;
-    return ResolveRunSpec(command, settings_, model, ranks, cluster_.device->info().kind,
-                          ranks > 1 && NcclUsesOnlySockets(cluster_.ranks));
+  Grid Pipeline() const { return {1, peers_.size(), 1}; }
+
+  // Every grid takes the same samples in a step. `bench` runs with overlap off and on.
+  absl::StatusOr<RunSpec> SpecFor(Command command, const Grid& grid) const {
+    Settings settings = settings_;
+    settings.data_parallel_size = grid.replicas;
+    settings.tensor_parallel_size = grid.tensor;
+    settings.micro_batches = 2 * peers_.size() / grid.replicas;
+    EP_ASSIGN_OR_RETURN(RunSpec spec,
+                        ResolveRunSpec(command, settings, model_, grid.size(), cluster_.device->info().kind,
+                                       grid.size() > 1 && NcclUsesOnlySockets(cluster_.ranks)));
+    spec.separate_documents = packed_;
+    return spec;
+  }
+
+  // Every rank trains the whole model on its own device.
+  absl::StatusOr<Outcome> Alone(int steps) {
+    peers_.StopTraining();
+    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kTrain, {1, 1, 1}));
+    absl::StatusOr<Outcome> outcome = TrainAlone(settings_, spec, steps, cluster_, peers_.rank());
+    EP_RETURN_IF_ERROR(peers_.Agree(outcome.status(), "while training alone"));
+    return outcome;
+  }
+
+  absl::StatusOr<Outcome> Together(Command command, const Grid& grid, int steps) {
+    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(command, grid));
+    EP_ASSIGN_OR_RETURN(Outcome outcome, TrainBriefly(settings_, spec, steps, cluster_, peers_));
+    PrintWarnings(outcome.warnings, peers_);
+    return outcome;
   }
 
   absl::Status CheckLinks() {
-    EP_ASSIGN_OR_RETURN(const std::vector<LinkReport> links,
-                        ProbeLinks(peers_, *cluster_.device, transport_));
+    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kTrain, Pipeline()));
+    EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings_, spec, cluster_, peers_));
+    peers_.StartTraining();
+    EP_ASSIGN_OR_RETURN(const std::vector<LinkReport> links, ProbeLinks(peers_, *cluster_.device, transport));
     std::vector<std::vector<std::string>> rows = {{"from", "to", "data", "GB/s", "latency us"}};
     for (const LinkReport& link : links) {
       const auto [from, to] = link.route;
@@ -125,58 +107,80 @@ class ClusterCheck {
     return absl::OkStatus();
   }
 
-  // Every rank trains the whole model on its own device.
-  absl::StatusOr<Outcome> TrainAlone() const {
-    const auto groups = CreateLocalGroups(1);
-    Peers alone(*groups[0], Seconds(settings_.timeout_s));
-    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kTrain, 1));
-    return TrainBriefly(spec, StagedTransport(), alone, cluster_);
-  }
-
   absl::Status CheckSchedules(const Outcome& alone) {
     Show(absl::StrFormat("%d steps of a tiny model, with overlap off and on, against one rank:\n",
-                         kCheckSteps));
+                         kExactSteps));
+    const bool exactly = std::ranges::all_of(cluster_.ranks, [&](const Placement& other) {
+      return other.device.name == cluster_.ranks[0].device.name;
+    });
     for (const std::string& schedule : ScheduleNames()) {
-      EP_ASSIGN_OR_RETURN(const std::string verdict, CheckSchedule(schedule, alone));
+      settings_.schedule = schedule;
+      EP_ASSIGN_OR_RETURN(const Outcome outcome, Together(kBench, Pipeline(), kExactSteps));
+      const std::string verdict =
+          Verdict("schedule " + schedule, CompareOutcomes(outcome, alone, exactly),
+                  exactly ? "equal, bit for bit" : "within 2%, on devices of different kinds");
       Show(absl::StrFormat("%-12s  %s\n", schedule, verdict));
       report_["schedules"][schedule] = verdict;
     }
+    settings_.schedule = Variant().schedule;
     Show("\n");
     return absl::OkStatus();
   }
 
-  absl::StatusOr<std::string> CheckSchedule(const std::string& schedule, const Outcome& alone) {
-    peers_.StopTraining();
-    settings_.schedule = schedule;
-    EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kBench, peers_.size()));
-    EP_ASSIGN_OR_RETURN(const Outcome outcome, TrainBriefly(spec, transport_, peers_, cluster_));
-    const bool exactly = std::ranges::all_of(cluster_.ranks, [&](const Placement& other) {
-      return other.device.name == cluster_.ranks[0].device.name;
-    });
-    return Verdict("schedule " + schedule, CompareOutcomes(outcome, alone, exactly),
-                   exactly ? "equal, bit for bit" : "within 2%, on devices of different kinds");
-  }
-
   // Replicas and tensor groups of two, where the ranks allow.
-  absl::Status CheckGrids(const Outcome& alone) {
-    settings_.schedule = Variant().schedule;
+  absl::Status CheckSmallGrids(const Outcome& alone) {
     for (const auto& [replicas, tensor] : {std::pair(2, 1), {1, 2}, {2, 2}}) {
       if (peers_.size() % (replicas * tensor) != 0) continue;
-      peers_.StopTraining();
-      settings_.data_parallel_size = replicas;
-      settings_.tensor_parallel_size = tensor;
-      settings_.micro_batches = 2 * peers_.size() / replicas;
-      EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecFor(kBench, peers_.size()));
-      EP_ASSIGN_OR_RETURN(const Transport transport, ChooseTransport(settings_, spec, cluster_, peers_));
-      EP_ASSIGN_OR_RETURN(const Outcome outcome, TrainBriefly(spec, transport, peers_, cluster_));
-      const std::string name =
-          absl::StrFormat("%d data x %d pipeline x %d tensor", replicas, spec.ranks, tensor);
-      const std::string verdict =
-          Verdict("the grid of " + name, CompareOutcomes(outcome, alone, /*exactly=*/false), "within 2%");
-      Show(absl::StrFormat("%s  %s\n", name, verdict));
-      report_["grids"][name] = verdict;
+      const Grid grid{replicas, peers_.size() / (replicas * tensor), tensor};
+      EP_ASSIGN_OR_RETURN(const Outcome outcome, Together(kBench, grid, kExactSteps));
+      const std::string verdict = Verdict("the grid of " + GridName(grid),
+                                          CompareOutcomes(outcome, alone, /*exactly=*/false), "within 2%");
+      Show(absl::StrFormat("%s  %s\n", GridName(grid), verdict));
+      report_["grids"][GridName(grid)] = verdict;
     }
     if (report_.contains("grids")) Show("\n");
+    return absl::OkStatus();
+  }
+
+  // The largest power of two, up to 8, that keeps every tensor group inside a host.
+  int WidestTensorGroup() const {
+    int size = 8;
+    while (peers_.size() % size != 0 ||
+           TensorGroupAcrossHosts(cluster_.ranks, {1, peers_.size() / size, size}))
+      size /= 2;
+    return size;
+  }
+
+  // What `--deterministic` leaves out: tuned matmuls, cuDNN inside CUDA graphs, ragged attention, and NCCL's
+  // own sums over the widest groups.
+  absl::Status CheckAsInTraining() {
+    const int ranks = peers_.size(), tensor = WidestTensorGroup();
+    settings_.deterministic = false;
+    settings_.seq_length = 128;  // the shortest that goes into graphs
+    model_.blocks = ranks;
+    model_.kv_heads = tensor;
+    model_.heads = 2 * tensor;
+    model_.head_dim = 64;
+    model_.ffn = 256;
+    std::vector<Grid> grids = {Pipeline()};
+    if (ranks > 1) grids.push_back({ranks, 1, 1});
+    if (tensor > 1) grids.push_back({1, ranks / tensor, tensor});
+    Show(absl::StrFormat("%d steps as `train` runs them, against one rank:\n", kStepsAsInTraining));
+    for (const bool packed : {false, true}) {
+      packed_ = packed;
+      EP_ASSIGN_OR_RETURN(const Outcome alone, Alone(kStepsAsInTraining));
+      if (packed) grids.resize(1);
+      for (const Grid& grid : grids) {
+        EP_ASSIGN_OR_RETURN(const Outcome outcome, Together(kTrain, grid, kStepsAsInTraining));
+        const std::string name = GridName(grid) + (packed ? ", packed" : "");
+        const std::string verdict =
+            Verdict("training as " + name, CompareOutcomes(outcome, alone, /*exactly=*/false), "within 2%");
+        Show(absl::StrFormat("%s  %s%s%s\n", name, verdict,
+                             outcome.attention.empty() ? "" : "; attention by ", outcome.attention));
+        report_["as_in_training"][name] = verdict;
+      }
+    }
+    Show("\n");
     return absl::OkStatus();
   }
 
@@ -194,9 +198,10 @@ class ClusterCheck {
   }
 
   Settings settings_;
-  const Cluster& cluster_;
+  Cluster& cluster_;
   Peers& peers_;
-  Transport transport_;
+  ModelConfig model_;
+  bool packed_ = false;
   nlohmann::ordered_json report_ = {{"links", nlohmann::ordered_json::array()}};
   std::vector<std::string> failures_;
 };
@@ -204,7 +209,7 @@ class ClusterCheck {
 }  // namespace
 
 absl::Status CheckCommand(const Settings& settings, Peers& peers) {
-  EP_ASSIGN_OR_RETURN(const Cluster cluster, JoinCluster(settings, peers));
+  EP_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(settings, peers));
   if (peers.rank() == 0) Print(FormatTable(PlacementRows(cluster)) + "\n");
   return ClusterCheck(settings, cluster, peers).RunAll();
 }

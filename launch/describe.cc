@@ -1,5 +1,6 @@
 #include "launch/describe.h"
 
+#include <map>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -36,6 +37,18 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
     absl::StrAppendFormat(&text, "Schedule  %s, overlap %s\n", spec.variants[0].schedule,
                           spec.variants[0].overlap ? "on" : "off");
   }
+  return text;
+}
+
+std::string DescribeByRank(const std::vector<std::string>& values) {
+  std::map<std::string, std::vector<int>> others;
+  for (int rank = 0; rank < std::ssize(values); ++rank) {
+    if (values[rank] != values[0]) others[values[rank]].push_back(rank);
+  }
+  std::string text = values[0];
+  for (const auto& [value, ranks] : others)
+    absl::StrAppend(&text, "; ", value, " on rank", ranks.size() > 1 ? "s " : " ",
+                    absl::StrJoin(ranks, ", "));
   return text;
 }
 

@@ -24,11 +24,6 @@ namespace {
 
 std::string SplitText(const Layout& layout) { return absl::StrJoin(SplitOfCuts(layout.staging.cuts), ","); }
 
-// Outside the arena, and so outside --memory-limit-gib.
-int64_t LibraryBytes(const RunSpec& spec) {
-  return spec.device == DeviceKind::kCuda ? kGpuDriverBytes + kGpuLibraryBytes + GpuCollectiveBytes(spec) : 0;
-}
-
 nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& prediction) {
   nlohmann::ordered_json json = {{"makespan", prediction.timeline.makespan},
                                  {"bubble", prediction.timeline.bubble}};
@@ -60,7 +55,7 @@ std::string MemoryTable(const RunSpec& spec, const Layout& layout) {
     const MemoryUse& use = layout.memory[rank][0];
     rows.push_back({absl::StrCat(rank), DescribeLayers(spec, layout, rank)});
     for (const int64_t bytes : {use.weights, use.optimizer, use.activations, use.messages, use.scratch,
-                                use.total(), LibraryBytes(spec)})
+                                use.total(), PredictBytesOutsideArena(spec)})
       rows.back().push_back(FormatBytes(bytes));
   }
   return FormatTable(rows);

@@ -53,8 +53,7 @@ absl::StatusOr<Prediction> PredictModel(const Settings& settings, bool explain_m
   for (int rank = 0; rank < spec.ranks && !on_cpu && !settings.memory_limit_gib; ++rank) {
     rooms.push_back({"one " + settings.gpu,
                      {rank},
-                     std::llround(device.memory_gib * (1 << 30)) - kGpuDriverBytes - kGpuLibraryBytes -
-                         GpuCollectiveBytes(spec)});
+                     std::llround(device.memory_gib * (1 << 30)) - PredictBytesOutsideArena(spec)});
   }
   rooms = WithMemoryLimit(settings, spec.ranks, std::move(rooms));
 

@@ -8,7 +8,6 @@
 #include "launch/data_options.h"
 #include "launch/describe.h"
 #include "launch/flag_parser.h"
-#include "launch/pipeline_setup.h"
 #include "launch/resolve.h"
 #include "runtime/checkpoint/hf_import.h"
 
@@ -33,7 +32,8 @@ absl::Status Run::Prepare(const std::optional<ModelSource>& saved_model) {
   EP_ASSIGN_OR_RETURN(cluster_, JoinCluster(settings_, peers_));
   EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally(saved_model)));
   EP_RETURN_IF_ERROR(CheckSameData());
-  EP_ASSIGN_OR_RETURN(layout_, ChooseLayout(settings_, spec_, cluster_, peers_));
+  EP_ASSIGN_OR_RETURN(setup_, SetUpPipeline(settings_, spec_, cluster_, peers_));
+  PrintWarnings(setup_.warnings, peers_);
   return absl::OkStatus();
 }
 
@@ -71,11 +71,12 @@ absl::Status Run::Start(bool checkpoint_follows) {
   if (is_first_rank() && !settings_.json) Print(StartUpText(checkpoint_follows));
   TrainerOptions options{.seed = static_cast<uint64_t>(settings_.seed),
                          .adam = {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_eps,
-                                  settings_.weight_decay, settings_.clip_grad}};
-  if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, layout_.table);
-  EP_ASSIGN_OR_RETURN(options.transport, ChooseTransport(settings_, spec_, cluster_, peers_));
-  EP_ASSIGN_OR_RETURN(trainer_, Trainer::Create(spec_, layout_, options, peers_, *cluster_.device));
-  profiler_.emplace(spec_.grid(), layout_.plans, peers_);
+                                  settings_.weight_decay, settings_.clip_grad},
+                         .attention = setup_.attention};
+  if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, layout().table);
+  EP_ASSIGN_OR_RETURN(
+      trainer_, Trainer::Create(spec_, layout(), options, *setup_.communicators, peers_, *cluster_.device));
+  profiler_.emplace(spec_.grid(), layout().plans, peers_);
   event_ms_ = TimeAnEvent(device(), trainer_->stream());
   return absl::OkStatus();
 }
@@ -92,7 +93,7 @@ absl::Status Run::OpenOutputLocally(const Lineage& lineage) {
                        earlier ? "; an earlier run's were moved to " + earlier->string() : "", "\n\n"));
   }
   if (spec_.measures_costs)
-    EP_RETURN_IF_ERROR(output_->Write("costs.json", JsonText(CostsToJson(layout_.machine, spec_), 2)));
+    EP_RETURN_IF_ERROR(output_->Write("costs.json", JsonText(CostsToJson(layout().machine, spec_), 2)));
   return output_->Write("run.flags", FlagFileText(command_, settings_));
 }
 
@@ -109,6 +110,7 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
         &text, "Link      ", Link(),
         settings_.link_delay_ms > 0 ? absl::StrFormat(", delayed by %g ms", settings_.link_delay_ms) : "",
         "\n");
+  if (setup_.attention) absl::StrAppend(&text, "Attention ", DescribeByRank(setup_.attention_names), "\n");
 
   std::vector<std::vector<std::string>> rows = PlacementRows(cluster_);
   const Grid grid = spec_.grid();
@@ -120,8 +122,8 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
     std::vector<std::string>& row = rows[rank + 1];
     if (is_wide)
       row.push_back(absl::StrCat(place.replica.index, ",", place.pipeline, ",", place.tensor.index));
-    row.push_back(DescribeLayers(spec_, layout_, place.pipeline));
-    row.push_back(FormatBytes(layout_.ArenaBytes(place.pipeline)));
+    row.push_back(DescribeLayers(spec_, layout(), place.pipeline));
+    row.push_back(FormatBytes(layout().ArenaBytes(place.pipeline)));
   }
   return text + "\n" + FormatTable(rows) + "\n";
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "launch/pipeline_setup.h"
 #include "launch/settings.h"
 #include "models/hf_config.h"
 #include "runtime/cluster.h"
@@ -42,7 +43,7 @@ class Run {
   Run(Command command, const Settings& settings, Peers& peers)
       : command_(command), settings_(settings), peers_(peers) {}
 
-  // Opens the devices, the model's config and the data, and lays the run out. Everything here is quick.
+  // Opens the devices, the model's config and the data, connects the ranks and lays the run out.
   // `saved_model` stands in for a missing --model.
   absl::Status Prepare(const std::optional<ModelSource>& saved_model = std::nullopt);
 
@@ -82,7 +83,7 @@ class Run {
   const ModelSource& model() const { return model_; }
   Device& device() { return *cluster_.device; }
   const RunSpec& spec() const { return spec_; }
-  const Layout& layout() const { return layout_; }
+  const Layout& layout() const { return setup_.layout; }
   const Dataset& dataset() const { return *dataset_; }
   Trainer& trainer() { return *trainer_; }
   Profiler& profiler() { return *profiler_; }
@@ -101,7 +102,7 @@ class Run {
   Cluster cluster_;
   ModelSource model_;
   RunSpec spec_;
-  Layout layout_;
+  PipelineSetup setup_;
   std::optional<Dataset> dataset_, validation_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<Profiler> profiler_;

@@ -12,7 +12,7 @@ namespace eagerpipe {
 
 std::vector<RankReport> Run::GatherReports(int variant, int64_t warm_up) {
   const Device& device = *cluster_.device;
-  const MemoryUse& memory = layout_.memory[spec_.grid().PlaceOf(peers_.rank()).pipeline][variant];
+  const MemoryUse& memory = layout().memory[spec_.grid().PlaceOf(peers_.rank()).pipeline][variant];
   const RankReport mine{MedianStep(profiler_->Timings(variant, warm_up)),
                         memory.total(),
                         spec_.device == DeviceKind::kCuda ? device.TotalBytes() - device.FreeBytes() : 0,
@@ -59,7 +59,7 @@ nlohmann::ordered_json Run::SettingsJson() const {
   json["global_batch_size"] = spec_.samples_per_step();
   json["data_parallel_size"] = spec_.replicas;
   json["tensor_parallel_size"] = spec_.tensor_ranks;
-  json["layer_split"] = SplitOfCuts(layout_.staging.cuts);
+  json["layer_split"] = SplitOfCuts(layout().staging.cuts);
   json["device"] = spec_.device == DeviceKind::kCuda ? "cuda" : "cpu";
   json["precision"] = PrecisionName(spec_);
   json["link"] = Link();
@@ -83,7 +83,7 @@ nlohmann::ordered_json Run::RanksJson(const std::vector<RankReport>& reports) co
                                    {"data_rank", place.replica.index},
                                    {"pipeline_rank", place.pipeline},
                                    {"tensor_rank", place.tensor.index},
-                                   {"layers", DescribeLayers(spec_, layout_, place.pipeline)},
+                                   {"layers", DescribeLayers(spec_, layout(), place.pipeline)},
                                    {"peak_memory_bytes", report.peak_memory_bytes}};
     json["memory_bytes"] = {{"weights", memory.weights},
                             {"optimizer", memory.optimizer},
@@ -98,6 +98,7 @@ nlohmann::ordered_json Run::RanksJson(const std::vector<RankReport>& reports) co
         {"events", static_cast<double>(report.profiler.events) * report.event_ms / steps}};
     if (spec_.device == DeviceKind::kCuda) {
       json["uuid"] = placement.device.uuid;
+      json["attention"] = setup_.attention_names[rank];
       json["device_memory_bytes"] = report.device_memory_bytes;
     }
     ranks.push_back(std::move(json));
@@ -110,14 +111,14 @@ nlohmann::ordered_json Run::CaseJson(int variant, const std::vector<RankReport>&
   nlohmann::ordered_json json = {{"label", LabelOf(spec_.variants[variant])},
                                  {"step_ms", step_ms},
                                  {"tokens_per_s", TokensPerSecond(step_ms)},
-                                 {"layer_split", SplitOfCuts(layout_.staging.cuts)},
+                                 {"layer_split", SplitOfCuts(layout().staging.cuts)},
                                  {"ranks", RanksJson(reports)}};
   if (const std::optional<double> mfu = Mfu(TokensPerSecond(step_ms))) json["mfu"] = *mfu;
   return json;
 }
 
 ProfiledRun Run::Profiled(int variant) const {
-  return {spec_, layout_, cluster_.ranks,
+  return {spec_, layout(), cluster_.ranks,
           WithMemoryLimit(settings_, spec_.ranks, RoomsForLayout(cluster_.ranks, spec_)), variant};
 }
 

@@ -39,7 +39,7 @@ struct Settings {
   std::string device = "auto";
   std::optional<std::string> precision, link;
   double link_delay_ms = 0;
-  bool share_gpu = false, recompute = false, deterministic = false;
+  bool share_gpu = false, recompute = false, deterministic = false, allow_slow_attention = false;
   int64_t seed = 1234;
   double timeout_s = 600;
 

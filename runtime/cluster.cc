@@ -8,8 +8,8 @@
 #include <cstdlib>
 #include <filesystem>
 #include <set>
-#include <thread>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "comm/launcher.h"
 #include "kernels/device/cpu_device.h"
@@ -33,12 +33,31 @@ bool HasRdma() {
          std::filesystem::directory_iterator();
 }
 
-// An even share of the host's cores, within what the launcher has bound this rank to.
-int CpuThreads(int ranks_on_host) {
+int HostCpus() { return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN)); }
+
+// Those that the launcher has bound this rank to.
+int UsableCpus() {
   cpu_set_t bound;
-  const int cores = static_cast<int>(std::thread::hardware_concurrency());
-  const int usable = sched_getaffinity(0, sizeof(bound), &bound) == 0 ? CPU_COUNT(&bound) : cores;
-  return std::max(1, std::min(usable, cores / ranks_on_host));
+  return sched_getaffinity(0, sizeof(bound), &bound) == 0 ? CPU_COUNT(&bound) : HostCpus();
+}
+
+int CpuThreads(int ranks_on_host) { return std::max(1, std::min(UsableCpus(), HostCpus() / ranks_on_host)); }
+
+constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
+constexpr int kDefaultQueues = 8, kMostQueues = 32;
+
+// Streams that share a hardware queue wait for each other. MPS has a limit for all its clients together: on
+// an H100, four clients opened 16 queues each, and not 32.
+int QueuesToAskFor(int sharers) {
+  constexpr int kQueuesUnderMps = 64;
+  return std::clamp(kQueuesUnderMps / sharers, kDefaultQueues, kMostQueues);
+}
+
+// It must come before the first CUDA call. The user's own value stays.
+int AskForQueues(int sharers) {
+  setenv(kQueuesVariable, absl::StrCat(QueuesToAskFor(sharers)).c_str(), /*replace=*/0);
+  int queues = 0;
+  return absl::SimpleAtoi(std::getenv(kQueuesVariable), &queues) ? queues : kDefaultQueues;
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::optional<DeviceKind> kind, const HostShare& share) {
@@ -78,24 +97,37 @@ int ChooseGpu(const HostShare& share, int gpus) {
 absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu) {
   const std::string when = "while opening its device";
   const std::vector<std::string> hosts = peers.Gather(HostName(), when);
-  auto device = OpenDevice(kind, ShareHost(hosts, peers, when));
+  const HostShare share = ShareHost(hosts, peers, when);
+  const bool may_share = share_gpu || std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr;
+  const int queues = kind == DeviceKind::kCpu ? 0 : AskForQueues(may_share ? share.processes : 1);
+  auto device = OpenDevice(kind, share);
   EP_RETURN_IF_ERROR(peers.Agree(device.status(), when));
 
   Cluster cluster{.device = *std::move(device)};
   const DeviceInfo& info = cluster.device->info();
-  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", cluster.device->FreeBytes(), "\n",
-                                        HasRdma() ? "rdma" : "");
+  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", HasRdma() ? "rdma" : "", "\n",
+                                        UsableCpus(), "\n", HostCpus(), "\n", queues);
   for (const std::string& text : peers.Gather(mine, when)) {
     const std::vector<std::string> fields = absl::StrSplit(text, '\n');
-    const DeviceKind its_kind = fields[1].empty() ? DeviceKind::kCpu : DeviceKind::kCuda;
-    cluster.ranks.push_back({hosts[cluster.ranks.size()],
-                             {its_kind, fields[0], fields[1]},
-                             std::stoll(fields[2]),
-                             !fields[3].empty()});
+    cluster.ranks.push_back(
+        {.host = hosts[cluster.ranks.size()],
+         .device = {fields[1].empty() ? DeviceKind::kCpu : DeviceKind::kCuda, fields[0], fields[1]},
+         .has_rdma = !fields[2].empty(),
+         .usable_cpus = std::stoi(fields[3]),
+         .host_cpus = std::stoi(fields[4]),
+         .hardware_queues = std::stoi(fields[5])});
   }
+  RereadFreeMemory(cluster, peers);
   EP_RETURN_IF_ERROR(CheckPlacements(cluster.ranks, share_gpu));
   peers.SetSpinning(info.kind == DeviceKind::kCuda);
   return cluster;
+}
+
+void RereadFreeMemory(Cluster& cluster, Peers& peers) {
+  const std::string when = "while reading its free memory";
+  peers.Gather("", when);  // ranks may share a GPU
+  const std::vector<std::string> bytes = peers.Gather(absl::StrCat(cluster.device->FreeBytes()), when);
+  for (int rank = 0; rank < peers.size(); ++rank) cluster.ranks[rank].free_bytes = std::stoll(bytes[rank]);
 }
 
 absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu) {
@@ -127,6 +159,33 @@ std::optional<std::string> TensorGroupAcrossHosts(const std::vector<Placement>& 
   return std::nullopt;
 }
 
+std::optional<std::string> TooFewCpus(const std::vector<Placement>& ranks) {
+  constexpr int kEnough = 3;  // the thread that launches work, NCCL's proxy thread, and a checkpoint's writer
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const Placement& place = ranks[rank];
+    if (place.device.kind == DeviceKind::kCpu || place.usable_cpus >= std::min(kEnough, place.host_cpus))
+      continue;
+    return absl::StrFormat(
+        "rank %d is bound to %d of the %d CPUs of %s, so transfers will stall while it saves or reads data; "
+        "give each rank 4 or more, with mpirun --bind-to none or srun --cpus-per-task",
+        rank, place.usable_cpus, place.host_cpus, place.host);
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> TooFewQueues(const std::vector<Placement>& ranks, int streams) {
+  for (const MemoryRoom& gpu : RoomsOf(ranks)) {
+    const int rank = gpu.ranks[0], queues = ranks[rank].hardware_queues;
+    const auto on_host = static_cast<int>(std::ranges::count(ranks, ranks[rank].host, &Placement::host));
+    if (queues >= std::min(streams, QueuesToAskFor(gpu.ranks.size() > 1 ? on_host : 1))) continue;
+    return absl::StrFormat(
+        "%s is %d on rank %d, but the run has up to %d streams on a GPU, so transfers will wait for compute; "
+        "unset it",
+        kQueuesVariable, queues, rank, streams);
+  }
+  return std::nullopt;
+}
+
 bool NcclUsesOnlySockets(const std::vector<Placement>& ranks) {
   if (ranks.size() == 1 || std::ranges::any_of(ranks, &Placement::has_rdma)) return false;
   // Ranks that share GPUs all pose as separate hosts.
@@ -150,16 +209,17 @@ std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks) {
   return rooms;
 }
 
-int64_t GpuCollectiveBytes(const RunSpec& spec) {
-  constexpr int64_t kForAGroup = 1 << 30;
+int64_t PredictBytesOutsideArena(const RunSpec& spec) {
   if (spec.device != DeviceKind::kCuda) return 0;
-  return (spec.replicas > 1 ? kForAGroup : 0) + (spec.tensor_ranks > 1 ? kForAGroup : 0);
+  constexpr int64_t kContext = 512 << 20, kLink = 120 << 20, kGroup = 1 << 30;
+  const int links = 2 * std::min(spec.ranks - 1, 2);  // both ways, to each neighbour
+  const int groups = (spec.replicas > 1 ? 1 : 0) + (spec.tensor_ranks > 1 ? 1 : 0);
+  return kContext + kGpuLibraryBytes + links * kLink + groups * kGroup;
 }
 
 std::vector<MemoryRoom> RoomsForLayout(const std::vector<Placement>& ranks, const RunSpec& spec) {
   std::vector<MemoryRoom> rooms = RoomsOf(ranks);
   for (MemoryRoom& room : rooms) {
-    room.bytes = std::max<int64_t>(0, room.bytes - std::ssize(room.ranks) * GpuCollectiveBytes(spec));
     for (int& rank : room.ranks) rank = spec.grid().PlaceOf(rank).pipeline;
   }
   return rooms;

@@ -13,22 +13,24 @@
 
 namespace eagerpipe {
 
-// What a rank takes on a GPU outside its arena: the CUDA context; then cuBLASLt, cuDNN and the links.
-inline constexpr int64_t kGpuDriverBytes = 512 << 20, kGpuLibraryBytes = 768 << 20;
+// What is left free on a GPU after connecting, for cuBLASLt's kernels and CUDA graphs.
+inline constexpr int64_t kGpuLibraryBytes = 768 << 20;
 
-// And what NCCL may take for the collectives of a grid.
-int64_t GpuCollectiveBytes(const RunSpec& spec);
+// For planning without a GPU: that, the CUDA context, and what NCCL takes over NVLink.
+int64_t PredictBytesOutsideArena(const RunSpec& spec);
 
 // Where one rank runs.
 struct Placement {
   std::string host;
   DeviceInfo device;
-  int64_t free_bytes = 0;  // on its GPU or host, before any rank allocates
-  bool has_rdma = false;   // its host has an InfiniBand or like adapter that NCCL may use
+  int64_t free_bytes = 0;              // on its GPU or host, before any rank allocates its arena
+  bool has_rdma = false;               // its host has an InfiniBand or like adapter that NCCL may use
+  int usable_cpus = 0, host_cpus = 0;  // that it is bound to, and that its host has
+  int hardware_queues = 0;             // CUDA_DEVICE_MAX_CONNECTIONS
 };
 
 struct Cluster {
-  std::unique_ptr<Device> device;  // this rank's
+  std::shared_ptr<Device> device;  // this rank's
   std::vector<Placement> ranks;
 };
 
@@ -46,11 +48,20 @@ int ChooseGpu(const HostShare& share, int gpus);
 // Collective. Without a `kind`, the CPU is taken only where there is no NVIDIA GPU.
 absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind, bool share_gpu);
 
+// Collective. Reads every rank's `free_bytes` again, once all have come this far.
+void RereadFreeMemory(Cluster& cluster, Peers& peers);
+
 // Refuses ranks on different kinds of device, and two ranks on one GPU unless `share_gpu`.
 absl::Status CheckPlacements(const std::vector<Placement>& ranks, bool share_gpu);
 
 // A warning, if a tensor group has ranks on two hosts.
 std::optional<std::string> TensorGroupAcrossHosts(const std::vector<Placement>& ranks, const Grid& grid);
+
+// A warning, if a GPU rank is bound to so few CPUs that NCCL's threads would starve.
+std::optional<std::string> TooFewCpus(const std::vector<Placement>& ranks);
+
+// A warning, if a GPU rank has fewer hardware queues than `streams`, and could have had more.
+std::optional<std::string> TooFewQueues(const std::vector<Placement>& ranks, int streams);
 
 // Whether NCCL takes every rank for a host of its own, with no RDMA between them.
 bool NcclUsesOnlySockets(const std::vector<Placement>& ranks);
@@ -58,7 +69,7 @@ bool NcclUsesOnlySockets(const std::vector<Placement>& ranks);
 // One room for each GPU, or for each host of a CPU run.
 std::vector<MemoryRoom> RoomsOf(const std::vector<Placement>& ranks);
 
-// The same for a layout, which is one pipeline's: by pipeline rank, and less what collectives take.
+// The same for a layout, which is one pipeline's: by pipeline rank.
 std::vector<MemoryRoom> RoomsForLayout(const std::vector<Placement>& ranks, const RunSpec& spec);
 
 }  // namespace eagerpipe

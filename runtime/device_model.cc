@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
@@ -12,6 +13,8 @@ namespace {
 
 // A more specific driver name comes before one that it contains.
 constexpr std::array kGpus = {
+    DeviceModel{"gb200", "GB200", 2500, 80, 8000, 900, 184},
+    DeviceModel{"b200", "B200", 2250, 75, 7700, 900, 178},
     DeviceModel{"h100-pcie", "H100 PCIe", 756, 51, 2000, 50, 79},
     DeviceModel{"h100-nvl", "H100 NVL", 835, 60, 3900, 300, 93},
     DeviceModel{"h100", "H100", 989, 67, 3350, 450, 79},
@@ -19,6 +22,7 @@ constexpr std::array kGpus = {
     DeviceModel{"a100-40", "A100-SXM4-40GB", 312, 19.5, 1555, 300, 39},
     DeviceModel{"a100-80", "A100", 312, 19.5, 2039, 300, 79},
     DeviceModel{"l40s", "L40S", 362, 91.6, 864, 25, 44},
+    DeviceModel{"rtx5090", "RTX 5090", 209.5, 104.8, 1792, 50, 31.3},
     DeviceModel{"rtx4090", "RTX 4090", 165, 82.6, 1008, 25, 23.5},
     DeviceModel{"rtx3090", "RTX 3090", 71, 35.6, 936, 25, 23.5},
 };
@@ -26,8 +30,24 @@ constexpr std::array kGpus = {
 constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
 
 // Shares of the data sheet that sustained work reaches on an H100.
-constexpr double kMatmulEfficiency = 0.7, kAttentionEfficiency = 0.25, kBandwidthEfficiency = 0.8;
+constexpr double kMatmulEfficiency = 0.7, kBandwidthEfficiency = 0.8;
 constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunchMilliseconds = 0.02;
+
+// Of the peak, with the backward pass counted as twice the forward. Each pass costs as if its sequence were
+// longer by a fixed number of tokens. The numbers fit cuDNN on an H100 with heads of 128: 53% forward and 28%
+// backward at 2,048 tokens, and 49% over both at 8,192. Heads of 64 reach 79% of that.
+struct AttentionEfficiency {
+  explicit AttentionEfficiency(const RunSpec& spec) {
+    if (spec.device == DeviceKind::kCpu) return;
+    constexpr double kLongestMeasured = 8192, kExtraForward = 177, kExtraBackward = 2180;
+    const double seq = std::min<double>(spec.seq, kLongestMeasured);
+    const double ceiling = 0.58 * std::cbrt(std::min(spec.model.head_dim / 128.0, 1.0));
+    forward = ceiling * seq / (seq + kExtraForward);
+    backward = ceiling * seq / (seq + kExtraBackward);
+  }
+
+  double forward = 0.25, backward = 0.25;
+};
 
 double MemoryMilliseconds(double bytes, const DeviceModel& device) {
   return bytes / (device.memory_gb_per_s * 1e6 * kBandwidthEfficiency);
@@ -70,12 +90,14 @@ LinkSpeeds SpeedsOf(const Grid& grid, const DeviceModel& device, int gpus_per_ho
 }
 
 std::string DescribeAssumptions(const RunSpec& spec, const DeviceModel& device, const LinkSpeeds& speeds) {
+  const AttentionEfficiency attention(spec);
   std::string text = absl::StrFormat(
-      "Products reach %g%% of %g TFLOP/s%s, attention %g%%, and other kernels %g%% of %g GB/s. All ranks are "
+      "Products reach %g%% of %g TFLOP/s%s, attention %.0f%% forward and %.0f%% backward, and other kernels "
+      "%g%% of %g GB/s. All ranks are "
       "equally fast, and data is never late.",
       100 * kMatmulEfficiency, device.PeakFlops(spec.dtype) / 1e12,
-      spec.fp8 ? absl::StrFormat(" (%g times that in FP8)", kFp8Speedup) : "", 100 * kAttentionEfficiency,
-      100 * kBandwidthEfficiency, device.memory_gb_per_s);
+      spec.fp8 ? absl::StrFormat(" (%g times that in FP8)", kFp8Speedup) : "", 100 * attention.forward,
+      100 * attention.backward, 100 * kBandwidthEfficiency, device.memory_gb_per_s);
   if (spec.ranks > 1)
     absl::StrAppendFormat(&text, " A message takes %g ms, plus its bytes at %g GB/s.", kLaunchMilliseconds,
                           speeds.pipeline);
@@ -103,9 +125,10 @@ MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const 
           ? 0
           : kCollectiveLaunchMilliseconds + static_cast<double>(spec.message_bytes() * spec.tensor_ranks) *
                                                 ms_per_byte(spec.tensor_ranks, speeds.tensor);
-  const auto milliseconds = [&](const Work& work) {
+  const AttentionEfficiency attention(spec);
+  const auto milliseconds = [&](const Work& work, double attention_efficiency) {
     const double flops = work.matmul_flops / (kMatmulEfficiency * (spec.fp8 ? kFp8Speedup : 1)) +
-                         work.attention_flops / kAttentionEfficiency;
+                         work.attention_flops / attention_efficiency;
     return work.collectives * collective +
            static_cast<double>(sharers) / spec.tensor_ranks *
                (1e3 * flops / device.PeakFlops(spec.dtype) +
@@ -119,7 +142,8 @@ MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const 
     const LayerWork work =
         WorkOfLayer(spec.model, ShapeOf(spec.model, spec.micro_batch_size, spec.seq), layer);
     costs.layers[static_cast<int>(KindOfLayer(spec.model, layer))] = {
-        milliseconds(work.forward), milliseconds(work.input_grad), milliseconds(work.weight_grad)};
+        milliseconds(work.forward, attention.forward), milliseconds(work.input_grad, attention.backward),
+        milliseconds(work.weight_grad, attention.backward)};
   }
   return costs;
 }

@@ -97,13 +97,18 @@ absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine
     if (!status.ok()) return WithContext(variant.schedule, WithGrid(status, schedule));
     layout.plans.push_back(*std::move(plan));
   }
+  CountMemory(spec, layout);
+  return layout;
+}
+
+void CountMemory(const RunSpec& spec, Layout& layout) {
+  layout.memory.assign(spec.ranks, {});
   for (int rank = 0; rank < spec.ranks; ++rank) {
     const GridPlace place = spec.grid().PlaceOf(spec.grid().PipelineOf(0).RankAt(rank));
-    const RankState counted(spec, layout.table, staging, layout.plans, place, Arena());
-    std::vector<MemoryUse>& memory = layout.memory.emplace_back();
-    for (int plan = 0; plan < std::ssize(layout.plans); ++plan) memory.push_back(counted.memory(plan));
+    const RankState counted(spec, layout.table, layout.staging, layout.plans, place, Arena());
+    for (int plan = 0; plan < std::ssize(layout.plans); ++plan)
+      layout.memory[rank].push_back(counted.memory(plan));
   }
-  return layout;
 }
 
 absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machine,

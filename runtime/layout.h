@@ -49,6 +49,9 @@ absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const Variant& variant)
 absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine, const Staging& staging,
                                 std::vector<Schedule> schedules);
 
+// Sets `layout.memory`.
+void CountMemory(const RunSpec& spec, Layout& layout);
+
 int64_t BytesNeeded(const Layout& layout, const MemoryRoom& room);
 
 // Null if the layout fits.

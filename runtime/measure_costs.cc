@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <chrono>
 
-#include "comm/links.h"
 #include "kernels/device/status.h"
 #include "runtime/trainer.h"
 
@@ -94,15 +93,17 @@ MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& l
 
 double BlockTime(const MachineCosts& costs) { return costs.layers[1].total() + costs.layers[2].total(); }
 
-absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, const Transport& transport,
-                                           Peers& peers, Device& device) {
+absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers,
+                                           const std::optional<AttentionChoice>& attention,
+                                           const Transport& transport, Peers& peers, Device& device) {
   const RunSpec sample = SampleRun(spec);
   const auto alone = CreateSubgroup(peers.group(), spec.grid().TensorGroupOf(peers.rank()));
   Peers self(*alone, Seconds(3600));
   self.SetSpinning(spec.device == DeviceKind::kCuda);
   EP_ASSIGN_OR_RETURN(const Layout layout, MakeLayout(sample, ClosestModel(device.info()), {}));
+  Communicators communicators(sample, transport, self, device);
   const absl::StatusOr<std::unique_ptr<Trainer>> trainer =
-      Trainer::Create(sample, layout, {.transport = transport}, self, device);
+      Trainer::Create(sample, layout, {.attention = attention}, communicators, self, device);
   EP_RETURN_IF_ERROR(peers.Agree(trainer.status(), "while timing layers"));
 
   const auto settled_times = [&] {  // a GPU's clock takes a while to settle under a new load
@@ -121,30 +122,17 @@ absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers, con
   return costs;
 }
 
-// In milliseconds a byte. Like a link that fails, an error ends the process.
-double TimeReplicas(const CollectiveEnd& end, const Transport& transport) {
-  const auto collectives = transport.connect_collectives(end);
-  const absl::StatusOr<Seconds> taken =
-      collectives.ok() ? ProveCollectives(end, **collectives, 16 << 20) : collectives.status();
-  DieIfError(WithContext("the replicas on " + Describe(end.members), taken.status()));
-  return 1e3 * taken->count();
-}
-
 }  // namespace
 
-absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, const Transport& transport,
-                                          Peers& peers, Device& device) {
+absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers,
+                                          const std::optional<AttentionChoice>& attention,
+                                          Communicators& communicators, Peers& peers, Device& device) {
   peers.watchdog().Report("while timing layers");
-  EP_ASSIGN_OR_RETURN(MachineCosts mine, MeasureLayers(spec, sharers, transport, peers, device));
-  std::set<Route> routes;
-  const Members pipeline = spec.grid().PipelineOf(peers.rank());
-  for (int rank = 1; rank < spec.ranks; ++rank)
-    routes.insert({pipeline.RankAt(rank - 1), pipeline.RankAt(rank)});
-  mine.latency =
-      1e3 * Links(peers, device, transport, routes, spec.message_bytes()).slowest_arrival().count();
+  EP_ASSIGN_OR_RETURN(MachineCosts mine,
+                      MeasureLayers(spec, sharers, attention, communicators.transport(), peers, device));
+  mine.latency = 1e3 * communicators.links().slowest_arrival().count();
   if (spec.replicas > 1)
-    mine.replicas_per_byte = TimeReplicas(
-        {peers, device, spec.grid().ReplicasOf(peers.rank()), /*beside_compute=*/true}, transport);
+    mine.replicas_per_byte = 1e3 * communicators.TimeAllGather(GroupKind::kReplicas).count();
 
   // The mean over ranks, and the slowest link.
   MachineCosts costs;

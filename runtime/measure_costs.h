@@ -1,15 +1,18 @@
 #pragma once
 
+#include <optional>
+
 #include "absl/status/statusor.h"
-#include "comm/link.h"
+#include "runtime/communicators.h"
 #include "runtime/machine_costs.h"
 
 namespace eagerpipe {
 
-// Collective. Times one layer of each kind, the optimizer and the links between neighbours, frees all that it
-// allocated, and gives every rank the same costs. All ranks work at once, as they do in a step.
-// `sharers` is how many use rank 0's GPU.
-absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers, const Transport& transport,
-                                          Peers& peers, Device& device);
+// Collective. Times one layer of each kind, the optimizer and the connected `communicators`, frees all that
+// it allocated, and gives every rank the same costs. All ranks work at once, as they do in a step. `sharers`
+// is how many use rank 0's GPU.
+absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers,
+                                          const std::optional<AttentionChoice>& attention,
+                                          Communicators& communicators, Peers& peers, Device& device);
 
 }  // namespace eagerpipe

@@ -68,9 +68,7 @@ void Optimizer::Update(double learning_rate, double norm) {
 }
 
 void Optimizer::WarmUp(Tensor scratch, DType dtype) {
-  const auto piece = [&](int index, DType type) {
-    return Tensor{scratch.data + int64_t{32} * index, type, 1, 1};
-  };
+  const auto piece = [&](int index, DType type) { return Tensor{scratch.Rows(index, 1).data, type, 1, 1}; };
   const AdamTensors tensors{piece(dtype == DType::kF32 ? 1 : 0, dtype), piece(1, DType::kF32),
                             piece(2, DType::kF32), piece(3, DType::kF32), piece(4, DType::kF32)};
   ops_.Add(tensors.grad, tensors.master);

@@ -45,7 +45,7 @@ class Optimizer {
   // The last update before its rate and decay, as a formula of the two moments.
   SummaryFormula LastUpdate() const;
 
-  // Launches each kernel once. `scratch` is at least 256 bytes of device memory.
+  // Launches each kernel once. `scratch` is a column of at least six F64.
   void WarmUp(Tensor scratch, DType dtype);
 
  private:

@@ -1,24 +1,17 @@
 #include "runtime/rank_group.h"
 
 #include "absl/strings/str_cat.h"
-#include "kernels/device/status.h"
 
 namespace eagerpipe {
 
-RankGroup::RankGroup(GroupKind kind, const CollectiveEnd& end, const Transport& transport,
-                     int64_t usual_bytes, Stream& compute, StepClock& clock)
+RankGroup::RankGroup(GroupKind kind, std::string name, Collectives& collectives, Peers& peers,
+                     Stream& compute, StepClock& clock)
     : kind_(kind),
-      peers_(end.peers),
-      name_(absl::StrCat(kind == GroupKind::kTensor ? "the tensor group of " : "the replicas on ",
-                         Describe(end.members))),
+      peers_(peers),
+      name_(std::move(name)),
       compute_(compute),
-      clock_(clock) {
-  peers_.watchdog().Report("while connecting " + name_);
-  auto connected = transport.connect_collectives(end);
-  DieIfError(WithContext(
-      name_, connected.ok() ? ProveCollectives(end, **connected, usual_bytes).status() : connected.status()));
-  collectives_ = *std::move(connected);
-}
+      clock_(clock),
+      collectives_(collectives) {}
 
 void RankGroup::Run(CollectiveKind kind, std::span<const SharedTensor> tensors) {
   if (tensors.empty()) return;
@@ -27,7 +20,7 @@ void RankGroup::Run(CollectiveKind kind, std::span<const SharedTensor> tensors) 
   if (watcher_ != nullptr) watcher_->AtCollective(kind, tensors, /*has_run=*/false);
   clock_.BeginCollective({kind_, kind, bytes, occasion_.job});
   peers_.Await(absl::StrCat(occasion_.when, ", waiting for the ", NameOf(kind), " of ", name_), [&] {
-    if (collectives_->TryEnqueue(compute_, kind, tensors)) return true;
+    if (collectives_.TryEnqueue(compute_, kind, tensors)) return true;
     if (occasion_.poll) occasion_.poll();
     return false;
   });

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "comm/link.h"
+#include "comm/collectives.h"
 #include "models/layer.h"
 #include "runtime/monitor/watcher.h"
 #include "runtime/profile/step_clock.h"
@@ -23,10 +23,9 @@ class RankGroup final : public TensorGroup {
     std::function<void()> poll;  // keeps the rank's transfers moving, which other members may be waiting for
   };
 
-  // Collective over `end.members`. It proves the connection on `usual_bytes`, and a failure ends the process.
-  // `compute` and `clock` outlive this.
-  RankGroup(GroupKind kind, const CollectiveEnd& end, const Transport& transport, int64_t usual_bytes,
-            Stream& compute, StepClock& clock);
+  // `name` is for messages. What the others refer to outlives this.
+  RankGroup(GroupKind kind, std::string name, Collectives& collectives, Peers& peers, Stream& compute,
+            StepClock& clock);
 
   void SetOccasion(Occasion occasion) { occasion_ = std::move(occasion); }
   void SetWatcher(Watcher* watcher) { watcher_ = watcher; }
@@ -36,7 +35,7 @@ class RankGroup final : public TensorGroup {
   void ReduceScatter(Tensor part, Tensor whole) override;
 
   // For use on another stream, in turn with this.
-  Collectives& collectives() { return *collectives_; }
+  Collectives& collectives() { return collectives_; }
 
  private:
   GroupKind kind_;
@@ -44,7 +43,7 @@ class RankGroup final : public TensorGroup {
   std::string name_;
   Stream& compute_;
   StepClock& clock_;
-  std::unique_ptr<Collectives> collectives_;
+  Collectives& collectives_;
   Occasion occasion_ = {"while starting"};
   Watcher* watcher_ = nullptr;
 };

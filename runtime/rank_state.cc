@@ -19,7 +19,7 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
   for (const ParameterSpec& parameter : table)
     widest_vector = std::max(widest_vector, parameter.is_vector ? parameter.cols : 0);
   const int64_t workspace =
-      WorkspaceBytes(spec.device, spec.shape(), widest_vector, spec.deterministic, spec.separate_documents);
+      std::max(WorkspaceBytes(spec.device, spec.attention(), widest_vector), spec.least_workspace_bytes);
   return {.workspace = arena.Allocate(DType::kU8, workspace, 1),
           .rope = arena.Allocate(DType::kF32, spec.seq, spec.model.head_dim),
           .statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1)};

@@ -34,10 +34,11 @@ struct RunSpec {
   bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
   bool recompute = false;
   bool deterministic = false;
-  bool separate_documents = false;  // attention stays inside the documents that the batch marks
-  bool evaluates = false;           // adds a forward-only plan after the variants' plans
-  bool measures_costs = false;      // times its layers and links before it plans
-  std::vector<double> layer_split;  // blocks per stage; empty for the fastest that fits
+  bool separate_documents = false;    // attention stays inside the documents that the batch marks
+  bool evaluates = false;             // adds a forward-only plan after the variants' plans
+  bool measures_costs = false;        // times its layers and links before it plans
+  int64_t least_workspace_bytes = 0;  // what the chosen attention path asks for, on any rank
+  std::vector<double> layer_split;    // blocks per stage; empty for the fastest that fits
   std::optional<int> stages_per_rank;
   std::vector<Variant> variants = {Variant()};
 
@@ -48,6 +49,7 @@ struct RunSpec {
 
   Grid grid() const { return {replicas, ranks, tensor_ranks}; }
   AttentionShape shape() const { return ShapeOf(model, micro_batch_size, seq, tensor_ranks); }
+  AttentionProblem attention() const { return {shape(), dtype, separate_documents, deterministic}; }
   int64_t samples_per_replica() const { return int64_t{micro_batch_size} * micro_batches; }
   int64_t samples_per_step() const { return samples_per_replica() * replicas; }
   // Which of a step's samples is the first that `rank` trains on.

@@ -1,40 +1,43 @@
 #include "runtime/trainer.h"
 
 #include <glog/logging.h>
-#include <xxhash.h>
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "kernels/device/status.h"
 #include "models/rope_table.h"
 
 namespace eagerpipe {
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const RunSpec& spec, const Layout& layout,
-                                                         const TrainerOptions& options, Peers& peers,
+                                                         const TrainerOptions& options,
+                                                         Communicators& communicators, Peers& peers,
                                                          Device& device) {
-  std::unique_ptr<Trainer> trainer(new Trainer(spec, layout, peers, device));
-  EP_RETURN_IF_ERROR(trainer->CheckSameRunOnAllRanks());
+  std::unique_ptr<Trainer> trainer(new Trainer(spec, layout, communicators, peers, device));
+  EP_RETURN_IF_ERROR(communicators.Connect(spec, layout).status());
   absl::Status status = trainer->Allocate(options);
   {
     const Watchdog::Pause for_the_disk(peers.watchdog());
     if (status.ok()) status = trainer->LoadWeights(options);
     EP_RETURN_IF_ERROR(peers.Agree(status, "after loading its weights"));
   }
-  trainer->ConnectGroups(options);
+  trainer->JoinGroups(options.poison_free_slots);
   trainer->WarmUp();
-  trainer->Connect(options.transport);
+  trainer->CreateExecutors();
+  // No transfer may start before every rank has loaded all its kernels.
+  peers.Gather("", "after warming up");
   peers.StartTraining();
   trainer->RestartClock();
   return trainer;
 }
 
-Trainer::Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device& device)
+Trainer::Trainer(const RunSpec& spec, const Layout& layout, Communicators& communicators, Peers& peers,
+                 Device& device)
     : spec_(spec),
       layout_(layout),
+      communicators_(communicators),
       peers_(peers),
       device_(device),
       grid_(spec.grid()),
@@ -42,19 +45,6 @@ Trainer::Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device
       stream_(device.CreateStream(StreamPriority::kNormal)) {}
 
 Trainer::~Trainer() { stream_->Synchronize(); }
-
-absl::Status Trainer::CheckSameRunOnAllRanks() {
-  std::string run = absl::StrCat(Serialize(spec_.model), " ", spec_.message_bytes(), " ",
-                                 absl::StrJoin(layout_.staging.cuts, ","));
-  for (const Plan& plan : layout_.plans) run += Serialize(plan);
-  const std::vector<std::string> hashes =
-      peers_.Gather(absl::StrCat(XXH64(run.data(), run.size(), 0)), "while starting");
-  const auto other = std::ranges::find_if(hashes, [&](const std::string& hash) { return hash != hashes[0]; });
-  if (other == hashes.end()) return absl::OkStatus();
-  return Invalid(
-      "ranks 0 and %d have different models or plans; give all ranks the same files and the same build",
-      other - hashes.begin());
-}
 
 absl::Status Trainer::Allocate(const TrainerOptions& options) {
   peers_.watchdog().Report("while allocating memory");
@@ -67,7 +57,8 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
   EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(tables.statistics.bytes(), MemoryKind::kPinnedHost));
   EP_ASSIGN_OR_RETURN(batch_, Batch::Create(device_, spec_.micro_batches, spec_.micro_batch_size, spec_.seq));
   EP_ASSIGN_OR_RETURN(host_copier_, HostCopier::Create(device_, *stream_));
-  EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_, {spec_.deterministic, spec_.fp8, tables.workspace}));
+  EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_,
+                                      {spec_.deterministic, spec_.fp8, tables.workspace, options.attention}));
   optimizer_.emplace(options.adam, state_->parameters(), *ops_, groups_);
   int64_t in_jobs = 0;
   for (int plan = 0; plan < std::ssize(layout_.plans); ++plan)
@@ -92,22 +83,18 @@ absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
   return absl::OkStatus();
 }
 
-void Trainer::ConnectGroups(const TrainerOptions& options) {
-  const auto connect = [&](GroupKind kind, const Members& members) -> std::unique_ptr<RankGroup> {
-    if (members.count == 1) return nullptr;
-    // NCCL picks the order of a sum from the wiring and the size, which matters with more than two terms.
-    const Transport transport =
-        spec_.deterministic && members.count > 2 ? StagedTransport() : options.transport;
-    return std::make_unique<RankGroup>(kind,
-                                       CollectiveEnd{peers_, device_, members, kind == GroupKind::kReplicas},
-                                       transport, spec_.message_bytes() * grid_.tensor, *stream_, *clock_);
+void Trainer::JoinGroups(bool poison_free_slots) {
+  const auto join = [&](GroupKind kind) -> std::unique_ptr<RankGroup> {
+    Collectives* collectives = communicators_.group(kind);
+    if (collectives == nullptr) return nullptr;
+    return std::make_unique<RankGroup>(kind, communicators_.NameOf(kind), *collectives, peers_, *stream_,
+                                       *clock_);
   };
-  groups_.tensor = connect(GroupKind::kTensor, grid_.TensorGroupOf(peers_.rank()));
-  groups_.replicas = connect(GroupKind::kReplicas, grid_.ReplicasOf(peers_.rank()));
+  groups_ = {join(GroupKind::kTensor), join(GroupKind::kReplicas)};
   optimizer_->GatherWeights();
   for (int plan = 0; plan < std::ssize(layout_.plans); ++plan) {
     state_->pipeline(plan).Bind({ops_.get(), stream_.get(), groups_.tensor.get(), &*batch_,
-                                 state_->tables().loss_sum(), options.poison_free_slots});
+                                 state_->tables().loss_sum(), poison_free_slots});
   }
 }
 
@@ -146,15 +133,11 @@ void Trainer::WarmUpGradientSums() {
   if (groups_.tensor) optimizer_->MeasureGradients(state_->tables().statistics);
 }
 
-void Trainer::Connect(const Transport& transport) {
-  const Members pipeline = grid_.PipelineOf(peers_.rank());
-  std::set<Route> routes;
-  for (const Plan& plan : layout_.plans) routes.merge(RoutesOf(plan, pipeline));
-  links_.emplace(peers_, device_, transport, routes, spec_.message_bytes());
+void Trainer::CreateExecutors() {
+  const Connections connections{peers_, grid_.PipelineOf(peers_.rank()), communicators_.links(), groups_};
   for (int variant = 0; variant < std::ssize(layout_.plans); ++variant) {
     executors_.push_back(std::make_unique<Executor>(layout_.plans[variant], state_->pipeline(variant),
-                                                    Connections{peers_, pipeline, *links_, groups_}, device_,
-                                                    *stream_));
+                                                    connections, device_, *stream_));
   }
 }
 
@@ -206,7 +189,7 @@ std::span<double> Trainer::SumStatistics() {
 
 void Trainer::Await(StepClock::Moment moment, const char* what) {
   peers_.Await(absl::StrCat(when_, ", waiting for ", what), [&] {
-    links_->Flush();  // these two notice a failed connection
+    communicators_.links().Flush();  // these two notice a failed connection
     groups_.CheckHealth();
     return clock_->At(moment).Done();
   });

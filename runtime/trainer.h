@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "comm/links.h"
+#include "runtime/communicators.h"
 #include "runtime/data/batch.h"
 #include "runtime/executor.h"
 #include "runtime/host_copy.h"
@@ -22,8 +22,8 @@ struct TrainerOptions {
   // Fills this rank's master weights, which start as zeros. Without it they are random.
   std::function<absl::Status(const Parameters&, HostCopier&)> load_weights;
   AdamOptions adam;
-  Transport transport = StagedTransport();
-  bool poison_free_slots = false;  // makes a missing wait show up as NaN, for tests
+  std::optional<AttentionChoice> attention;  // without it, a GPU chooses during the warm-up
+  bool poison_free_slots = false;            // makes a missing wait show up as NaN, for tests
 };
 
 // The same on every rank.
@@ -41,10 +41,11 @@ struct Evaluation {
 // One rank's share of a training run. All ranks make the same calls in the same order.
 class Trainer {
  public:
-  // Allocates, loads weights, runs every kernel once and connects the links; nothing is allocated later. All
-  // ranks return the same error. `spec`, `layout`, `peers` and `device` outlive the result.
+  // Connects what `communicators` lacks, allocates, loads weights and runs every kernel once; nothing is
+  // allocated later. All ranks return the same error. All but `options` outlive the result.
   static absl::StatusOr<std::unique_ptr<Trainer>> Create(const RunSpec& spec, const Layout& layout,
-                                                         const TrainerOptions& options, Peers& peers,
+                                                         const TrainerOptions& options,
+                                                         Communicators& communicators, Peers& peers,
                                                          Device& device);
   ~Trainer();
 
@@ -81,12 +82,12 @@ class Trainer {
   HostCopier& host_copier() { return *host_copier_; }
 
  private:
-  Trainer(const RunSpec& spec, const Layout& layout, Peers& peers, Device& device);
+  Trainer(const RunSpec& spec, const Layout& layout, Communicators& communicators, Peers& peers,
+          Device& device);
 
-  absl::Status CheckSameRunOnAllRanks();
   absl::Status Allocate(const TrainerOptions& options);
   absl::Status LoadWeights(const TrainerOptions& options);
-  void ConnectGroups(const TrainerOptions& options);
+  void JoinGroups(bool poison_free_slots);
   void WarmUp();
   void WarmUpGradientSums();
   int64_t PrepareToRun();
@@ -95,10 +96,11 @@ class Trainer {
   void UpdateFp8(bool keep);
   std::span<double> SumStatistics();
   void Await(StepClock::Moment moment, const char* what);
-  void Connect(const Transport& transport);
+  void CreateExecutors();
 
   const RunSpec& spec_;
   const Layout& layout_;
+  Communicators& communicators_;
   Peers& peers_;
   Device& device_;
   Grid grid_;
@@ -113,7 +115,6 @@ class Trainer {
   std::optional<StepClock> clock_;
   RankGroups groups_;
   std::optional<Optimizer> optimizer_;
-  std::optional<Links> links_;
   std::vector<std::unique_ptr<Executor>> executors_;  // by variant
 
   Activity activity_;

@@ -12,19 +12,28 @@ target_compile_options(eagerpipe_test_support PRIVATE $<$<CONFIG:Release>:-O1>)
 add_library(eagerpipe_test_main OBJECT support/main.cc)
 target_link_libraries(eagerpipe_test_main PUBLIC eagerpipe_test_support GTest::gtest GTest::gmock eagerpipe::rapidcheck)
 
-# One program for each folder of tests.
-function(eagerpipe_test folder)
-  set(name ${folder}_test)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
-  add_executable(${name} ${sources})
-  target_link_libraries(${name} PRIVATE eagerpipe_test_main)
-  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+# add_gtest(PROGRAM [ARGUMENT...]). Results go to a file too, for tests/check_skips.py.
+function(add_gtest name)
+  add_test(NAME ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+    COMMAND ${name} --gtest_brief=1 --gtest_output=xml:${PROJECT_BINARY_DIR}/results/${name}.xml ${ARGN})
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
+set(slow_tests *PastTheLimit*:PastTwoBillion*)  # tests/slow runs them
+
+# One program for each folder of tests.
 foreach(folder IN ITEMS scheduler kernels runtime)
-  eagerpipe_test(${folder})
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*_test.cc)
+  add_library(${folder}_tests OBJECT ${sources})
+  target_link_libraries(${folder}_tests PUBLIC eagerpipe_test_main)
+  add_executable(${folder}_test)
+  target_link_libraries(${folder}_test PRIVATE ${folder}_tests eagerpipe_test_main)
+  add_gtest(${folder}_test --gtest_filter=-${slow_tests})
 endforeach()
+
+if(EAGERPIPE_HAS_CUDA)
+  add_subdirectory(emulator)
+endif()
 
 # As a user's program: it sees the public header alone, and has its own glog.
 add_executable(library_test library/library_test.cc)

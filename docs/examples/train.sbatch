@@ -6,6 +6,8 @@
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=8
 #SBATCH --gpus-per-node=8
+#SBATCH --cpus-per-task=8
+#SBATCH --mem=0
 #SBATCH --exclusive
 #SBATCH --time=04:00:00
 #SBATCH --signal=USR1@600
@@ -20,6 +22,9 @@ flags=("${@:2}" --save "$checkpoints" --load "$checkpoints")
 # scancel and pre-emption send SIGTERM. Wait for the save, and leave it to Slurm whether the job returns.
 terminated=false
 trap 'terminated=true' TERM
+
+# Some versions of srun do not inherit --cpus-per-task. With one core, a save would stall NCCL.
+export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-8}
 
 # --kill-on-bad-exit would kill the other ranks as the first exits with 75, and hide that code.
 code=0

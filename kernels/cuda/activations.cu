@@ -111,21 +111,6 @@ struct GeluPack {
   }
 };
 
-struct DocumentMaskItem {
-  __nv_bfloat16* mask;
-  const int32_t* positions;
-  int seq;
-
-  __device__ void operator()(int64_t row, int item) const {
-    constexpr float kUnseen = -1e9F;  // finite, so that a tile with no key in sight gives no NaN
-    const int first_seen = static_cast<int>(row) % seq - positions[row], column = item * kPack;
-    Pack pack;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) pack[i] = column + i < first_seen ? kUnseen : 0;
-    Store(mask + row * seq + column, seq - column, pack);
-  }
-};
-
 }  // namespace
 
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
@@ -165,11 +150,6 @@ void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout)
 void Gelu(const Context& context, Tensor out, Tensor x) {
   WithElementType(x,
                   [&]<typename T>() { ForEachPack(context, x.size(), GeluPack<T>{out.As<T>(), x.As<T>()}); });
-}
-
-void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape) {
-  ForEachItem(context, shape.tokens(), CeilDiv(shape.seq, kPack),
-              DocumentMaskItem{context.workspace.As<__nv_bfloat16>(), positions.As<int32_t>(), shape.seq});
 }
 
 }  // namespace eagerpipe::cuda

@@ -7,6 +7,6 @@
 
 namespace eagerpipe {
 
-absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Stream& stream, const OpsOptions& options);
+absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Device& gpu, Stream& stream, const OpsOptions& options);
 
 }  // namespace eagerpipe

@@ -65,11 +65,12 @@ __device__ ExpSum SumExponentials(const T* row, int vocabulary) {
 
 // What a row's gradient is made from. A masked row's is all zeros.
 struct alignas(16) RowSoftmax {
-  float largest = FLT_MAX, factor = 0;
+  float largest = 0, factor = 0;
   int target = -1;
   float scale = 0;
 
   __device__ Pack Gradient(Pack pack, int column, int vocabulary) const {
+    if (scale == 0) return {};  // whatever its logits, which may not be finite
     pack = HidePadding(pack, vocabulary - column);
 #pragma unroll
     for (int i = 0; i < kPack; ++i) pack[i] = FastExp(pack[i] - largest) * factor;

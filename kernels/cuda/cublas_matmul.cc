@@ -172,7 +172,8 @@ std::vector<cublasLtMatmulAlgo_t> CublasMatmul::Candidates(Product& product, con
                                           {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, call.a},
                                           {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, call.out},
                                           {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, call.out}}) {
-    Set(preference, attribute, aligned ? RowAlignment(matrix) : kLooseAlignment);
+    Set(preference, attribute,
+        aligned ? RowAlignment(matrix) : std::min(RowAlignment(matrix), kLooseAlignment));
   }
   // Partial sums of a split product stay in FP32. A deterministic run does not split, and nor does one under
   // MPS, where adding up the parts would hide a skipped tile from `WritesEverything`.

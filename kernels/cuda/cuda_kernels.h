@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <vector>
 
+#include "kernels/cuda/workspace_limits.h"
 #include "kernels/op_arguments.h"
 
 // Launchers of our own kernels. ops.h documents the operations; the caller checks for launch errors.
@@ -41,10 +42,29 @@ void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, b
 // Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions`.
 void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape);
 
-// For what cuDNN does not take, such as FP32. Right for every shape, and far slower.
-void PlainAttention(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape);
+// Some of a micro-batch's tokens, in order, on the device: `tokens[range[0]]` up to `tokens[range[1]]`.
+// Without `tokens`, all of them.
+struct TokenList {
+  int32_t* tokens = nullptr;
+  int32_t* range = nullptr;
+};
+
+// Fills `tables` for `RaggedEntries`, and `left_over` with the tokens of the documents that get no entry.
+void ListDocuments(const Context& context, const DocumentTables& tables, const TokenList& left_over,
+                   Tensor positions, const AttentionShape& shape);
+
+// Between BF16 `qkv` and two tensors of [tokens, kv_width], which is a multiple of 8.
+void CopyKeysAndValues(const Context& context, Tensor qkv, Tensor keys, Tensor values, bool out_of_qkv);
+
+// Between FP32 [batch, heads, seq] and [tokens, heads].
+void ReorderStatistics(const Context& context, Tensor head_major, Tensor token_major,
+                       const AttentionShape& shape, bool to_token_major);
+
+// Only the rows of `tokens` are written. They see all their keys, and no other token's gradient is read.
+void PlainAttention(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape,
+                    const TokenList& tokens);
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
-                            const AttentionShape& shape);
+                            const AttentionShape& shape, const TokenList& tokens);
 
 void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate);
 void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens);

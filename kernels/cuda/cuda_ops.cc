@@ -4,10 +4,10 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/cuda/attention_paths.h"
 #include "kernels/cuda/create_cuda_ops.h"
 #include "kernels/cuda/cublas_matmul.h"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/cudnn_attention.h"
 #include "kernels/cuda/workspace_limits.h"
 #include "kernels/device/cuda_stream.h"
 #include "kernels/device/status.h"
@@ -17,16 +17,17 @@ namespace {
 
 class CudaOps final : public Ops {
  public:
-  CudaOps(const cuda::Context& context, bool deterministic, std::unique_ptr<cuda::CublasMatmul> matmul)
-      : context_(context), deterministic_(deterministic), matmul_(std::move(matmul)) {}
+  CudaOps(Device& gpu, const cuda::Context& context, const OpsOptions& options,
+          std::unique_ptr<cuda::CublasMatmul> matmul)
+      : gpu_(gpu), context_(context), deterministic_(options.deterministic), matmul_(std::move(matmul)) {
+    if (options.attention) attentions_.push_back(*options.attention);
+  }
 
   void SetTuning(bool on) override { matmul_->SetTuning(on); }
 
-  // For other lengths, cudnn-frontend copies from a temporary on the host, which a graph would outlive.
   bool CanCapture() const override {
-    return std::ranges::all_of(attentions_, [](const KeyAndPlan& entry) {
-      return entry.second == nullptr || entry.first.first.seq % 128 == 0;
-    });
+    return std::ranges::all_of(attentions_,
+                               [](const AttentionChoice& one) { return one.path->CanCapture(); });
   }
 
   void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) override {
@@ -34,20 +35,14 @@ class CudaOps final : public Ops {
   }
 
   void Attention(const AttentionTensors& tensors, const AttentionShape& shape) override {
-    if (cuda::CudnnAttention* cudnn = FindCudnn(tensors, shape)) {
-      cudnn->Forward(tensors);
-    } else {
-      Launch(cuda::PlainAttention, tensors, shape);
-    }
+    DieIfError(PathFor(tensors, shape).Forward(context_, tensors));
+    CheckLaunches();
   }
 
   void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                          const AttentionShape& shape) override {
-    if (cuda::CudnnAttention* cudnn = FindCudnn(tensors, shape)) {
-      cudnn->Backward(dqkv, dout, tensors);
-    } else {
-      Launch(cuda::PlainAttentionBackward, dqkv, dout, tensors, shape);
-    }
+    DieIfError(PathFor(tensors, shape).Backward(context_, dqkv, dout, tensors));
+    CheckLaunches();
   }
 
   void Norm(Tensor y, const NormTensors& norm, float epsilon) override {
@@ -112,30 +107,27 @@ class CudaOps final : public Ops {
   }
 
  private:
+  static void CheckLaunches() { DieIfError(ToStatus(cudaGetLastError(), "launching a kernel")); }
+
   template <typename Launcher, typename... Args>
   void Launch(Launcher launcher, const Args&... args) {
     launcher(context_, args...);
-    DieIfError(ToStatus(cudaGetLastError(), "launching a kernel"));
+    CheckLaunches();
   }
 
-  // Null if cuDNN does not take this attention. Plans are built on first use, which is in the warm-up.
-  cuda::CudnnAttention* FindCudnn(const AttentionTensors& tensors, const AttentionShape& shape) {
-    if (tensors.qkv.dtype != DType::kBF16) return nullptr;
-    const AttentionKey key{shape, !tensors.positions.empty()};
-    const auto found = std::ranges::find(attentions_, key, &KeyAndPlan::first);
-    if (found != attentions_.end()) return found->second.get();
-    auto created = cuda::CudnnAttention::Create(context_, shape, key.second, deterministic_);
-    LOG_IF(WARNING, !created.ok()) << "attention will be slow, without cuDNN: " << created.status().message();
-    return attentions_.emplace_back(key, created.ok() ? *std::move(created) : nullptr).second.get();
+  cuda::AttentionPath& PathFor(const AttentionTensors& tensors, const AttentionShape& shape) {
+    const AttentionProblem problem{shape, tensors.qkv.dtype, !tensors.positions.empty(), deterministic_};
+    auto found = std::ranges::find(attentions_, problem, &AttentionChoice::problem);
+    if (found == attentions_.end()) found = attentions_.insert(found, ChooseAttention(gpu_, problem));
+    CHECK_LE(found->workspace_bytes, context_.workspace.bytes());
+    return *found->path;
   }
 
-  using AttentionKey = std::pair<AttentionShape, bool>;  // and whether documents are separate
-  using KeyAndPlan = std::pair<AttentionKey, std::unique_ptr<cuda::CudnnAttention>>;
-
+  Device& gpu_;
   cuda::Context context_;
   bool deterministic_;
   std::unique_ptr<cuda::CublasMatmul> matmul_;
-  std::vector<KeyAndPlan> attentions_;
+  std::vector<AttentionChoice> attentions_;
 };
 
 absl::Status CheckGpuHasFp8() {
@@ -150,12 +142,12 @@ absl::Status CheckGpuHasFp8() {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Stream& stream, const OpsOptions& options) {
+absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Device& gpu, Stream& stream, const OpsOptions& options) {
   CHECK_GE(options.workspace.bytes(), kMatmulWorkspaceBytes);
   if (options.fp8) EP_RETURN_IF_ERROR(CheckGpuHasFp8());
   const cuda::Context context{NativeStream(stream), options.workspace};
   EP_ASSIGN_OR_RETURN(auto matmul, cuda::CublasMatmul::Create(context, options.deterministic));
-  return std::make_unique<CudaOps>(context, options.deterministic, std::move(matmul));
+  return std::make_unique<CudaOps>(gpu, context, options, std::move(matmul));
 }
 
 }  // namespace eagerpipe

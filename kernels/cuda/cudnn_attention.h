@@ -7,17 +7,45 @@
 
 namespace eagerpipe::cuda {
 
-// BF16 flash attention for one shape through cuDNN, in place on the fused QKV buffer.
+// How cuDNN learns of the documents in a sequence.
+enum class Documents : uint8_t { kOne, kBias, kRagged };
+
+struct CudnnProblem {
+  AttentionShape shape;
+  Documents documents = Documents::kOne;
+  bool deterministic = false;
+
+  // From one token's keys or values to the next's. Ragged ones are tensors of their own.
+  int64_t kv_stride() const { return documents == Documents::kRagged ? shape.kv_width() : shape.qkv_width(); }
+};
+
+// Each points at the first token's heads. Queries are `qkv_width` apart.
+struct QkvPointers {
+  void *queries, *keys, *values;
+};
+
+struct CudnnTensors {
+  QkvPointers qkv;
+  void* out;
+  void* statistics;       // FP32 [batch, heads, seq], or [tokens, heads] if ragged
+  void* bias = nullptr;   // BF16 [batch, seq, seq]
+  DocumentTables tables;  // if ragged
+};
+
+// cuDNN's causal flash attention in BF16, planned for one problem.
 class CudnnAttention {
  public:
-  // Fails if cuDNN has no kernel for the shape on this GPU.
-  static absl::StatusOr<std::unique_ptr<CudnnAttention>> Create(const Context& context,
-                                                                const AttentionShape& shape,
-                                                                bool separate_documents, bool deterministic);
+  // Fails if cuDNN has no kernel for the problem on the current GPU.
+  static absl::StatusOr<std::unique_ptr<CudnnAttention>> Create(const CudnnProblem& problem);
   virtual ~CudnnAttention() = default;
 
-  virtual void Forward(const AttentionTensors& tensors) = 0;
-  virtual void Backward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors) = 0;
+  virtual int64_t workspace_bytes() const = 0;
+
+  virtual absl::Status Forward(const Context& context, const CudnnTensors& tensors) = 0;
+
+  // Each gradient is laid out like its tensor.
+  virtual absl::Status Backward(const Context& context, const CudnnTensors& tensors, void* dout,
+                                const QkvPointers& gradients) = 0;
 };
 
 }  // namespace eagerpipe::cuda

@@ -1,25 +1,23 @@
 #include <algorithm>
-#include <bit>
 
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/head_lanes.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
 
-// A group of `lanes` threads of one warp takes a head, a pack each. Heads are numbered through the whole
-// tensor.
+// Heads are numbered through the whole tensor.
 template <typename T>
 struct HeadNormArguments {
   T* qkv;
   const T* weight;
   AttentionShape shape;
   float epsilon;
-  int lanes;
+  HeadLanes lanes;
 
   __device__ int HeadsPerToken() const { return shape.heads + 2 * shape.kv_heads; }
   __device__ int64_t Heads() const { return shape.tokens() * HeadsPerToken(); }
-  __device__ int Offset() const { return static_cast<int>(threadIdx.x) % lanes * kPack; }
+  __device__ int Offset() const { return lanes.Offset(); }
 
   // 0 for a query head, 1 for a key head, 2 for a value head.
   __device__ int KindOf(int64_t head) const {
@@ -34,27 +32,18 @@ struct HeadNormArguments {
 
   // The mean over a head of a[i] * b[i].
   __device__ float MeanProduct(const Pack& a, const Pack& b) const {
-    const unsigned group = (~0U >> (kWarp - lanes)) << (threadIdx.x % kWarp / lanes * lanes);
-    float sum = 0;
-#pragma unroll
-    for (int i = 0; i < kPack; ++i) sum += a[i] * b[i];
-    for (int distance = lanes / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(group, sum, distance);
-    return sum / static_cast<float>(shape.head_dim);
+    return lanes.Dot(a, b) / static_cast<float>(shape.head_dim);
   }
 };
 
 template <typename T>
-HeadNormArguments<T> ArgumentsOf(const HeadNormTensors& norm, int lanes) {
-  return {norm.qkv.As<T>(), norm.weight.As<T>(), norm.shape, norm.epsilon, lanes};
-}
-
-int LanesPerHead(const AttentionShape& shape) {
-  return static_cast<int>(std::bit_ceil<unsigned>(CeilDiv(shape.head_dim, kPack)));
+HeadNormArguments<T> ArgumentsOf(const HeadNormTensors& norm) {
+  return {norm.qkv.As<T>(), norm.weight.As<T>(), norm.shape, norm.epsilon, HeadLanes(norm.shape)};
 }
 
 template <typename T>
 __global__ void __launch_bounds__(kThreads) HeadNormKernel(T* out, const HeadNormArguments<T> args) {
-  const int64_t head = GlobalThread() / args.lanes, at = head * args.shape.head_dim + args.Offset();
+  const int64_t head = GlobalThread() / args.lanes.count, at = head * args.shape.head_dim + args.Offset();
   if (head >= args.Heads()) return;
   const int available = args.shape.head_dim - args.Offset(), kind = args.KindOf(head);
   Pack x = Load(args.qkv + at, available);
@@ -71,7 +60,8 @@ __global__ void __launch_bounds__(kThreads) HeadNormKernel(T* out, const HeadNor
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     HeadNormBackwardKernel(float* partial_dweight, const HeadNormArguments<T> args, const T* dout) {
-  const int64_t group = GlobalThread() / args.lanes, groups = int64_t{gridDim.x} * kThreads / args.lanes;
+  const int64_t group = GlobalThread() / args.lanes.count,
+                groups = int64_t{gridDim.x} * kThreads / args.lanes.count;
   const int dim = args.shape.head_dim, available = dim - args.Offset();
   Pack dquery_weight = {}, dkey_weight = {};
   for (int64_t head = group; head < args.Heads(); head += groups) {
@@ -105,21 +95,21 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 void HeadNorm(const Context& context, Tensor out, const HeadNormTensors& norm) {
-  const int lanes = LanesPerHead(norm.shape);
+  const int lanes = HeadLanes(norm.shape).count;
   WithElementType(out, [&]<typename T>() {
     HeadNormKernel<<<BlocksFor(out.size() / norm.shape.head_dim * lanes), kThreads, 0, context.stream>>>(
-        out.As<T>(), ArgumentsOf<T>(norm, lanes));
+        out.As<T>(), ArgumentsOf<T>(norm));
   });
 }
 
 void HeadNormBackward(const Context& context, const HeadNormTensors& norm, Tensor dout, Tensor dweight,
                       bool accumulate) {
   constexpr unsigned kMaxBlocks = 512;  // 8 MiB of partial sums at most
-  const int lanes = LanesPerHead(norm.shape);
+  const int lanes = HeadLanes(norm.shape).count;
   const unsigned blocks = std::min(BlocksFor(dout.size() / norm.shape.head_dim * lanes), kMaxBlocks);
   auto* partial = context.workspace.As<float>();
   WithElementType(dout, [&]<typename T>() {
-    HeadNormBackwardKernel<<<blocks, kThreads, 0, context.stream>>>(partial, ArgumentsOf<T>(norm, lanes),
+    HeadNormBackwardKernel<<<blocks, kThreads, 0, context.stream>>>(partial, ArgumentsOf<T>(norm),
                                                                     dout.As<T>());
   });
   SumPartialRows(context, {dweight}, partial, static_cast<int>(blocks) * kThreads / lanes, accumulate);

@@ -1,10 +1,16 @@
 #include "kernels/cuda/create_cuda_ops.h"
 #include "kernels/device/gpu.h"
+#include "kernels/device/status.h"
 
 namespace eagerpipe {
 
-absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Stream& /*stream*/, const OpsOptions& /*options*/) {
+absl::StatusOr<std::unique_ptr<Ops>> CreateCudaOps(Device& /*gpu*/, Stream& /*stream*/,
+                                                   const OpsOptions& /*options*/) {
   return OpenGpu(0).status();
+}
+
+AttentionChoice ChooseAttention(Device& /*gpu*/, const AttentionProblem& /*problem*/) {
+  Die(OpenGpu(0).status().message());
 }
 
 }  // namespace eagerpipe

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "kernels/cuda/elementwise.cuh"
 #include "kernels/cuda/workspace_limits.h"
@@ -6,7 +7,7 @@
 namespace eagerpipe::cuda {
 namespace {
 
-constexpr int kSumColumns = 8, kSumLanes = 128;  // a block's columns, and its threads for each
+constexpr int kSumColumns = 8, kSumLanes = 128;  // a block's columns, and its most threads for each
 constexpr int kRowsInFlight = 4;
 
 struct SumTargets {
@@ -23,9 +24,9 @@ __global__ void __launch_bounds__(kSumColumns* kSumLanes)
             lane = static_cast<int>(threadIdx.y);
   float sum = 0;
 #pragma unroll 8
-  for (int row = lane; row < rows; row += kSumLanes)
+  for (int row = lane; row < rows; row += static_cast<int>(blockDim.y))
     sum += column < width ? partial[int64_t{row} * width + column] : 0;
-  for (int lanes = kSumLanes; lanes > 1; lanes /= 2) {
+  for (int lanes = static_cast<int>(blockDim.y); lanes > 1; lanes /= 2) {
     if (lane >= lanes / 2 && lane < lanes) by_lane[lane][threadIdx.x] = sum;
     __syncthreads();
     if (lane < lanes / 2) sum += by_lane[lane + lanes / 2][threadIdx.x];
@@ -91,7 +92,8 @@ void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, 
   for (const Tensor& tensor : sums) {
     if (!tensor.empty()) targets.sums[blocks.y++] = tensor.As<float>();
   }
-  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, kSumLanes), 0, context.stream>>>(
+  const unsigned lanes = std::bit_ceil<unsigned>(std::min(rows, kSumLanes));
+  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, lanes), 0, context.stream>>>(
       targets, partial, rows, static_cast<int>(sums.begin()->cols), accumulate);
 }
 

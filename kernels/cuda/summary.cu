@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMostTasks = 48;      // of one launch, whose arguments are limited to 4 KiB
 constexpr int kMostBlocks = 1024;   // of one task; not taken from the device, so every GPU sums in one order
-constexpr int kPacksInFlight = 2;   // that a thread asks for before it uses one
+constexpr int kPacksAtOnce = 2;   // that a thread asks for before it uses one
 constexpr int kPacksInAThread = 8;  // at least, so that a block's final reduction costs little
 
 struct DeviceTask {
@@ -94,16 +94,16 @@ __device__ Summary SummarizeThreadsPacks(const DeviceTask& task, float zero_belo
   const int64_t first = (int64_t{blockIdx.x - task.first_block} * kThreads + threadIdx.x) * kPack;
   Summary summary = Summary::OfNothing();
   PackTotals totals;
-  for (int64_t at = first; at < task.size; at += kPacksInFlight * stride) {
-    StoredPack<T> packs[kPacksInFlight];
-    bool loaded[kPacksInFlight];
+  for (int64_t at = first; at < task.size; at += kPacksAtOnce * stride) {
+    StoredPack<T> packs[kPacksAtOnce];
+    bool loaded[kPacksAtOnce];
 #pragma unroll
-    for (int i = 0; i < kPacksInFlight; ++i) {
+    for (int i = 0; i < kPacksAtOnce; ++i) {
       loaded[i] = is_plain && Available(task, at + i * stride) >= kPack;
       if (loaded[i]) packs[i] = LoadStored(static_cast<const T*>(task.x) + at + i * stride, kPack);
     }
 #pragma unroll
-    for (int i = 0; i < kPacksInFlight; ++i) {
+    for (int i = 0; i < kPacksAtOnce; ++i) {
       if (!loaded[i] || !totals.TryAdd(Widen(packs[i]), zero_below))
         AddElements<T>(task, at + i * stride, zero_below, summary, bins);
     }

@@ -15,11 +15,8 @@ class Arena {
   Arena() = default;
   explicit Arena(std::byte* block) : block_(block) {}
 
-  Tensor Allocate(DType dtype, int64_t rows, int64_t cols) {
-    const Tensor tensor{block_ == nullptr ? nullptr : block_ + used_, dtype, rows, cols};
-    used_ += RoundUp(tensor.bytes(), kAlignment);
-    return tensor;
-  }
+  // Aligned to 256 bytes.
+  Tensor Allocate(DType dtype, int64_t rows, int64_t cols);
 
   // Moves past everything that `copy` has handed out.
   void Cover(const Arena& copy) { used_ = copy.used_ > used_ ? copy.used_ : used_; }
@@ -27,8 +24,6 @@ class Arena {
   int64_t used() const { return used_; }
 
  private:
-  static constexpr int64_t kAlignment = 256;  // what cuBLASLt asks of a workspace
-
   std::byte* block_ = nullptr;
   int64_t used_ = 0;
 };

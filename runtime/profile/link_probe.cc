@@ -107,7 +107,8 @@ absl::StatusOr<std::vector<LinkReport>> ProbeLinks(Peers& peers, Device& device,
   const absl::StatusOr<Memory> host = device.Allocate(kProbeWords * 4, MemoryKind::kPinnedHost);
   const absl::StatusOr<Memory> data = device.Allocate(kProbeWords * 4, MemoryKind::kDevice);
   EP_RETURN_IF_ERROR(peers.Agree(host.ok() ? data.status() : host.status()));
-  Links links(peers, device, transport, routes, kProbeWords * 4);
+  Links links(peers, device, transport, kProbeWords * 4);
+  links.Connect(routes);
   Prober prober(peers, device, links, {host->get(), DType::kI32, kProbeWords, 1},
                 {data->get(), DType::kI32, kProbeWords, 1});
 

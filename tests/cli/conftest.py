@@ -1,26 +1,36 @@
-import functools
-import shutil
-import subprocess
-
 import pytest
-from harness import Runner
+from harness import EMULATED_PROGRAM, EMULATES, HAS_GPU, Runner
 
-
-@functools.cache
-def has_gpu():
-    if not shutil.which("nvidia-smi"):
-        return False
-    return b"GPU " in subprocess.run(["nvidia-smi", "-L"], capture_output=True, check=False).stdout
+MARKERS = {
+    "gpu": "runs on a GPU, which is emulated where there is none",
+    "real_gpu": "needs a real GPU",
+    "emulator": "needs the emulated GPU",
+    "slow": "is left to tests/slow",
+    "slow_if_emulated": "is slow on the emulated GPU alone",
+    "no_gpu": "needs a machine without a GPU",
+}
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu: needs an NVIDIA GPU")
-    config.addinivalue_line("markers", "no_gpu: needs a machine without one")
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if EMULATES and all(map(item.get_closest_marker, ("gpu", "slow_if_emulated"))):
+            item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("no_gpu" if has_gpu() else "gpu"):
-        pytest.skip("there is a GPU" if has_gpu() else "there is no GPU")
+    marks = {mark.name for mark in item.iter_markers()}
+    if "real_gpu" in marks and EMULATES:
+        pytest.skip(MARKERS["real_gpu"])
+    if "no_gpu" in marks and HAS_GPU:
+        pytest.skip(MARKERS["no_gpu"])
+    if ("emulator" in marks or ("gpu" in marks and EMULATES)) and not EMULATED_PROGRAM.exists():
+        pytest.skip("the emulated GPU is not built; it needs the CUDA toolkit")
 
 
 @pytest.fixture
@@ -28,7 +38,10 @@ def run(tmp_path):
     return Runner(tmp_path)
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+ON_A_GPU = pytest.param("cuda", marks=pytest.mark.gpu, id="emulated" if EMULATES else "cuda")
+
+
+@pytest.fixture(params=["cpu", ON_A_GPU])
 def device(request):
     return request.param
 

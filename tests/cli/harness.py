@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import struct
 import subprocess
 import time
@@ -12,6 +13,10 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / "build" / "eagerpipe"
+EMULATED_PROGRAM = ROOT / "build" / "tests" / "eagerpipe-emulated"
+HAS_GPU = bool(shutil.which("nvidia-smi")) and "GPU " in subprocess.getoutput("nvidia-smi -L")
+# Whether the tests of `--device cuda` take the emulated program.
+EMULATES = not HAS_GPU or "EAGERPIPE_TEST_EMULATED" in os.environ
 REFERENCES = ROOT / "tests" / "reference"
 SCHEDULES = ("fthenb", "1f1b", "eager1f1b", "interleaved", "zb-h1", "zb-h2", "zb-v", "auto")
 SMALL = ("--model", "tiny", "--mock-data", "--seq-length", 16, "--micro-batches", 4)
@@ -51,10 +56,14 @@ class Result:
         assert not (self.folder / "metrics.jsonl").exists()
 
 
-def command_line(words, ranks=None, wrapper=()):
+def program_for(device):
+    return EMULATED_PROGRAM if device == "cuda" and EMULATES else PROGRAM
+
+
+def command_line(words, ranks=None, wrapper=(), program=PROGRAM):
     """Without `ranks`, there is no mpirun."""
     launcher = [ROOT / "launch" / "ranks", ranks] if ranks else []
-    return [str(word) for word in (*launcher, *wrapper, PROGRAM, *words)]
+    return [str(word) for word in (*launcher, *wrapper, program, *words)]
 
 
 def on_rank(rank, script):
@@ -101,18 +110,29 @@ class Runner:
         output = self.folder / f"run{self.runs}"
         return output, [command, "--output-dir", output, "--device", device, *flags]
 
-    def __call__(self, command, *flags, ranks=None, device="cpu", wrapper=(), env=None):
+    def __call__(
+        self, command, *flags, ranks=None, device="cpu", wrapper=(), env=None, program=None
+    ):
         output, words = self.words(command, flags, device)
-        done = execute(command_line(words, ranks, wrapper), self.folder, env)
+        line = command_line(words, ranks, wrapper, program or program_for(device))
+        done = execute(line, self.folder, env)
         return Result(done.returncode, done.stdout, done.stderr, output)
 
+    def emulated(self, command, *flags, settings="", env=None, **options):
+        """On the emulated GPU, even where there is a real one. docs/testing.md has the settings."""
+        env = {"EAGERPIPE_EMULATOR": settings, **(env or {})}
+        return self(command, *flags, device="cuda", env=env, program=EMULATED_PROGRAM, **options)
 
-def write_megatron(prefix, tokens, dtype=np.uint16):
-    """One document."""
+
+def write_megatron(prefix, tokens, dtype=np.uint16, lengths=None):
+    """Without `lengths`, one document."""
     tokens = np.asarray(tokens, dtype)
     Path(f"{prefix}.bin").write_bytes(tokens.tobytes())
     code = {np.uint16: 8, np.int32: 4}[dtype]
-    index = struct.pack("<9sQBQQiqqq", b"MMIDIDX", 1, code, 1, 2, len(tokens), 0, 0, 1)
+    lengths = np.asarray(lengths or [len(tokens)], np.int32)
+    offsets = (np.cumsum(lengths, dtype=np.int64) - lengths) * tokens.itemsize
+    index = struct.pack("<9sQBQQ", b"MMIDIDX", 1, code, len(lengths), len(lengths) + 1)
+    index += lengths.tobytes() + offsets.tobytes() + np.arange(len(lengths) + 1).tobytes()
     Path(f"{prefix}.idx").write_bytes(index)
     return prefix
 

@@ -1,11 +1,10 @@
-"""Ids and masks against transformers, on a published model. Skipped without transformers."""
+"""Ids and masks against transformers, on a published model."""
 
 import random
 
 import pytest
+import transformers
 from test_tokenize import Workspace, json_lines
-
-transformers = pytest.importorskip("transformers")
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WORDS = ["Hello", " world", ".", "\n", "\n\n", "  ", " né", "日本語", "🙂", "42", "assistant", "<|"]
@@ -29,7 +28,10 @@ def test_ids_and_masks_equal_apply_chat_template(tmp_path):
     work = Workspace(tmp_path)
     files = {"chat.jsonl": json_lines(conversations, key="messages")}
     # AutoTokenizer would rebuild it as GPT-2's, without the rule for digits in its tokenizer.json.
-    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
+    try:
+        tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(MODEL)
+    except OSError:
+        pytest.skip(f"{MODEL} cannot be downloaded")
     ids = tokenizer.apply_chat_template(conversations, return_dict=False)
     assert work.documents(files, "--model", MODEL) == ids
 

@@ -7,6 +7,7 @@ from keeping import faulty
 pytestmark = pytest.mark.usefixtures("no_grace_period")
 
 
+@pytest.mark.slow_if_emulated
 def test_a_sound_cluster_passes(run, device):
     result = run("check", ranks=3, device=device).ok()
     report = result.record("check.json")
@@ -16,11 +17,23 @@ def test_a_sound_cluster_passes(run, device):
         assert min(link["gigabytes_per_s"], link["latency_us"]) > 0
     assert set(report["schedules"]) == set(SCHEDULES) - {"auto"}
     assert set(report["schedules"].values()) == {"equal, bit for bit"}
+    assert report["as_in_training"] == dict.fromkeys(
+        [
+            "1 data x 3 pipeline x 1 tensor",
+            "3 data x 1 pipeline x 1 tensor",
+            "1 data x 3 pipeline x 1 tensor, packed",
+        ],
+        "within 2%",
+    )
+    assert ("attention by cuDNN" in result.out) == (device == "cuda")
     assert "All checks passed" in result.out
 
 
+@pytest.mark.slow_if_emulated
 def test_an_even_number_of_ranks_also_tries_the_collectives(run, device):
-    grids = run("check", ranks=2, device=device).ok().record("check.json")["grids"]
+    report = run("check", ranks=2, device=device).ok().record("check.json")
+    assert report["as_in_training"]["1 data x 1 pipeline x 2 tensor"] == "within 2%"
+    grids = report["grids"]
     assert grids == dict.fromkeys(
         ["2 data x 1 pipeline x 1 tensor", "1 data x 1 pipeline x 2 tensor"], "within 2%"
     )

@@ -8,7 +8,17 @@ import subprocess
 import time
 
 import pytest
-from harness import PROGRAM, REFERENCES, ROOT, SMALL, command_line, on_rank, output_of
+from harness import (
+    PROGRAM,
+    REFERENCES,
+    ROOT,
+    SMALL,
+    command_line,
+    execute,
+    on_rank,
+    output_of,
+    program_for,
+)
 
 
 def signal_rank_two(run, tmp_path, number):
@@ -134,20 +144,12 @@ def test_too_little_memory_is_refused_before_step_one(run):
 @pytest.mark.no_gpu
 def test_without_a_gpu_auto_takes_the_cpu_and_cuda_is_refused(run):
     assert "cpu (" in run("train", *SMALL, "--train-iters", 1, device="auto").ok().out
-    run("train", *SMALL, device="cuda", ranks=2).refused("no NVIDIA GPU")
+    run("train", *SMALL, device="cuda", ranks=2, program=PROGRAM).refused("no NVIDIA GPU")
 
 
 @pytest.mark.gpu
 def test_two_ranks_on_one_gpu_need_share_gpu(tmp_path):
-    line = [ROOT / "launch" / "share-gpu", 2, PROGRAM, "train", *SMALL]
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": "0"}
-    done = subprocess.run(
-        [str(word) for word in line],
-        capture_output=True,
-        text=True,
-        env=env,
-        cwd=tmp_path,
-        check=False,
-    )
+    line = [ROOT / "launch" / "share-gpu", 2, program_for("cuda"), "train", *SMALL]
+    done = execute(line, tmp_path, env={"CUDA_VISIBLE_DEVICES": "0"})
     assert done.returncode != 0
     assert re.search("ranks 0 and 1 are both on GPU-.*--share-gpu", done.stderr)

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from harness import REFERENCES, SMALL, read_safetensors, reference_run, write_megatron
+from harness import EMULATES, REFERENCES, SMALL, read_safetensors, reference_run, write_megatron
 from keeping import IN_PLACE, checkpoint, export, files_in, history, tensors_in
 
 
@@ -117,7 +117,7 @@ def test_damage_to_one_replicas_share_sends_all_ranks_back_a_step(run, tmp_path,
 @pytest.mark.parametrize("sizes", [(2, 2, 1), (1, 2, 2), (2, 2, 2)])
 def test_gradients_on_a_grid_of_gpus_match_one_rank(run, tmp_path, training, sizes, link):
     """After one step, Adam's momentum is a tenth of the gradient."""
-    training += ["--train-iters", 1, "--clip-grad", 0, "--seq-length", 128]
+    training += ["--train-iters", 1, "--clip-grad", 0, "--seq-length", 8 if EMULATES else 128]
     run("train", *training, "--save", "alone", device="cuda").ok()
     flags, ranks = grid(*sizes)
     flags += ["--link", link, "--save", "grid"]

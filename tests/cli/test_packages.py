@@ -152,6 +152,7 @@ def test_two_models_train_at_once_on_their_own_grids(prefix, examples, run, tmp_
         assert sum(names[pid].startswith(f"{name}: ") for pid in busy) == ranks
 
 
+@pytest.mark.slow
 def test_a_project_that_fetches_it_by_git_url_trains(prefix, examples, run, tmp_path):
     # The files as they are now, so that changes are tested before they are committed.
     origin, parent, build = tmp_path / "origin", tmp_path / "parent", tmp_path / "build"

@@ -28,6 +28,7 @@ def test_plan_compares_every_schedule_and_draws_the_timeline(run, tmp_path):
     assert "1B0: 2 to 4" in titles
 
 
+@pytest.mark.slow_if_emulated
 def test_auto_stays_under_a_limit_and_plan_repeats_it_from_the_saved_costs(run, device):
     flags = [*SMALL, "--seq-length", 128, "--micro-batches", 8, "--schedule", "auto"]
     limit = 0.012 if device == "cpu" else 0.045

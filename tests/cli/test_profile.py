@@ -115,7 +115,7 @@ def test_a_rank_with_another_clock_is_aligned(run, perfetto):
     """A time namespace sets rank 1's steady clock an hour ahead, as on another host."""
     unshare = "unshare --time --monotonic 3600"
     if subprocess.run(f"{unshare} true", shell=True, capture_output=True, check=False).returncode:
-        pytest.skip("this user cannot make a time namespace")
+        pytest.skip("namespaces cannot be made here: time")
     flags = [*SMALL, "--train-iters", 1, "--link-delay-ms", 100]
     result = run("train", *flags, ranks=3, wrapper=on_rank(1, f'set -- {unshare} "$@"')).ok()
     lengths = arrow_lengths_ms(perfetto.load(result.folder / "trace.json"))

@@ -8,7 +8,7 @@ import re
 import subprocess
 
 import pytest
-from harness import ROOT, SCHEDULES, SMALL, command_line, reference_run
+from harness import EMULATES, ROOT, SCHEDULES, SMALL, command_line, reference_run
 
 
 @pytest.mark.parametrize("name", ["untied", "tied"])
@@ -28,7 +28,7 @@ def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
     (tmp_path / "config.json").write_text(json.dumps(config))
     flags = ["--model", "config.json", "--mock-data", "--micro-batches", 6, "--train-iters", 3]
     flags += ["--deterministic", "--precision", "bf16"]
-    flags += ["--seq-length", 1024 if device == "cuda" else 24]
+    flags += ["--seq-length", 1024 if device == "cuda" and not EMULATES else 24]
     base = run("train", *flags, device=device).ok().curve()
     for ranks, schedule, overlap, more in [
         (2, "fthenb", True, []),
@@ -43,7 +43,7 @@ def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
 
 
 def test_learns_text_and_records_every_rank(run, device):
-    flags = ["--model", "tiny", "--data-path", ROOT / "runtime" / "executor.cc", "--lr", 3e-3]
+    flags = ["--model", "tiny", "--data-path", ROOT / "tests" / "cli" / "harness.py", "--lr", 3e-3]
     flags += ["--seq-length", 32, "--micro-batches", 8, "--train-iters", 25]
     result = run("train", *flags, "--lr-warmup-iters", 5, ranks=4, device=device).ok()
     losses = result.column("loss")
@@ -96,6 +96,7 @@ def test_saved_flags_repeat_the_run_and_earlier_records_are_kept(run, tmp_path):
     assert len((first.folder / "earlier" / "metrics.jsonl").read_text().splitlines()) == 5
 
 
+@pytest.mark.slow_if_emulated
 def test_bench_covers_schedules_and_overlap_in_one_launch(run, device):
     result = run(
         "bench", *SMALL, "--micro-batches", 9, "--train-iters", 2, ranks=4, device=device
@@ -119,7 +120,7 @@ def test_bench_prints_json_alone(run):
     assert [row["schedule"] for row in json.loads(result.out)["results"]] == ["1f1b", "1f1b"]
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 def test_llama_1b_learns_text_over_nccl(run):
     """It needs 40 GiB over the four ranks."""
     flags = [
@@ -136,7 +137,7 @@ def test_llama_1b_learns_text_over_nccl(run):
     assert losses[-1] < math.log(256)
 
 
-@pytest.mark.gpu
+@pytest.mark.real_gpu
 @pytest.mark.parametrize("percent", [33, 20, 16])
 @pytest.mark.parametrize("precision", ["bf16", "fp8"])
 def test_any_share_of_a_gpu_computes_whole_products(run, percent, precision):
@@ -154,8 +155,8 @@ def test_any_share_of_a_gpu_computes_whole_products(run, percent, precision):
 @pytest.mark.gpu
 @pytest.mark.parametrize("queues", [1, 2])
 def test_nccl_finishes_with_few_hardware_queues(run, queues):
-    flags = [*SMALL, "--seq-length", 2048, "--micro-batches", 12, "--train-iters", 1]
-    flags += ["--schedule", "1f1b,eager1f1b,zb-h2"]
+    flags = [*SMALL, "--seq-length", 4 if EMULATES else 2048, "--micro-batches", 12]
+    flags += ["--train-iters", 1, "--schedule", "1f1b,eager1f1b,zb-h2"]
     env = {"CUDA_DEVICE_MAX_CONNECTIONS": str(queues)}
     result = run("bench", *flags, "--timeout-s", 20, ranks=4, device="cuda", env=env).ok()
     assert result.record("bench.json")["settings"]["link"] == "nccl"

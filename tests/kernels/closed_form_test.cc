@@ -63,12 +63,42 @@ TEST_P(ClosedForm, HugeLogitsGiveAFiniteLoss) {
   EXPECT_THAT(backend.Download(logits), ElementsAre(1, -1, 0, 0));
 }
 
+// Padding may overflow without harm.
+TEST_P(ClosedForm, AMaskedRowHasZeroGradientWhateverItsLogits) {
+  constexpr int kSize = 16;
+  std::vector<float> values(size_t{kSize} * kSize, 1);
+  values[0] = NAN, values[kSize] = INFINITY, values[kSize + 1] = -INFINITY;
+  for (const bool fp8 : {false, true}) {
+    Backend backend(GetParam());
+    Operand logits = backend.Upload(DType::kBF16, kSize, kSize, values);
+    const Tensor codes =
+        backend.Upload(DType::kU8, 2, values.size(), std::vector<float>(2 * values.size(), 1));
+    if (fp8) {
+      logits.format = Fp8Format::kE5M2;
+      logits.by_rows = codes.As<uint8_t>();
+      logits.by_columns = codes.Rows(1, 1).As<uint8_t>();
+      logits.column_stride = kSize;
+      logits.scale = backend.Upload(DType::kF32, 1, 4, {1, 1, 0, 0}).As<Fp8Scale>();
+    }
+    const Tensor loss = backend.Upload(DType::kF64, 1, 1, {0}),
+                 targets = backend.Upload(DType::kI32, kSize, 1, std::vector<float>(kSize, -1));
+    backend.ops().CrossEntropy(logits, {loss, targets, kSize, backend.Scalar(1)});
+    EXPECT_THAT(backend.Download(loss), ElementsAre(0));
+    EXPECT_THAT(backend.Download(fp8 ? codes : logits.plain), Each(0));
+  }
+}
+
 EP_INSTANTIATE_ON_EACH_DEVICE(ClosedForm);
 
 // 16,384 x 151,936 is 2.5 billion elements.
 class PastTwoBillionElements : public OnEachDevice {
  protected:
   static constexpr int64_t kTokens = 16384, kVocabulary = 151936;
+
+  void SetUp() override {
+    if (IsEmulated()) GTEST_SKIP() << "needs a real GPU";
+    OnEachDevice::SetUp();
+  }
 
   static bool HasRoom(Backend& backend, int64_t bytes_each) {
     return backend.device().FreeBytes() > kTokens * kVocabulary * (bytes_each + 1);
@@ -77,7 +107,7 @@ class PastTwoBillionElements : public OnEachDevice {
 
 TEST_P(PastTwoBillionElements, LastRowOfLogitsAndOfAnEmbeddingIsRight) {
   Backend backend(GetParam(), false, 2);
-  if (!HasRoom(backend, 2)) GTEST_SKIP() << "needs 7 GiB";
+  if (!HasRoom(backend, 2)) GTEST_SKIP() << "needs more free memory: 7 GiB";
   const Tensor logits = backend.Uninitialized(DType::kBF16, kTokens, kVocabulary);
   backend.stream().Zero(logits);
   std::vector<float> targets(kTokens, -1), expected(kVocabulary, float(BFloat16(1.0F / kVocabulary)));
@@ -96,7 +126,7 @@ TEST_P(PastTwoBillionElements, LastRowOfLogitsAndOfAnEmbeddingIsRight) {
 
 TEST_P(PastTwoBillionElements, ProductAndParameterKernelsReachTheEnd) {
   Backend backend(GetParam(), false, 2);
-  if (!HasRoom(backend, 4)) GTEST_SKIP() << "needs 12 GiB";
+  if (!HasRoom(backend, 4)) GTEST_SKIP() << "needs more free memory: 12 GiB";
   const Tensor big = backend.Uninitialized(DType::kF32, kVocabulary, kTokens),
                sum = backend.Upload(DType::kF64, 1, 1, {0});
   const auto ones = [&](int64_t cols) {

@@ -1,4 +1,5 @@
 #include <array>
+#include <span>
 
 #include "absl/strings/str_format.h"
 #include "tests/support/checks.h"
@@ -17,6 +18,18 @@ constexpr std::array kSizes = {
     OpSizes{{1, 19, 1, 1, 16}, 16, 1030, 50257}, OpSizes{{9, 600, 1, 1, 8}, 24, 8, 300},
 };
 
+// The same branches with fewer tokens, for the emulator.
+constexpr std::array kSmallSizes = {
+    OpSizes{{1, 176, 2, 1, 16}, 256, 520, 65},
+    OpSizes{{3, 11, 3, 1, 6}, 43, 75, 101},
+    OpSizes{{1, 1, 1, 1, 2}, 3, 1, 9},
+    OpSizes{{1, 9, 6, 2, 40}, 2056, 36, 50},
+    OpSizes{{1, 5, 1, 1, 16}, 4100, 8, 5},
+    OpSizes{{1, 5, 2, 2, 256}, 1030, 8, 5},
+    OpSizes{{1, 2, 2, 1, 8}, kMaxHiddenSize, 4, 7},
+    OpSizes{{1, 3, 1, 1, 16}, 16, 1030, 50257},
+};
+
 std::vector<std::vector<float>> RunCase(const OpCase& op, Backend& backend, DType dtype) {
   const PreparedOp prepared = op.prepare(backend, dtype);
   prepared.run();
@@ -25,30 +38,47 @@ std::vector<std::vector<float>> RunCase(const OpCase& op, Backend& backend, DTyp
   return outputs;
 }
 
-// Each case against the CPU in FP32, which the reference tests tie to transformers.
-void ExpectParity(DeviceKind kind, DType dtype, bool deterministic, double tolerance) {
-  for (size_t index = 0; index < kSizes.size(); ++index) {
-    Backend reference(DeviceKind::kCpu), backend(kind, deterministic, /*cpu_threads=*/3);
-    for (const OpCase& op : OpCases(kSizes[index])) {
+class OpParity : public OnEachDevice {
+ protected:
+  // Each case against the CPU in FP32, which the reference tests tie to transformers.
+  static void ExpectParity(const std::vector<OpCase>& cases, DType dtype, bool deterministic,
+                           double tolerance) {
+    Backend reference(DeviceKind::kCpu), backend(GetParam(), deterministic, /*cpu_threads=*/3);
+    for (const OpCase& op : cases) {
       const auto expected = RunCase(op, reference, DType::kF32), actual = RunCase(op, backend, dtype);
-      for (size_t output = 0; output < expected.size(); ++output) {
+      for (size_t output = 0; output < expected.size(); ++output)
         EXPECT_LE(RelativeError(actual[output], expected[output]), tolerance)
-            << absl::StrFormat("%s, output %d, sizes %d", op.name, output, index);
-      }
+            << op.name << ", output " << output;
     }
   }
-}
 
-class OpParity : public OnEachDevice {};
+  static void ExpectParityAtAllSizes(DType dtype, bool deterministic, double tolerance) {
+    for (const OpSizes& sizes : IsEmulated() ? std::span<const OpSizes>(kSmallSizes) : kSizes) {
+      SCOPED_TRACE(absl::StrFormat("%d tokens of width %d", sizes.shape.tokens(), sizes.hidden));
+      ExpectParity(OpCases(sizes), dtype, deterministic, tolerance);
+    }
+  }
+};
 
 // On the CPU, this shows that the number of threads changes no bit.
 TEST_P(OpParity, Fp32MatchesTheCpuTwin) {
-  ExpectParity(GetParam(), DType::kF32, false, GetParam() == DeviceKind::kCpu ? 0 : 2e-5);
+  ExpectParityAtAllSizes(DType::kF32, false, GetParam() == DeviceKind::kCpu ? 0 : 2e-5);
 }
 
-TEST_P(OpParity, Bf16MatchesFp32WithinRounding) { ExpectParity(GetParam(), DType::kBF16, false, 1e-2); }
+TEST_P(OpParity, Bf16MatchesFp32WithinRounding) { ExpectParityAtAllSizes(DType::kBF16, false, 1e-2); }
 
-TEST_P(OpParity, DeterministicAlgorithmsMatchToo) { ExpectParity(GetParam(), DType::kBF16, true, 1e-2); }
+TEST_P(OpParity, DeterministicAlgorithmsMatchToo) { ExpectParityAtAllSizes(DType::kBF16, true, 1e-2); }
+
+// Small enough for ThreadSanitizer, with rows that span several warps.
+TEST_P(OpParity, AtTinySizes) {
+  ExpectParity(OpCases({{1, 5, 2, 1, 16}, 264, 8, 300}), DType::kBF16, false, 1e-2);
+}
+
+// A grid has at most 65,535 blocks in y and z. On the emulator this takes over a minute, so it is left to
+// tests/slow, and `EmulatorTest` checks the launches alone.
+TEST_P(OpParity, PastTheLimitOfAGridsRows) {
+  ExpectParity(OpCases({{33000, 2, 1, 1, 16}, 8, 8, 8}), DType::kBF16, false, 1e-2);
+}
 
 EP_INSTANTIATE_ON_EACH_DEVICE(OpParity);
 

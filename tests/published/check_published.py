@@ -3,6 +3,7 @@
 For each model: the loss on real text equals transformers'; fine-tuning over four ranks lowers it;
 and transformers loads the export and gives our validation loss. It needs torch, transformers and
 the Hugging Face hub or its cache. Flags that it does not know go to `eagerpipe train`.
+With `--program build/tests/eagerpipe-emulated --device cuda`, it runs on the emulated GPU.
 """
 
 import argparse
@@ -54,7 +55,7 @@ def transformers_loss(source, ids):
     return torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten()).item()
 
 
-def train(folder, source, *flags):
+def train(program, folder, source, *flags):
     batch = [
         "--seq-length",
         SEQ,
@@ -65,7 +66,7 @@ def train(folder, source, *flags):
         "fp32",
     ]
     data = ["--data-path", "train", "--valid-data-path", "valid", "--eval-iters", 1]
-    command = [ROOT / "build" / "eagerpipe", "train", "--model", source, "--schedule", "eager1f1b"]
+    command = [program, "train", "--model", source, "--schedule", "eager1f1b"]
     call(
         ROOT / "launch" / "ranks",
         4,
@@ -87,7 +88,7 @@ def compare(what, ours, theirs, tolerance=TOLERANCE):
     assert abs(ours - theirs) < tolerance
 
 
-def check(name, folder, flags):
+def check(program, name, folder, flags):
     print(name)
     source = snapshot_download(
         name, allow_patterns=["*.json", "*.txt", "model*.safetensors"], ignore_patterns="*/*"
@@ -96,19 +97,22 @@ def check(name, folder, flags):
     training = tokenise(source, folder, "train", " ".join(topics["execmodel"].split()))
     validation = tokenise(source, folder, "valid", " ".join(topics["objects"].split()))
     one_step = ["--train-iters", 1, "--lr", 0, *flags]
-    (first,) = train(folder, source, *one_step)
-    compare("loss of the published weights", first["loss"], transformers_loss(source, training))
+    (first,) = train(program, folder, source, *one_step)
+    published = transformers_loss(source, training)
+    compare("loss of the published weights", first["loss"], published)
 
     # Tuned in the source's dtype, so that the weights evaluated are the weights exported.
     is_bf16 = transformers.AutoConfig.from_pretrained(source).dtype == torch.bfloat16
     tuning = ["--train-iters", STEPS, "--lr", 1e-4, "--precision", "bf16" if is_bf16 else "fp32"]
-    steps = train(folder, source, *tuning, "--export", "hf", *flags)
+    steps = train(program, folder, source, *tuning, "--export", "hf", *flags)
+    tolerance = BF16_TOLERANCE if is_bf16 else TOLERANCE
+    compare("loss of the first step of tuning", steps[0]["loss"], published, tolerance)
     before, after = transformers_loss(source, validation), steps[-1]["val_loss"]
     print(f"  validation loss: {before:.6f} before {STEPS} steps, {after:.6f} after")
     assert after < before
     exported = transformers_loss(folder / "hf", validation)
-    compare("validation loss of the run", after, exported, BF16_TOLERANCE if is_bf16 else TOLERANCE)
-    (again,) = train(folder, "hf", *one_step)
+    compare("validation loss of the run", after, exported, tolerance)
+    (again,) = train(program, folder, "hf", *one_step)
     compare("validation loss of the export in FP32", again["val_loss"], exported)
     ours, theirs = (
         transformers.AutoTokenizer.from_pretrained(path) for path in (folder / "hf", source)
@@ -120,8 +124,9 @@ def check(name, folder, flags):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("--models", nargs="+", default=MODELS, help="names on the hub")
+    parser.add_argument("--program", type=Path, default=ROOT / "build" / "eagerpipe")
     arguments, train_flags = parser.parse_known_args()
     transformers.logging.set_verbosity_error()
     for model_name in arguments.models:
         with tempfile.TemporaryDirectory() as scratch:
-            check(model_name, Path(scratch), train_flags)
+            check(arguments.program.resolve(), model_name, Path(scratch), train_flags)

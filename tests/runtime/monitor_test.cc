@@ -181,7 +181,9 @@ std::vector<std::string> WatchEverything(const Training& training, const std::fi
   const Layout layout = MakeLayout(spec, ClosestModel(DeviceInfo()), {}).value();
   OnRanks(spec.grid().size(), [&](Peers& peers) {
     CpuDevice device(1);
-    const auto trainer = Trainer::Create(spec, layout, training.options, peers, device).value();
+    Communicators communicators(spec, training.transport, peers, device);
+    const auto trainer =
+        Trainer::Create(spec, layout, training.options, communicators, peers, device).value();
     const Dataset tokens = Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}).value();
     Monitor monitor(spec, layout, peers, FirstKnown);
     absl::Status status = monitor.Start(*trainer, device, folder, 1);

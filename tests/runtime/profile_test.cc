@@ -91,7 +91,7 @@ struct ProfiledTraining : Training {
 
 TEST(PlantedDelay, InOneLinkIsExposedCommunicationAtItsEndsAlone) {
   ProfiledTraining training({.pipeline = 4});
-  training.options.transport.connect = [](const LinkEnd& end) {
+  training.transport.connect = [](const LinkEnd& end) {
     return StagedTransport(end.peers.rank() == 1 && end.peer == 2 ? kPlantedDelay : Seconds(0)).connect(end);
   };
   training.Profile();

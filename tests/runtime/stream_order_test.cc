@@ -184,8 +184,7 @@ class StreamOrder : public testing::Test {
     training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
     const int64_t buffered_bytes = training.spec.link_buffers_messages ? training.spec.message_bytes() : 0;
     if (rendezvous)
-      training.options.transport =
-          RendezvousTransport(training.spec.grid().size(), buffered_bytes, really_buffers_);
+      training.transport = RendezvousTransport(training.spec.grid().size(), buffered_bytes, really_buffers_);
     return FirstDifference(training.Run(), expected_);
   }
 
@@ -211,7 +210,7 @@ TEST_F(StreamOrder, RandomDelaysChangeNoBitOverTheStagedLink) {
 }
 
 TEST_F(StreamOrder, RandomDelaysChangeNoBitOverASharedRing) {
-  training_.options.transport = ThreadRingTransport();
+  training_.transport = ThreadRingTransport();
   ExpectAllEqualOneRank({.jitter = true}, false);
   ExpectAllEqualOneRank({.one_queue = true}, false);
 }
@@ -294,7 +293,7 @@ TEST_F(StreamOrder, MessagesLargerThanTheStagingRingArriveWhole) {
   training_.spec.model.vocabulary = 20000;  // the tied gradient is 30 chunks
   training_.spec.micro_batches = 2;
   for (const Transport& transport : {StagedTransport(), ThreadRingTransport()}) {
-    training_.options.transport = transport;
+    training_.transport = transport;
     EXPECT_EQ(DifferenceWith(3, {}, {.jitter = true}, false), "");
   }
 }

@@ -171,5 +171,28 @@ TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
   }));
 }
 
+// Against cuDNN on an H100: milliseconds for 4 x 2,048 tokens and 32 heads, and NVIDIA's 49% of the peak at
+// 8,192.
+TEST(DeviceModel, AttentionCostsWhatWasMeasured) {
+  const auto attention_ms = [](int batch, int seq, int head_dim) {
+    RunSpec spec = GpuRun("llama-1b", "1f1b");
+    std::tie(spec.micro_batch_size, spec.seq, spec.model.head_dim) = std::tie(batch, seq, head_dim);
+    spec.model.hidden = 0;  // which leaves no matmuls
+    DeviceModel h100 = *FindGpuModel("h100");
+    h100.memory_gb_per_s = INFINITY;
+    return PredictCosts(spec, h100, LinkSpeeds()).layers[static_cast<int>(LayerKind::kAttention)];
+  };
+  EXPECT_NEAR(attention_ms(4, 2048, 128).forward, 0.26, 0.01);
+  EXPECT_NEAR(attention_ms(4, 2048, 128).input_grad, 0.99, 0.02);
+  EXPECT_NEAR(attention_ms(4, 2048, 64).total(), 0.18 + 0.61, 0.02);
+  EXPECT_NEAR(6.0 * 8192 * 8192 * 32 * 128 / attention_ms(1, 8192, 128).total() / 989e9, 0.49, 0.01);
+}
+
+TEST(DeviceModel, BlackwellIsKnownByItsDriversNames) {
+  for (const auto& [driver_name, name] :
+       {std::pair("NVIDIA B200", "b200"), {"NVIDIA GB200", "gb200"}, {"NVIDIA GeForce RTX 5090", "rtx5090"}})
+    EXPECT_STREQ(ClosestModel({DeviceKind::kCuda, driver_name}).name, name);
+}
+
 }  // namespace
 }  // namespace eagerpipe

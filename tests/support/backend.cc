@@ -25,7 +25,7 @@ void WithHostType(DType dtype, Body body) {
 Backend::Backend(DeviceKind kind, bool deterministic, int cpu_threads)
     : device_(kind == DeviceKind::kCuda ? OpenGpu(0).value() : std::make_unique<CpuDevice>(cpu_threads)),
       stream_(device_->CreateStream(StreamPriority::kNormal)) {
-  const int64_t workspace = WorkspaceBytes(kind, {4, 2048, 32, 8, 128}, kMaxHiddenSize, false, true);
+  const int64_t workspace = WorkspaceBytes(kind, {{4, 2048, 32, 8, 128}, DType::kBF16, true}, kMaxHiddenSize);
   ops_ =
       CreateOps(*device_, *stream_, {deterministic, false, Uninitialized(DType::kU8, workspace, 1)}).value();
 }

@@ -32,16 +32,28 @@ inline double RelativeError(const std::vector<float>& actual, const std::vector<
   return error == 0 ? 0 : std::sqrt(error / norm);
 }
 
-// A suite that runs as .../Cpu, and as .../Gpu where there is one. An unusable GPU is a failure.
+// Whether this program is linked with tests/emulator.
+inline bool GpusAreEmulated() {
+  static const bool emulated = CountGpus().value() > 0 && OpenGpu(0).value()->info().name == "Emulated GPU";
+  return emulated;
+}
+
+// A suite that runs as .../Cpu, and as .../Gpu or .../EmulatedGpu. An unusable GPU is a failure.
 class OnEachDevice : public testing::TestWithParam<DeviceKind> {
  protected:
   void SetUp() override {
-    if (GetParam() == DeviceKind::kCuda && CountGpus().value() == 0) GTEST_SKIP() << "there is no GPU";
+    if (GetParam() == DeviceKind::kCuda && CountGpus().value() == 0) GTEST_SKIP() << "needs a real GPU";
   }
+
+  // Tests then keep to small sizes.
+  static bool IsEmulated() { return GetParam() == DeviceKind::kCuda && GpusAreEmulated(); }
 };
 
-#define EP_INSTANTIATE_ON_EACH_DEVICE(Suite)                                              \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(DeviceKind::kCpu, DeviceKind::kCuda), \
-                           [](const auto& test) { return test.param == DeviceKind::kCpu ? "Cpu" : "Gpu"; })
+inline std::string DeviceName(const testing::TestParamInfo<DeviceKind>& test) {
+  return test.param == DeviceKind::kCpu ? "Cpu" : GpusAreEmulated() ? "EmulatedGpu" : "Gpu";
+}
+
+#define EP_INSTANTIATE_ON_EACH_DEVICE(Suite) \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values(DeviceKind::kCpu, DeviceKind::kCuda), DeviceName)
 
 }  // namespace eagerpipe

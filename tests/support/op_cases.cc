@@ -84,22 +84,33 @@ PreparedOp Rope(const OpSizes& sizes, bool inverse, Backend& backend, DType dtyp
       [=, &backend] { backend.ops().Rope(out, qkv, table, shape, inverse); }, {out}, BytesOf({moved, moved})};
 }
 
-// Documents of 1, 4, 16, 64 and 256 tokens, in turn.
-Tensor DocumentPositions(Backend& backend, const AttentionShape& shape) {
+// The lengths of a sequence's documents, which repeat. None for one document.
+using Lengths = std::vector<int>;
+
+Tensor DocumentPositions(Backend& backend, const AttentionShape& shape, const Lengths& lengths) {
+  if (lengths.empty()) return {};
   std::vector<float> positions(shape.tokens());
   for (int64_t i = 0, document = 0, position = 0; i < shape.tokens(); ++i, ++position) {
-    if (i % shape.seq == 0 || position == 1 << document % 5 * 2) position = 0, ++document;
+    if (i % shape.seq == 0 || position == lengths[document % lengths.size()]) position = 0, ++document;
     positions[i] = static_cast<float>(position);
   }
   return backend.Upload(DType::kI32, shape.tokens(), 1, positions);
 }
 
-PreparedOp Attention(const OpSizes& sizes, bool backward, bool packed, Backend& backend, DType dtype) {
+// More than ragged attention has entries for, before and after a long one.
+Lengths Crowded() {
+  Lengths lengths(37, 1);
+  lengths.insert(lengths.end(), {3, 130, 2});
+  return lengths;
+}
+
+PreparedOp Attention(const OpSizes& sizes, bool backward, const Lengths& lengths, Backend& backend,
+                     DType dtype) {
   const AttentionShape shape = sizes.shape;
   const AttentionTensors tensors{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
                                  backend.Output(dtype, shape.tokens(), shape.query_width()),
                                  backend.Output(DType::kF32, 1, shape.tokens() * shape.heads),
-                                 packed ? DocumentPositions(backend, shape) : Tensor()};
+                                 DocumentPositions(backend, shape, lengths)};
   const double flops = 2 * static_cast<double>(shape.tokens() * shape.seq * shape.query_width());
   const auto forward = [=, &backend] { backend.ops().Attention(tensors, shape); };
   if (!backward) return {forward, {tensors.out, tensors.log_sum_exp}, 0, flops};
@@ -280,6 +291,7 @@ PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) 
 
 std::vector<OpCase> OpCases(const OpSizes& sizes) {
   using std::bind_front;
+  const Lengths packed = {1, 4, 16, 64, 256};
   std::vector<OpCase> cases = {
       {"copy", bind_front(Flat, sizes, FlatOp::kCopy)},
       {"norm", bind_front(Norm, sizes, false, false, false)},
@@ -292,12 +304,14 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"gelu", bind_front(Gelu, sizes, false)},
       {"gelu_backward", bind_front(Gelu, sizes, true)},
       {"sum_rows", bind_front(SumRows, sizes)},
-      {"packed_attention", bind_front(Attention, sizes, false, true)},
-      {"packed_attention_backward", bind_front(Attention, sizes, true, true)},
+      {"packed_attention", bind_front(Attention, sizes, false, packed)},
+      {"packed_attention_backward", bind_front(Attention, sizes, true, packed)},
+      {"crowded_attention", bind_front(Attention, sizes, false, Crowded())},
+      {"crowded_attention_backward", bind_front(Attention, sizes, true, Crowded())},
       {"rope", bind_front(Rope, sizes, false)},
       {"rope_backward", bind_front(Rope, sizes, true)},
-      {"attention", bind_front(Attention, sizes, false, false)},
-      {"attention_backward", bind_front(Attention, sizes, true, false)},
+      {"attention", bind_front(Attention, sizes, false, Lengths())},
+      {"attention_backward", bind_front(Attention, sizes, true, Lengths())},
       {"swiglu", bind_front(SwiGlu, sizes, false)},
       {"swiglu_backward", bind_front(SwiGlu, sizes, true)},
       {"embed", bind_front(Embed, sizes, false, false)},

@@ -56,8 +56,9 @@ TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers&
                                              ? OpenGpu(peers.rank() % CountGpus().value()).value()
                                              : std::make_unique<CpuDevice>(1);
   const Dataset random_tokens = Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}).value();
+  Communicators communicators(spec, training.transport, peers, *device);
   const std::unique_ptr<Trainer> trainer =
-      Trainer::Create(spec, layout, training.options, peers, *device).value();
+      Trainer::Create(spec, layout, training.options, communicators, peers, *device).value();
   TrainingRecord record{.activities = {{}}};
   DownloadAll(*trainer, &AdamTensors::master, shared.initial_weights);
   const int64_t first_sample = spec.FirstSampleOf(peers.rank());

@@ -32,6 +32,7 @@ struct Training {
 
   RunSpec spec;
   TrainerOptions options;
+  Transport transport = StagedTransport();
   int steps = 2;
   double learning_rate = 1e-2;
   std::function<void(int step, int64_t first_sample, Batch&)>

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "kernels/device/device.h"
+#include "kernels/op_arguments.h"
+
+namespace eagerpipe {
+
+namespace cuda {
+class AttentionPath;
+}
+
+// All that decides which attention kernel a run takes.
+struct AttentionProblem {
+  AttentionShape shape;
+  DType dtype = DType::kF32;
+  bool packed = false;  // a sequence holds several documents, which `AttentionTensors::positions` marks
+  bool deterministic = false;
+
+  bool operator==(const AttentionProblem&) const = default;
+};
+
+// Which of several ways to run an operation was taken.
+struct PathChoice {
+  std::string name;
+  std::vector<std::string> passed_over;  // each faster path, with the reason
+  bool is_plain = false;                 // our own slow kernel
+};
+
+struct AttentionChoice {
+  AttentionProblem problem;
+  PathChoice choice;
+  int64_t workspace_bytes = 0;                // that the path needs
+  std::shared_ptr<cuda::AttentionPath> path;  // for the thread that chose it, on any stream of its GPU
+};
+
+// Takes the fastest path that `gpu` offers and that proves itself against the plain kernel. It allocates
+// about one layer's activations meanwhile.
+AttentionChoice ChooseAttention(Device& gpu, const AttentionProblem& problem);
+
+}  // namespace eagerpipe

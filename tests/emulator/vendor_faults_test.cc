@@ -1,0 +1,83 @@
+// Vendors' kernels that are wrong or missing give way to the next.
+#include <cstdlib>
+#include <string>
+
+#include "kernels/attention_choice.h"
+#include "tests/support/checks.h"
+#include "tests/support/op_cases.h"
+
+namespace eagerpipe {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr AttentionShape kShape{2, 200, 2, 1, 16};
+
+class EmulatorsVendors : public testing::Test {
+ protected:
+  ~EmulatorsVendors() override { Set(""); }
+
+  void Set(const std::string& settings) {
+    setenv("EAGERPIPE_EMULATOR", (usual_ + "," + settings).c_str(), 1);
+  }
+
+  PathChoice ChoiceWith(const std::string& settings, bool packed, const AttentionShape& shape = kShape) {
+    Set(settings);
+    return ChooseAttention(*gpu_, {shape, DType::kBF16, packed}).choice;
+  }
+
+  std::string usual_ = std::getenv("EAGERPIPE_EMULATOR") ? std::getenv("EAGERPIPE_EMULATOR") : "";
+  std::unique_ptr<Device> gpu_ = OpenGpu(0).value();
+};
+
+TEST_F(EmulatorsVendors, GarbageInAnyResultIsCaughtAndNamed) {
+  for (const auto& [fault, result] : {std::pair("wrong-forward", "output"),
+                                      {"wrong-dq", "queries' gradient"},
+                                      {"wrong-dk", "keys' gradient"},
+                                      {"wrong-dv", "values' gradient"},
+                                      {"unwritten-row", "unwritten"}}) {
+    const PathChoice choice = ChoiceWith(fault, /*packed=*/false);
+    EXPECT_TRUE(choice.is_plain) << fault;
+    EXPECT_THAT(choice.passed_over,
+                ElementsAre(AllOf(HasSubstr("failed its start-up test"), HasSubstr(result))));
+  }
+}
+
+TEST_F(EmulatorsVendors, PackedDocumentsGoFromRaggedToTheMaskToThePlainKernel) {
+  EXPECT_EQ(ChoiceWith("", true).name, "cuDNN with ragged documents");
+  for (const auto& [settings, reason] : {std::pair("no-ragged", "is not offered"),
+                                         {"only-ragged,wrong-dk", "keys' gradient"},
+                                         {"cudnn-mib=100", "MiB of workspace"}}) {
+    const PathChoice choice = ChoiceWith(settings, true);
+    EXPECT_EQ(choice.name, "cuDNN with a document mask");
+    EXPECT_THAT(choice.passed_over, ElementsAre(HasSubstr(reason)));
+  }
+  EXPECT_TRUE(ChoiceWith("no-ragged,ignores-documents", true).is_plain);
+}
+
+// Each result is off by 1.6%, which is eight times BF16's rounding.
+TEST_F(EmulatorsVendors, RoundingIsNeverTakenForGarbage) {
+  for (const AttentionShape& shape :
+       {AttentionShape{1, 1, 1, 1, 16}, {1, 2, 1, 1, 16}, {5, 7, 1, 1, 16}, kShape}) {
+    for (const bool packed : {false, true})
+      EXPECT_THAT(ChoiceWith("coarse-rounding", packed, shape).passed_over, IsEmpty()) << shape.seq;
+  }
+}
+
+// With `cublas-loose`, only the last resort is offered, and the stand-in holds us to the alignment we
+// promise.
+TEST_F(EmulatorsVendors, MatmulsSurviveAlgorithmsThatSkipTilesOrAreMissing) {
+  for (const char* settings : {"cublas-skips", "cublas-loose"}) {
+    Set(settings);
+    Backend backend(DeviceKind::kCuda);
+    const Tensor out = backend.Output(DType::kBF16, 2, 3);
+    backend.ops().Matmul(out, backend.Upload(DType::kBF16, 2, 1, {1, 2}),
+                         backend.Upload(DType::kBF16, 1, 3, {3, 4, 5}), {});
+    EXPECT_THAT(backend.Download(out), ElementsAre(3, 4, 5, 6, 8, 10)) << settings;
+  }
+}
+
+}  // namespace
+}  // namespace eagerpipe

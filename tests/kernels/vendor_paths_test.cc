@@ -1,0 +1,33 @@
+#include "kernels/ops.h"
+#include "tests/support/checks.h"
+
+namespace eagerpipe {
+namespace {
+
+class VendorPaths : public OnEachDevice {};
+
+// The parity tests pass on whichever path is taken, so this is what shows that cuDNN's are right. A GPU may
+// lack one, but Hopper has them all.
+TEST_P(VendorPaths, NoneThatIsOfferedFailsItsStartUpTest) {
+  const std::unique_ptr<Device> gpu = OpenGpu(0).value();
+  const bool has_all = IsEmulated() || testing::Value(gpu->info().name, testing::ContainsRegex("H[12]00"));
+  std::vector<AttentionShape> shapes = {{2, 256, 4, 2, 16}};
+  if (!IsEmulated()) shapes = {{1, 8192, 32, 8, 128}, {4, 1000, 12, 12, 64}};
+  for (const AttentionShape& shape : shapes) {
+    for (const auto& [packed, deterministic] : {std::pair(false, false), {true, false}, {true, true}}) {
+      const AttentionProblem problem{shape, DType::kBF16, packed, deterministic};
+      const AttentionChoice taken = ChooseAttention(*gpu, problem);
+      SCOPED_TRACE(taken.choice.name + " at " + std::to_string(shape.seq) + " tokens");
+      EXPECT_THAT(taken.choice.passed_over, Each(testing::HasSubstr("is not offered")));
+      if (!has_all) continue;
+      EXPECT_THAT(taken.choice.passed_over, testing::IsEmpty());
+      EXPECT_LE(taken.workspace_bytes, WorkspaceBytes(DeviceKind::kCuda, problem, 1))
+          << "which `plan` predicts";
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, VendorPaths, testing::Values(DeviceKind::kCuda), DeviceName);
+
+}  // namespace
+}  // namespace eagerpipe
