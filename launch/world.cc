@@ -6,6 +6,7 @@
 #include "comm/local_group.h"
 #include "comm/mpi_group.h"
 #include "kernels/device/status.h"
+#include "runtime/cluster.h"
 
 namespace eagerpipe {
 
@@ -16,6 +17,7 @@ World::World() {
     group_ = std::move(CreateLocalGroups(1)[0]);
     return;
   }
+  AskForHardwareQueues();
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   group_ = CreateMpiGroup(MPI_COMM_WORLD);

@@ -46,18 +46,21 @@ int CpuThreads(int ranks_on_host) { return std::max(1, std::min(UsableCpus(), Ho
 constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
 constexpr int kDefaultQueues = 8, kMostQueues = 32;
 
-// Streams that share a hardware queue wait for each other. MPS has a limit for all its clients together: on
-// an H100, four clients opened 16 queues each, and not 32.
-int QueuesToAskFor(int sharers) {
+// MPS has a limit for all its clients together: on an H100, four clients opened 16 queues each, and not 32.
+int QueuesToAskFor() {
   constexpr int kQueuesUnderMps = 64;
-  return std::clamp(kQueuesUnderMps / sharers, kDefaultQueues, kMostQueues);
+  std::error_code ignored;
+  if (std::getenv("CUDA_MPS_PIPE_DIRECTORY") == nullptr &&
+      !std::filesystem::exists("/tmp/nvidia-mps", ignored))
+    return kMostQueues;
+  const int clients = std::max(1, ReadLauncher().value_or(Launcher()).local_size);
+  return std::clamp(kQueuesUnderMps / clients, kDefaultQueues, kMostQueues);
 }
 
-// It must come before the first CUDA call. The user's own value stays.
-int AskForQueues(int sharers) {
-  setenv(kQueuesVariable, absl::StrCat(QueuesToAskFor(sharers)).c_str(), /*replace=*/0);
+// 0 unless the user has asked for fewer than we would.
+int UsersQueueLimit() {
   int queues = 0;
-  return absl::SimpleAtoi(std::getenv(kQueuesVariable), &queues) ? queues : kDefaultQueues;
+  return absl::SimpleAtoi(std::getenv(kQueuesVariable), &queues) && queues < QueuesToAskFor() ? queues : 0;
 }
 
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::optional<DeviceKind> kind, const HostShare& share) {
@@ -88,6 +91,10 @@ HostShare ShareHost(const std::vector<std::string>& hosts, Peers& peers, const s
 
 }  // namespace
 
+void AskForHardwareQueues() {
+  setenv(kQueuesVariable, absl::StrCat(QueuesToAskFor()).c_str(), /*replace=*/0);
+}
+
 int ChooseGpu(const HostShare& share, int gpus) {
   std::set<int> taken;
   for (const int local_rank : share.local_ranks) taken.insert(local_rank % gpus);
@@ -98,15 +105,14 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
   const std::string when = "while opening its device";
   const std::vector<std::string> hosts = peers.Gather(HostName(), when);
   const HostShare share = ShareHost(hosts, peers, when);
-  const bool may_share = share_gpu || std::getenv("CUDA_MPS_PIPE_DIRECTORY") != nullptr;
-  const int queues = kind == DeviceKind::kCpu ? 0 : AskForQueues(may_share ? share.processes : 1);
+  AskForHardwareQueues();
   auto device = OpenDevice(kind, share);
   EP_RETURN_IF_ERROR(peers.Agree(device.status(), when));
 
   Cluster cluster{.device = *std::move(device)};
   const DeviceInfo& info = cluster.device->info();
   const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", HasRdma() ? "rdma" : "", "\n",
-                                        UsableCpus(), "\n", HostCpus(), "\n", queues);
+                                        UsableCpus(), "\n", HostCpus(), "\n", UsersQueueLimit());
   for (const std::string& text : peers.Gather(mine, when)) {
     const std::vector<std::string> fields = absl::StrSplit(text, '\n');
     cluster.ranks.push_back(
@@ -115,7 +121,7 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
          .has_rdma = !fields[2].empty(),
          .usable_cpus = std::stoi(fields[3]),
          .host_cpus = std::stoi(fields[4]),
-         .hardware_queues = std::stoi(fields[5])});
+         .queue_limit = std::stoi(fields[5])});
   }
   RereadFreeMemory(cluster, peers);
   EP_RETURN_IF_ERROR(CheckPlacements(cluster.ranks, share_gpu));
@@ -174,10 +180,9 @@ std::optional<std::string> TooFewCpus(const std::vector<Placement>& ranks) {
 }
 
 std::optional<std::string> TooFewQueues(const std::vector<Placement>& ranks, int streams) {
-  for (const MemoryRoom& gpu : RoomsOf(ranks)) {
-    const int rank = gpu.ranks[0], queues = ranks[rank].hardware_queues;
-    const auto on_host = static_cast<int>(std::ranges::count(ranks, ranks[rank].host, &Placement::host));
-    if (queues >= std::min(streams, QueuesToAskFor(gpu.ranks.size() > 1 ? on_host : 1))) continue;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    const int queues = ranks[rank].queue_limit;
+    if (queues == 0 || queues >= streams) continue;
     return absl::StrFormat(
         "%s is %d on rank %d, but the run has up to %d streams on a GPU, so transfers will wait for compute; "
         "unset it",

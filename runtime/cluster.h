@@ -26,7 +26,7 @@ struct Placement {
   int64_t free_bytes = 0;              // on its GPU or host, before any rank allocates its arena
   bool has_rdma = false;               // its host has an InfiniBand or like adapter that NCCL may use
   int usable_cpus = 0, host_cpus = 0;  // that it is bound to, and that its host has
-  int hardware_queues = 0;             // CUDA_DEVICE_MAX_CONNECTIONS
+  int queue_limit = 0;  // CUDA_DEVICE_MAX_CONNECTIONS, if the user has set it lower than we would
 };
 
 struct Cluster {
@@ -40,6 +40,10 @@ struct HostShare {
   int index = 0;                 // which of them is this rank
   int processes = 1;             // on the host, of all runs
 };
+
+// Streams that share a hardware queue wait for each other, so this sets CUDA_DEVICE_MAX_CONNECTIONS unless
+// the user has. It must come before anything starts CUDA, as MPI_Init may.
+void AskForHardwareQueues();
 
 // The GPU with the launcher's number, which keeps runs apart, unless two of this run's ranks would then
 // share one: then the GPU with the rank's index. Both wrap round the `gpus` that the rank sees.

@@ -62,7 +62,9 @@ absl::Status ProveOn(Proof& proof, AttentionPath& path, const AttentionProblem& 
 
   const auto both_passes = [&](AttentionPath& which) {
     return [&](const Context& context) {
+      proof.Spoil(tensors.log_sum_exp);
       EP_RETURN_IF_ERROR(which.Forward(context, tensors));
+      proof.Spoil(context.workspace);  // as other operations do between the passes
       return which.Backward(context, dqkv, dout, tensors);
     };
   };

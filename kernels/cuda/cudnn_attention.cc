@@ -13,12 +13,14 @@
 #include <unordered_map>
 
 #include "kernels/cuda/workspace_limits.h"
+#include "kernels/device/cuda_stream.h"
 #include "kernels/device/status.h"
 
 namespace eagerpipe::cuda {
 namespace {
 
 namespace frontend = cudnn_frontend;
+using eagerpipe::ToStatus;
 using GraphTensor = std::shared_ptr<frontend::graph::Tensor_attributes>;
 using Addresses = std::unordered_map<int64_t, void*>;
 
@@ -157,6 +159,10 @@ class FrontendAttention final : public CudnnAttention {
 
   absl::Status Backward(const Context& context, const CudnnTensors& tensors, void* dout,
                         const QkvPointers& gradients) override {
+    // Before 9.18, the ragged kernels for Hopper read parts of the workspace that they have not written,
+    // which gives NaN (NVIDIA/TransformerEngine#2186).
+    if (problem_.documents == Documents::kRagged && cudnnGetVersion() < 91800)
+      EP_OR_DIE(cudaMemsetAsync(context.workspace.data, 0, backward_.get_workspace_size(), context.stream));
     return Execute(backward_, context, tensors,
                    {{kOut + kGradient, dout},
                     {kQ + kGradient, gradients.queries},

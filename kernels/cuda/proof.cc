@@ -54,7 +54,7 @@ absl::StatusOr<Tensor> Proof::Upload(const std::vector<int32_t>& values) {
 }
 
 absl::Status Proof::ReserveWorkspace(int64_t bytes) {
-  bytes = std::max(bytes, kMatmulWorkspaceBytes);
+  bytes = std::max(bytes, kSummaryWorkspaceBytes);
   workspace_memory_.reset();
   EP_ASSIGN_OR_RETURN(workspace_memory_, gpu_.Allocate(bytes, MemoryKind::kDevice));
   workspace_ = {workspace_memory_.get(), DType::kU8, bytes, 1};
@@ -74,10 +74,13 @@ absl::Status Proof::Compare(const std::vector<Output>& outputs, const std::vecto
   return absl::OkStatus();
 }
 
-// Outputs start as NaN, so that what is not written shows.
+void Proof::Spoil(Tensor tensor) const {
+  EP_OR_DIE(cudaMemsetAsync(tensor.data, 0xFF, tensor.bytes(), context().stream));
+}
+
 absl::Status Proof::Run(const std::vector<Output>& outputs, const Enqueue& enqueue) {
-  for (const Output& output : outputs)
-    EP_OR_DIE(cudaMemsetAsync(output.tensor.data, 0xFF, output.tensor.bytes(), context().stream));
+  for (const Output& output : outputs) Spoil(output.tensor);
+  Spoil(workspace_);
   EP_RETURN_IF_ERROR(enqueue(context()));
   EP_RETURN_IF_ERROR(ToStatus(cudaGetLastError(), "launching a kernel"));
   // A fault on the GPU spoils the process, so no other path could follow.

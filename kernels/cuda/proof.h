@@ -41,8 +41,12 @@ class Proof {
   absl::StatusOr<Tensor> Upload(const std::vector<int32_t>& values);
   absl::Status ReserveWorkspace(int64_t bytes);
 
-  // `plain` must write the `rows` of `outputs`. `vendor` must write all their rows, with finite values, and
-  // be within 5% on those: BF16 rounding makes about 0.5%, and garbage 100%.
+  // Fills it with NaN, so that what is read or compared before it is written shows.
+  void Spoil(Tensor tensor) const;
+
+  // The outputs and the workspace start spoilt. `plain` must write the `rows` of `outputs`. `vendor` must
+  // write all their rows, with finite values, and be within 5% on those: BF16 rounding makes about 0.5%, and
+  // garbage 100%.
   absl::Status Compare(const std::vector<Output>& outputs, const std::vector<int32_t>& rows,
                        const Enqueue& plain, const Enqueue& vendor);
 

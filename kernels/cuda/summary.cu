@@ -10,7 +10,7 @@ namespace {
 
 constexpr int kMostTasks = 48;      // of one launch, whose arguments are limited to 4 KiB
 constexpr int kMostBlocks = 1024;   // of one task; not taken from the device, so every GPU sums in one order
-constexpr int kPacksAtOnce = 2;   // that a thread asks for before it uses one
+constexpr int kPacksAtOnce = 2;     // that a thread asks for before it uses one
 constexpr int kPacksInAThread = 8;  // at least, so that a block's final reduction costs little
 
 struct DeviceTask {
@@ -34,7 +34,8 @@ struct BlockResult {
 };
 
 static_assert(sizeof(TaskList) + sizeof(BlockResult*) <= 4096);
-static_assert(int64_t{kMostTasks} * kMostBlocks * sizeof(BlockResult) <= kMatmulWorkspaceBytes);
+static_assert(kMostBlocks * sizeof(BlockResult) <= kSummaryWorkspaceBytes);
+static_assert(kMostTasks * kSummaryWorkspaceBytes <= kMatmulWorkspaceBytes);
 
 // How many elements count, from the start of a pack on. It may be negative.
 __device__ int64_t Available(const DeviceTask& task, int64_t at) {

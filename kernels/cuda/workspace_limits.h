@@ -8,8 +8,9 @@
 // Sizes and layouts of the GPU operations' workspace. Planning uses them too, so they need no CUDA.
 namespace eagerpipe {
 
-inline constexpr int64_t kMatmulWorkspaceBytes = 32 << 20;  // what NVIDIA advises for Hopper
-inline constexpr int64_t kMaxPartialRows = 1024;            // of a sum over rows, before they are added up
+inline constexpr int64_t kMatmulWorkspaceBytes = 32 << 20;    // what NVIDIA advises for Hopper
+inline constexpr int64_t kMaxPartialRows = 1024;              // of a sum over rows, before they are added up
+inline constexpr int64_t kSummaryWorkspaceBytes = 256 << 10;  // for one task of `Summarize`
 
 // For the path that an H100 takes, by formula.
 int64_t AttentionWorkspaceBytes(const AttentionProblem& problem);

@@ -1,14 +1,17 @@
 """Plants one bug at a time in a kernel, and shows which of the emulator's tests catch it.
 
-It edits the checkout and puts each file back, so run it alone, after launch/test.
+It edits the kernels' rewritten copies and one file of the checkout, and puts each back. Run it
+alone, after launch/test.
 """
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+REWRITTEN = ROOT / "build" / "tests" / "emulator" / "rewritten"
 PARITY = "OpParity.Bf16*Gpu:Fp8Parity*Gpu:Summaries.Ratios*Gpu"
 TINY = "*AtTinySizes*Gpu:Fp8Parity*Gpu"
 # A check is a program, its tests, and the emulator's settings.
@@ -103,8 +106,8 @@ BUGS = [
         "rows in grid.y",
         ROWS,
         "kernels/cuda/norm.cu",
-        "<<<static_cast<unsigned>(y.rows),",
-        "<<<dim3(1, static_cast<unsigned>(y.rows)),",
+        "Configure(static_cast<unsigned>(y.rows),",
+        "Configure(dim3(1, static_cast<unsigned>(y.rows)),",
     ),
     (
         "a tensor that is too small for its use",
@@ -132,7 +135,7 @@ def main():
         assert not catches(*check), f"{name} fails with no bug planted"
     missed = 0
     for bug, checks, name, right, wrong in BUGS:
-        path = Path(name)
+        path = REWRITTEN / re.sub(r"\.cu$", ".cc", name) if ".cu" in name else Path(name)
         source = path.read_text()
         assert source.count(right) == 1, f"{name} no longer has `{right}` once"
         try:
