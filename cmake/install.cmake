@@ -36,6 +36,7 @@ set(scripts eagerpipe/launch)
 install(DIRECTORY launch/shell launch/tokenizing DESTINATION ${CMAKE_INSTALL_DATADIR}/${scripts}
   PATTERN __pycache__ EXCLUDE PATTERN cuda.sh EXCLUDE)
 install(FILES launch/tokenize_text.py DESTINATION ${CMAKE_INSTALL_DATADIR}/${scripts})
+install(FILES launch/requirements/tokenize.txt DESTINATION ${CMAKE_INSTALL_DATADIR}/${scripts}/requirements)
 file(RELATIVE_PATH bin_to_scripts ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_DATADIR}/${scripts})
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
 foreach(script IN ITEMS ranks share-gpu tokenize)

@@ -1,128 +1,134 @@
 """Tokenises text or conversations with a model's own tokenizer into Megatron's PREFIX.bin and .idx.
 
-A text file is one document. A JSON Lines file (.jsonl, .ndjson or .json) holds one on each line.
-A document gets the start token if the tokenizer adds one, and always the model's end token.
-A record with "messages" is a conversation: it goes through the model's chat template, and
-PREFIX.mask marks the assistant's turns, from which alone the model will learn.
+A text file is one document. JSON Lines, JSON, CSV and Parquet files hold records with the keys
+messages; conversations (ShareGPT); instruction, input and output (Alpaca); prompt and completion;
+text; or input_ids. Conversations go through the model's chat template, and PREFIX.mask marks the
+assistant's turns, from which alone the model will learn.
 """
 
 import argparse
+import os
 import signal
 import sys
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from contextlib import ExitStack, closing
 from pathlib import Path
 
-from tokenizing import InputError
-from tokenizing.chat_encoder import ChatEncoder
-from tokenizing.conversation import Conversation
-from tokenizing.documents import DocumentReader, Piece
-from tokenizing.model_files import find_model_folder, identify_vocabulary, load_tokenizer
+from tokenizing.encoder import Encoder, Findings, Options
+from tokenizing.errors import InputError, printable
+from tokenizing.fields import normal_key
+from tokenizing.model_files import Model
 from tokenizing.output import MegatronWriter, drafted
-from tokenizing.text_encoder import TextEncoder
+from tokenizing.sources import FORMATS, Reader, list_files, total_size
+from tokenizing.summary import describe_left_out, show_sample, summarise
+from tokenizing.workers import encode_all
 from tqdm import tqdm
 
-BATCH_CHARACTERS = 1 << 21
+
+def encode_files(
+    args: argparse.Namespace, files: list[Path], encoder: Encoder, writer: MegatronWriter
+) -> tuple[Findings, str]:
+    """Also returns a sample."""
+    findings, sample = Findings(), ""
+    wait = 0.5 if sys.stderr.isatty() else 30
+    with tqdm(
+        total=total_size(files), unit="B", unit_scale=True, delay=wait, mininterval=wait
+    ) as bar:
+        reader = Reader(args.format, args.json_key, encoder.cutter, bar.update)
+        rows = (row for file in files for row in reader.read(file))
+        with closing(encode_all(encoder, rows, args.workers)) as batches:
+            for batch in batches:
+                findings.merge(batch.findings)
+                writer.add(batch)
+                if batch.tokens and not sample:
+                    sample = show_sample(batch, encoder.tokenizer)
+    if not writer.documents:
+        missing = "assistant turn" if findings.counts["unanswered"] else "text"
+        message = f"there is no {missing} in {', '.join(map(str, args.files))}"
+        first_bad = findings.first_bad_record and f"; the first: {findings.first_bad_record}"
+        raise InputError(message + describe_left_out(findings) + first_bad)
+    return findings, sample
 
 
-def in_batches(items: Iterable[Piece | Conversation]) -> Iterator[list[Piece | Conversation]]:
-    batch, characters = [], 0
-    for item in items:
-        batch.append(item)
-        characters += len(item.text if isinstance(item, Piece) else str(item))
-        if characters >= BATCH_CHARACTERS:
-            yield batch
-            batch, characters = [], 0
-    yield batch
+def tokenize_files(args: argparse.Namespace) -> str:
+    """Returns what to tell the user."""
+    files = list_files(args.files)
+    total_size(files)  # a missing file is named before any work
+    options = Options(
+        key=args.json_key,
+        ignored_keys=frozenset(map(normal_key, args.ignore_key)),
+        end_token=args.end_token,
+        skip_bad_records=args.skip_bad_records,
+        most_tokens=args.truncate_to and args.truncate_to + 1,
+    )
+    inputs = [*files, Path(args.model), *filter(None, [args.chat_template])]
+    with drafted(args.output, inputs, args.overwrite) as drafts, ExitStack() as open_files:
+        model = Model(args.model, args.chat_template)
+        vocabulary_size, vocabulary_hash = model.copy_tokenizer(drafts[".tokenizer"])
+        writer = MegatronWriter(drafts, vocabulary_size, open_files)
+        encoder = Encoder(model, vocabulary_size, options)
+        findings, sample = encode_files(args, files, encoder, writer)
+        details: dict[str, object] = {
+            "model": os.fsencode(args.model).decode(errors="replace"),
+            "vocabulary_size": vocabulary_size,
+            "vocabulary_hash": vocabulary_hash,
+            **model.special_token_ids(),
+            "end_token_ids": sorted(findings.end_token_ids),
+            "stop_strings": sorted(findings.stop_strings),
+        }
+        if findings.counts["templated"]:
+            details["chat_template"] = model.default_template()
+        writer.finish(details)
+    return "\n".join([*summarise(writer, findings, args.output), sample])
 
 
-class Encoders:
-    """Makes only the encoder that the input needs: each asks other things of the model's folder."""
-
-    def __init__(self, folder: Path, args: argparse.Namespace) -> None:
-        self.tokenizer, self.folder, self.args = load_tokenizer(folder), folder, args
-        self.unanswered_conversations = 0
-
-    @cached_property
-    def text(self) -> TextEncoder:
-        return TextEncoder(self.tokenizer, self.folder, self.args.end_token)
-
-    @cached_property
-    def chat(self) -> ChatEncoder:
-        return ChatEncoder(self.tokenizer, self.folder, self.args.chat_template)
-
-    def write(self, batch: list[Piece | Conversation], writer: MegatronWriter) -> None:
-        if pieces := [item for item in batch if isinstance(item, Piece)]:
-            for piece, tokens in zip(pieces, self.text.encode(pieces), strict=True):
-                writer.add(tokens, piece.ends_document)
-        if conversations := [item for item in batch if isinstance(item, Conversation)]:
-            for tokens, mask in self.chat.encode(conversations):
-                if 1 in mask[1:]:
-                    writer.add_conversation(tokens, mask)
-                else:
-                    self.unanswered_conversations += 1
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of 1 or more")
+    return int(text)
 
 
-def summarise(writer: MegatronWriter, blank: int, unanswered: int) -> str:
-    count = len(writer.lengths)
-    kind = "conversation" if writer.learned_tokens else "document"
-    text = f"{sum(writer.lengths):,} tokens in {count:,} {kind}{'s' * (count > 1)}"
-    if blank:
-        text += f" ({blank:,} blank left out)"
-    if unanswered:
-        text += f" ({unanswered:,} with no assistant turn left out)"
-    if writer.learned_tokens:
-        text += f", {writer.learned_tokens:,} of them the assistant's"
-        text += f". The longest needs --seq-length {max(writer.lengths) - 1}"
-    return text
-
-
-def tokenize_files(args: argparse.Namespace) -> None:
-    size = sum(path.stat().st_size for path in args.files)
-    seconds = 0.5 if sys.stderr.isatty() else 30
-    with (
-        drafted(args.output, args.files, args.overwrite) as files,
-        tqdm(total=size, unit="B", unit_scale=True, delay=seconds, mininterval=seconds) as bar,
-    ):
-        encoders = Encoders(find_model_folder(args.model), args)
-        vocabulary_size, vocabulary_hash = identify_vocabulary(encoders.folder)
-        writer = MegatronWriter(files, vocabulary_size)
-        reader = DocumentReader(args.format, args.json_key, bar)
-        for batch in in_batches(item for path in args.files for item in reader.read(path)):
-            encoders.write(batch, writer)
-        if not writer.lengths:
-            missing = "assistant turn" if encoders.unanswered_conversations else "text"
-            raise InputError(f"there is no {missing} in {', '.join(map(str, args.files))}")
-        writer.finish(args.model, vocabulary_hash)
-    summary = summarise(writer, reader.blank_documents, encoders.unanswered_conversations)
-    print(f"Wrote {summary}. Train on them with --data-path {args.output}")
-
-
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tokenize", description=__doc__)
     add = parser.add_argument
-    add("files", nargs="+", type=Path, metavar="FILE", help="UTF-8 text or JSON Lines")
+    files = "a file, perhaps compressed; a folder of them; or - for standard input"
+    add("files", nargs="+", type=Path, metavar="FILE", help=files)
     add("--model", required=True, help="a Hugging Face folder, or a model's name on the hub")
     add("--output", required=True, metavar="PREFIX", help="writes PREFIX.bin and PREFIX.idx")
-    add("--json-key", help="the key of a record's text or messages (default: messages, or text)")
-    add("--format", choices=("auto", "text", "jsonl"), default="auto", help="auto: by extension")
+    add("--format", choices=("auto", *FORMATS), default="auto", help="auto: by name and content")
+    add("--json-key", metavar="KEY", help="the key or column of a record's text, messages or ids")
+    ignore = "read records and messages as if they lacked this key; can be repeated"
+    add("--ignore-key", action="append", default=[], metavar="KEY", help=ignore)
     add("--end-token", metavar="TOKEN", help="ends each document (default: the model's)")
     add("--chat-template", type=Path, metavar="FILE", help="Jinja (default: the model's)")
+    add("--skip-bad-records", action="store_true", help="count them, instead of stopping at one")
+    cut = "cut longer conversations to fit this --seq-length, after a whole answer if one fits"
+    add("--truncate-to", type=positive, metavar="SEQ_LENGTH", help=cut)
+    cores = len(os.sched_getaffinity(0))
+    add("--workers", type=positive, default=cores, metavar="N", help="default: one for each core")
     add("--overwrite", action="store_true", help="replace existing output")
-    return parser.parse_args()
+    return parser.parse_intermixed_args(words)
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that drafts are removed
+def run(words: list[str] | None = None) -> None:
     try:
-        tokenize_files(parse_arguments())
+        report = tokenize_files(parse_arguments(words))
     except InputError as error:
-        sys.exit(f"tokenize: {error}")
+        cause = str(error)
     except OSError as error:
-        sys.exit(f"tokenize: {error.filename or 'cannot go on'}: {error.strerror}")
+        cause = f"{error.filename or 'cannot go on'}: {error.strerror or error}"
+    except MemoryError:
+        cause = "out of memory; split the longest records, or try fewer --workers"
     except KeyboardInterrupt:
-        sys.exit("tokenize: interrupted")
+        cause = "interrupted"
+    else:
+        encoding = sys.stdout.encoding
+        print(printable(report).encode(encoding, "backslashreplace").decode(encoding))
+        return
+    sys.exit("tokenize: " + printable(cause).replace("\n", "\\n"))
 
 
 if __name__ == "__main__":
-    main()
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that drafts are removed
+        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, signal.default_int_handler)
+    run()

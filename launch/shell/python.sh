@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The Python environment in .deps/venv, and the versions pinned in it.
+# The Python environment in .deps/venv, with the versions pinned in launch/requirements.
 # shellcheck source=launch/shell/apt.sh
 source "$(dirname "${BASH_SOURCE[0]}")/apt.sh"
 
@@ -29,20 +29,12 @@ make_venv() {
   fi
 }
 
-# install_python_packages REQUIREMENT...: installs those that this script has not installed before.
+# install_python_packages NAME: installs launch/requirements/NAME.txt, unless that was done before.
 install_python_packages() {
-  local requirement missing=() installed=$venv/installed.txt
+  local requirements=$repository/launch/requirements/$1.txt installed=$venv/installed-$1.txt
   make_venv
-  for requirement; do
-    grep -qsxF "$requirement" "$installed" || missing+=("$requirement")
-  done
-  ((${#missing[@]})) || return 0
-  say "installing ${missing[*]} into $venv"
-  venv_pip install "${missing[@]}" || die "pip could not install ${missing[*]}"
-  printf '%s\n' "${missing[@]}" >>"$installed"
-}
-
-install_tokenizer_packages() {
-  install_python_packages tokenizers==0.23.3 huggingface_hub==2.9.0 tqdm==4.70.2 jinja2==3.1.6 \
-    xxhash==4.1.0
+  [[ -e $installed && $(<"$installed") == "$(<"$requirements")" ]] && return
+  say "installing the packages of $requirements into $venv"
+  venv_pip install --requirement "$requirements" || die "pip could not install $requirements"
+  cat "$requirements" >"$installed"
 }

@@ -18,15 +18,13 @@ PLAIN = """\
 # As Qwen3's: only the last turn shows its reasoning.
 REASONING = PLAIN.replace(
     "{{ message.content }}",
-    "{% if loop.last and message.role == 'assistant' %}({{ message.reasoning }}){% endif %}"
+    "{% if loop.last and message.role == 'assistant' %}({{ message.reasoning or 'hm' }}){% endif %}"
     "{{ message.content }}",
 )
-# As Mistral's: there is no prompt, and the system message moves to a user's turn that is last.
-INSTRUCT = (
-    "{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}"
-    "[{% if loop.last %}{{ messages[0].content }}{% endif %}{{ m.content }}]"
-    "{% else %}{% generation %}{{ m.content | trim }} {{ eos_token }}{% endgeneration %}"
-    "{% endif %}{% endfor %}"
+BLOCKS = (
+    "{% for m in messages %}{% if m.role != 'assistant' %}[{{ m.content }}]{% else %}"
+    "{%- generation -%} :{{ m.content | trim }} {%- endgeneration %}-"
+    "{% generation %}{{ eos_token }}!{% endgeneration %}{% endif %}{% endfor %}"
 )
 TOOLS = PLAIN.replace("<end>", "{{ message.tool_calls | tojson if message.tool_calls }}<end>")
 
@@ -36,7 +34,6 @@ def turns(*contents):
 
 
 CHAT = [{"role": "system", "content": "be kind"}, *turns("hi", "hi", "and?", " né 語")]
-CHAT[-1]["reasoning"] = "hm"
 
 
 @pytest.fixture
@@ -55,7 +52,7 @@ def work(tmp_path):
 
 
 def save_template(work, template):
-    settings = {"bos_token": {"content": "<s>"}, "eos_token": "</s>", "chat_template": template}
+    settings = {"bos_token": "<s>", "eos_token": "</s>", "chat_template": template}
     (work.model / "tokenizer_config.json").write_text(json.dumps(settings))
 
 
@@ -63,9 +60,10 @@ def chats(*conversations):
     return {"chat.jsonl": json_lines(conversations, key="messages")}
 
 
-def marked_text(work, messages, *flags):
-    """The conversation as stored, with what is learned in «»."""
-    (tokens,) = work.documents(chats(messages), *flags)
+def marked_text(work, record, *flags):
+    """The record, or the list of messages, as stored, with what is learned in «»."""
+    record = record if isinstance(record, dict) else {"messages": record}
+    (tokens,) = work.documents({"chat.jsonl": json.dumps(record)}, "--overwrite", *flags)
     mask = work.prefix.with_suffix(".mask").read_bytes()
     text = ""
     for learned, run in groupby(zip(tokens, mask, strict=True), key=lambda pair: pair[1]):
@@ -84,11 +82,11 @@ MARKED = (
     ("template", "expected"),
     [
         (PLAIN, MARKED),
-        ([{"name": "rag", "template": ""}, {"name": "default", "template": PLAIN}], MARKED),
+        ([{"name": "rag", "template": "-"}, {"name": "default", "template": PLAIN}], MARKED),
         (REASONING, MARKED.replace("« né", "«(hm) né")),
-        (INSTRUCT, "[hi]«hi </s>»[and?]«né 語 </s>»"),
+        (BLOCKS, "[be kind][hi]«:hi»-«</s>!»[and?]«:né 語»-«</s>!»"),
     ],
-    ids=["plain", "named", "reasoning", "instruct"],
+    ids=["plain", "named", "reasoning", "blocks"],
 )
 def test_the_mask_covers_each_assistant_turn_with_its_end_token(work, template, expected):
     save_template(work, template)
@@ -107,11 +105,100 @@ def test_parts_spellings_weights_and_tool_calls_under_a_template_file(work):
 
 
 def test_tool_calls_that_a_template_names_but_does_not_show_are_refused(work):
-    # As DeepSeek-R1-Distill's, which shows them only beside a null content.
-    save_template(work, TOOLS.replace("if message.tool_calls", "if message.content is none"))
+    save_template(work, PLAIN + "{{ messages[0].tool_calls }}")
     messages = turns("a", None)
     messages[1]["tool_calls"] = [{"name": "f"}]
     assert "would drop the tool_calls of message 2" in work.error(chats(messages))
+
+
+@pytest.mark.parametrize(
+    ("template", "expected"),
+    [(PLAIN, "<end>\n<turn>assistant\n«d<end>»\n"), (BLOCKS, "[a]:b-</s>![c]«:d»-«</s>!»")],
+    ids=["plain", "blocks"],
+)
+@pytest.mark.parametrize(
+    "switch", [{"weight": 0}, {"weight": "0"}, {"weight": 0.0}, {"train": False}], ids=str
+)
+def test_a_turn_that_is_switched_off_is_context_only(work, template, expected, switch):
+    save_template(work, template)
+    messages = turns("a", "b", "c", "d")
+    messages[1] |= switch
+    text = marked_text(work, messages)
+    assert text.endswith(expected)
+    assert text.count("«") == expected.count("«")
+
+
+def sharegpt(*pairs):
+    return [{"from": speaker, "value": value} for speaker, value in pairs]
+
+
+@pytest.mark.parametrize(
+    ("record", "expected"),
+    [
+        ({"conversations": sharegpt(("human", "a"), ("gpt", "b"))}, "[a]«b»"),
+        ({"system": "s", "conversations": sharegpt(("Human", "a"), ("gpt", "b"))}, "[s][a]«b»"),
+        ({"system": "s", "messages": turns("a", "b")}, "[s][a]«b»"),
+        ({"system": "be kind", "messages": CHAT[:3]}, "[be kind][hi]«hi»"),
+        ({"messages": json.dumps(turns("a", "b")), "prompt": "a", "system": ""}, "[a]«b»"),
+        ({"instruction": "a", "input": "b", "output": "c", "text": "abc"}, "[a\nb]«c»"),
+        ({"Instruction": "a", "Input": "", "Output": "c"}, "[a]«c»"),
+        ({"instruction": "a", "output": "b", "history": [["c", "d"]]}, "[c]«d»[a]«b»"),
+        ({"prompt": turns("a", "b", "c"), "completion": turns("", "d")[1:]}, "[a]b[c]«d»"),
+        ({"prompt": turns("a"), "completion": "b"}, "[a]«b»"),
+        ({"prompt": "a:", "completion": " b"}, "a:« b</s>»"),
+        ({"prompt": "a:", "completion": " b</s>"}, "a:« b</s>»"),
+        ({"input_ids": [0, 2, 3, 1], "labels": [-100, -100, 3, 1]}, "<s><turn>«<end></s>»"),
+        (
+            {"input_ids": [0, 2, 1], "loss_mask": [0, 1, 1], "attention_mask": [1, 1, 0]},
+            "<s>«<turn>»",
+        ),
+    ],
+)
+def test_each_kind_of_record(work, record, expected):
+    each = "{{ m.content + '<end>' if m.role == 'assistant' else '[' + m.content + ']' }}"
+    save_template(work, "{% for m in messages %}" + each + "{% endfor %}")
+    text = marked_text(work, record)
+    assert (text if "input_ids" in record else text.replace("<end>", "")) == expected
+    assert work.record()["chat"]
+
+
+def test_a_completion_records_its_end_token_and_no_template(work):
+    marked_text(work, {"prompt": "a", "completion": "b"})
+    assert work.record()["end_token_ids"] == [1]
+    assert "chat_template" not in work.record()
+
+
+def test_a_key_that_is_not_read_is_named_and_one_can_be_ignored(work):
+    record = {"id": 7, "tools": [{"name": "f"}], "messages": turns("a", "b")}
+    record["messages"][0]["lang"] = "en"
+    assert "--ignore-key tools" in work.error({"chat.jsonl": json.dumps(record)})
+    marked_text(work, record, "--ignore-key", "tools")
+    assert "Keys that were not read: 'id', 'lang'." in work.said
+
+
+def test_the_script_ends_with_a_sample(work):
+    assert marked_text(work, CHAT) == MARKED
+    assert work.said.endswith(f"with what is learned in «»:\n{MARKED}\n")
+
+
+def test_the_content_hash_notices_a_changed_mask(work):
+    messages = turns("a", "b", "c", "d")
+    tokens, first = work.documents(chats(messages)), work.record()["content_hash"]
+    messages[1]["weight"] = 0
+    assert work.documents(chats(messages), "--overwrite") == tokens
+    assert work.record()["content_hash"] != first
+
+
+def test_overlong_conversations_are_cut_after_a_whole_answer_if_one_fits(work):
+    first = "<s><turn>user\na<end>\n<turn>assistant\n«b"
+    assert (
+        marked_text(work, turns("a", "b", "c", "d" * 30), "--truncate-to", 50) == first + "<end>»"
+    )
+    assert "Cut 1 conversation short" in work.said
+    assert marked_text(work, turns("a", "b" * 30), "--truncate-to", 22) == first + "b»"
+    assert "The longest needs --seq-length 22" in work.said
+    work.documents(chats(turns("a" * 30, "b"), turns("a", "b")), "--truncate-to", 22, "--overwrite")
+    assert "(1 with too long a prompt left out)" in work.said
 
 
 def test_a_model_without_a_template_needs_the_flag(work):
@@ -124,14 +211,25 @@ def test_a_model_without_a_template_needs_the_flag(work):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"messages": [{"from": "human", "value": "a"}]}, ':2: message 1 must look like {"role"'),
-        ({"messages": [{"role": "bot", "content": "a"}]}, ':2: message 1 has the role "bot"'),
+        ({"messages": [{"text": "a"}]}, ':2: message 1 must look like {"role"'),
+        ({"messages": [{"role": "bot", "content": "a"}]}, ':2: message 1: the role "bot" is'),
         ({"messages": turns("a", None)}, ":2: message 2: 'content' must be text, not null"),
-        ({"messages": [{"role": "assistant", "tool_calls": [1]}]}, ":2: the chat template would"),
+        ({"messages": turns([{"type": "image"}], "a")}, ":2: message 1: 'content' must be text"),
+        ({"messages": [{"role": "assistant", "tool_calls": [1]}]}, ":2: message 1: 'tool_calls'"),
         ({"messages": turns("no", "a")}, ":2: the chat template refuses it: never"),
+        ({"messages": [CHAT[2] | {"weight": 0.5}]}, ":2: message 1: 'weight' is 0.5"),
+        ({"messages": [CHAT[1] | {"weight": 1}]}, ":2: message 1: its weight asks to learn a user"),
+        ({"messages": CHAT, "weight": 2}, ":2: 'weight' is 2"),
+        ({"messages": CHAT, "images": ["a.png"]}, ":2: 'images' cannot be used"),
+        ({"messages": CHAT, "rejected": CHAT}, ":2: 'rejected' cannot be used"),
+        ({"messages": CHAT, "tools": "[{"}, ":2: 'tools' must be JSON"),
+        ({"messages": turns("\ud83d", "a")}, ":2: it holds '\\ud83d'"),
+        ({"prompt": "a", "completion": "b", "system": "c"}, ":2: 'system' cannot be used"),
+        ({"prompt": "a", "completion": "b", "label": False}, ":2: 'label' is false"),
+        ({"instruction": "a", "output": None}, ":2: 'output' is null"),
+        ({"input_ids": [1, 2], "labels": [2, 1]}, ":2: each of 'labels' must equal its token"),
         ({"text": "a"}, ":1 is a conversation, but chat.jsonl:2 is text"),
     ],
-    ids=["sharegpt", "role", "null", "tools", "template", "mixed"],
 )
 def test_a_bad_conversation_is_named_by_its_line(work, record, message):
     save_template(work, "{{ raise_exception('never') if messages[0].content == 'no' }}" + PLAIN)
