@@ -193,6 +193,8 @@ class ClusterCheck {
   }
 
   absl::Status WriteReport() const {
+    EP_ASSIGN_OR_RETURN(const OutputFile lock,
+                        LockOutputFolder(*settings_.output_dir, LockPatience(settings_)));
     EP_ASSIGN_OR_RETURN(const OutputFolder output, OutputFolder::Create(settings_.output_dir, {}));
     return output.Write("check.json", JsonText(report_, 2));
   }

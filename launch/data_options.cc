@@ -2,13 +2,13 @@
 
 #include <array>
 #include <cmath>
-#include <filesystem>
 #include <map>
 
 #include "absl/strings/numbers.h"
 #include "kernels/device/status.h"
+#include "launch/data_vocabulary.h"
 #include "launch/flag_parser.h"
-#include "runtime/data/vocabulary.h"
+#include "runtime/shell_quote.h"
 
 namespace eagerpipe {
 namespace {
@@ -55,41 +55,6 @@ absl::StatusOr<DataOptions> DataOptionsOf(const Settings& settings, const std::o
   return options;
 }
 
-// An installed program has the script beside it.
-std::string TokenizeCommand() {
-  std::error_code ignored;
-  const std::filesystem::path script =
-      std::filesystem::read_symlink("/proc/self/exe", ignored).replace_filename("eagerpipe-tokenize");
-  return PathExists(script) ? ShellQuoted(script) : "launch/tokenize";
-}
-
-// Files that record their tokenizer must have the model's or, if it comes with none, each other's.
-absl::Status CheckTokenizers(std::vector<TokenFile> files, const ModelSource& model) {
-  std::erase_if(files, [](const TokenFile& file) { return !file.record(); });
-  if (files.empty()) return absl::OkStatus();
-  std::optional<Vocabulary> vocabulary;
-  if (model.folder && PathExists(*model.folder / "tokenizer.json")) {
-    EP_ASSIGN_OR_RETURN(vocabulary, Vocabulary::Read(*model.folder / "tokenizer.json"));
-  }
-  std::map<int64_t, std::string> hash_of_size;
-  for (const TokenFile& file : files) {
-    const TokenRecord& record = *file.record();
-    if (vocabulary) {
-      std::string& hash = hash_of_size[record.vocabulary_size];
-      if (hash.empty()) hash = vocabulary->Hash(record.vocabulary_size);
-      if (hash == record.vocabulary_hash) continue;
-      return Invalid(
-          "%s was made with the tokenizer of %s, whose ids mean other tokens than this model's. Tokenise the "
-          "data again, with %s --model %s",
-          file.path(), record.model, TokenizeCommand(), ShellQuoted(model.folder->string()));
-    }
-    if (record.vocabulary_hash == files[0].record()->vocabulary_hash) continue;
-    return Invalid("%s was made with the tokenizer of %s, but %s with that of %s; tokenise both with one",
-                   files[0].path(), files[0].record()->model, file.path(), record.model);
-  }
-  return absl::OkStatus();
-}
-
 absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSource& model, const char* flag) {
   EP_ASSIGN_OR_RETURN(Dataset dataset, Dataset::Open(options));
   for (const TokenFile& file : dataset.files()) {
@@ -112,22 +77,33 @@ absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSour
 
 }  // namespace
 
+absl::StatusOr<std::vector<TokenFile>> OpenTokenFiles(Command command, const Settings& settings) {
+  EP_RETURN_IF_ERROR(NotBoth(settings.data_path.has_value(), "data-path", settings.mock_data, "mock-data"));
+  std::vector<TokenFile> files;
+  for (const auto& paths :
+       {settings.data_path, command == kTrain ? settings.valid_data_path : std::nullopt}) {
+    EP_ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(settings, paths, RunSpec()));
+    for (const DataSource& source : options.sources) {
+      for (const std::string& path : source.paths) {
+        EP_ASSIGN_OR_RETURN(files.emplace_back(), TokenFile::Open(path, options.format));
+      }
+    }
+  }
+  return files;
+}
+
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec) {
-  EP_RETURN_IF_ERROR(NotBoth(settings.data_path.has_value(), "data-path", settings.mock_data, "mock-data"));
   if (!settings.data_path && !settings.mock_data && command == kTrain) {
     return Invalid("there is nothing to train on: give --data-path, or --mock-data for random tokens");
   }
   EP_ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(settings, settings.data_path, spec));
-  EP_ASSIGN_OR_RETURN(Dataset dataset, OpenForModel(options, model, "data-path"));
-  EP_RETURN_IF_ERROR(CheckTokenizers(dataset.files(), model));
-  return dataset;
+  return OpenForModel(options, model, "data-path");
 }
 
 absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, const ModelSource& model,
                                                       const RunSpec& spec) {
-  EP_ASSIGN_OR_RETURN(const DataOptions training, DataOptionsOf(settings, settings.data_path, spec));
-  DataOptions options = training;
+  EP_ASSIGN_OR_RETURN(DataOptions options, DataOptionsOf(settings, settings.data_path, spec));
   if (settings.valid_data_path) {
     EP_ASSIGN_OR_RETURN(options, DataOptionsOf(settings, settings.valid_data_path, spec));
     options.split.reset();
@@ -139,13 +115,6 @@ absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, 
   options.seed = ~options.seed;  // random tokens that training never sees
   options.random_samples = spec.samples_per_step() * settings.eval_iters.value_or(1);
   EP_ASSIGN_OR_RETURN(Dataset dataset, OpenForModel(options, model, "valid-data-path"));
-  if (settings.valid_data_path) {
-    std::vector<TokenFile> files = dataset.files();
-    for (const DataSource& source : training.sources) {
-      EP_ASSIGN_OR_RETURN(files.emplace_back(), TokenFile::Open(source.paths[0], training.format));
-    }
-    EP_RETURN_IF_ERROR(CheckTokenizers(files, model));
-  }
   return std::optional(std::move(dataset));
 }
 
@@ -155,7 +124,7 @@ absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& sp
   if (settings.train_iters) return *settings.train_iters;
   if (dataset.samples_per_epoch() == 0) {
     if (settings.epochs) return Invalid("--mock-data has no epochs; give --train-iters");
-    return 100;
+    return kStepsOnMockData;
   }
   const double samples = settings.epochs.value_or(1) * static_cast<double>(dataset.samples_per_epoch());
   return static_cast<int64_t>(std::ceil(samples / static_cast<double>(spec.samples_per_step())));

@@ -11,6 +11,9 @@
 // From flags to a run's data.
 namespace eagerpipe {
 
+// Those for training and for validation.
+absl::StatusOr<std::vector<TokenFile>> OpenTokenFiles(Command command, const Settings& settings);
+
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec);
 

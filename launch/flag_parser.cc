@@ -13,7 +13,9 @@
 #include "absl/strings/strip.h"
 #include "kernels/device/status.h"
 #include "launch/flag_table.h"
+#include "launch/shell_words.h"
 #include "models/json_file.h"
+#include "runtime/shell_quote.h"
 
 namespace eagerpipe {
 namespace {
@@ -29,29 +31,6 @@ size_t EditDistance(const std::string& from, const std::string& to) {
     }
   }
   return row.back();
-}
-
-// Splits a line of a flag file as a shell would: at spaces outside quotes, up to a comment or a final
-// backslash.
-absl::StatusOr<std::vector<std::string>> SplitWords(absl::string_view line) {
-  std::vector<std::string> words;
-  char quote = 0;
-  bool in_word = false;
-  for (const char letter : absl::StripSuffix(absl::StripAsciiWhitespace(line), "\\")) {
-    if (quote == 0 && absl::ascii_isspace(letter)) {
-      in_word = false;
-      continue;
-    }
-    if (!in_word && letter == '#') break;
-    if (!std::exchange(in_word, true)) words.emplace_back();
-    if (quote == 0 ? letter == '"' || letter == '\'' : letter == quote) {
-      quote = quote == 0 ? letter : '\0';
-    } else {
-      words.back() += letter;
-    }
-  }
-  if (quote != 0) return Invalid("a %c quote is not closed", quote);
-  return words;
 }
 
 class FlagParser {
@@ -77,9 +56,10 @@ class FlagParser {
           i + 1 < words.size() && !absl::StartsWith(words[i + 1], is_switch ? "-" : "--");
       if (equals == std::string::npos && !next_is_value && !is_switch)
         return Invalid("--%s needs a value", name);
-      const std::string value = equals != std::string::npos ? word.substr(equals + 1)
-                                : next_is_value             ? words[++i]
-                                                            : "true";
+      std::string value = equals != std::string::npos ? word.substr(equals + 1)
+                          : next_is_value             ? words[++i]
+                                                      : "true";
+      if (depth == 0 && equals != std::string::npos) value = WithHome(value);  // which shells leave to us
       EP_RETURN_IF_ERROR(flag != nullptr ? flag->Set(settings_, value) : ParseFile(value, depth + 1));
     }
     return absl::OkStatus();
@@ -153,14 +133,6 @@ std::vector<std::string> SplitList(const std::string& list) {
   std::vector<std::string> items = absl::StrSplit(list, ',', absl::SkipWhitespace());
   for (std::string& item : items) absl::StripAsciiWhitespace(&item);
   return items;
-}
-
-std::string ShellQuoted(const std::string& word) {
-  const auto is_plain = [](char letter) {
-    return absl::ascii_isalnum(letter) || absl::StrContains("-_./,+:=@", letter);
-  };
-  if (!word.empty() && std::ranges::all_of(word, is_plain)) return word;
-  return "'" + absl::StrReplaceAll(word, {{"'", R"('"'"')"}}) + "'";
 }
 
 std::string Nearest(const std::string& word, const std::vector<std::string>& known) {

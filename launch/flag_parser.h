@@ -10,7 +10,7 @@
 namespace eagerpipe {
 
 // Names ignore case, and - and _ are alike. "--flag value" equals "--flag=value"; a switch alone is true.
-// "--flagfile FILE" stands for the file's flags, quoted as in a shell. The last value of a flag wins.
+// "--flagfile FILE" stands for the file's flags, as `SplitWords` reads them. The last value of a flag wins.
 absl::StatusOr<Settings> ParseFlags(Command command, std::span<const std::string> arguments);
 
 // A flag file that gives the same run, leaving out where its output goes.
@@ -20,9 +20,6 @@ absl::Status NotBoth(bool first_given, const char* first, bool second_given, con
 
 // The items between commas, trimmed.
 std::vector<std::string> SplitList(const std::string& list);
-
-// `word` as one argument, for a shell or a flag file.
-std::string ShellQuoted(const std::string& word);
 
 // The one of `known` that takes the fewest edits to reach.
 std::string Nearest(const std::string& word, const std::vector<std::string>& known);

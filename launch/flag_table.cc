@@ -32,8 +32,11 @@ std::vector<Flag> OptimizerFlags() {
   return {
       {"lr", &Settings::lr, "The peak learning rate", 0, 1e30},
       {"min-lr", &Settings::min_lr, "Where the decay ends (default: a tenth of --lr)", 0, 1e30},
-      Choice({"lr-decay-style", &Settings::lr_decay_style, "The shape of the decay"},
-             {"constant", "linear", "cosine"}),
+      Choice({"lr-decay-style", &Settings::lr_decay_style,
+              "The shape of the decay; wsd stays at --lr, and then decays in a line"},
+             {"constant", "linear", "cosine", "wsd"}),
+      {"lr-wsd-decay-iters", &Settings::lr_wsd_decay_iters,
+       "The steps of wsd's decay (default: a tenth of --lr-decay-iters)", 1, kMostSteps},
       {"lr-warmup-iters", &Settings::lr_warmup_iters, "Steps of linear warm-up (default: 0)", 0, kMostSteps},
       {"lr-warmup-fraction", &Settings::lr_warmup_fraction, "The warm-up as a share of --lr-decay-iters", 0,
        1},
@@ -53,13 +56,24 @@ std::vector<Flag> KeepingFlags() {
        "A folder for checkpoints, which all ranks share. A run saves at its end, and on SIGTERM, SIGUSR1 or "
        "SIGINT, after which it exits with code 75"},
       {"save-interval", &Settings::save_interval, "Also save every this many steps", 1, kMostSteps},
-      {"keep-checkpoints", &Settings::keep_checkpoints, "How many of the newest to keep", 1},
+      {"save-interval-mins", &Settings::save_interval_mins,
+       "Also save when this long has passed since the last save (default: 30, without --save-interval)", 0,
+       1e9},
+      {"keep-checkpoints", &Settings::keep_checkpoints,
+       "How many of the newest to keep; a run that continues keeps its number", 1},
       {"load", &Settings::load,
        "A folder of checkpoints, for its newest good one, or one checkpoint. It may be empty if it is also "
-       "--save"},
+       "--save. Once --save holds a run that began from it, that run continues"},
       {"finetune", &Settings::finetune, "Take only the weights from --load, and start at step 1"},
+      {"reset-data", &Settings::reset_data,
+       "Keep the weights, Adam's state and the step of --load, and take new data or a new --seq-length from "
+       "the start"},
       {"export", &Settings::export_dir,
-       "Write the final weights as a Hugging Face folder, in the source's dtype or else BF16"},
+       "Write the final weights as a Hugging Face folder, with the data's tokenizer and chat template"},
+      Choice(
+          {"export-dtype", &Settings::export_dtype,
+           "The export's weights (default: those that the run computed with, or fp32 if the source's were)"},
+          {"fp32", "bf16", "fp16"}),
       {"exit-interval", &Settings::exit_interval, "Save and stop at the next multiple of this step", 1,
        kMostSteps},
       {"exit-duration-in-mins", &Settings::exit_duration_in_mins,
@@ -97,7 +111,8 @@ std::vector<Flag> OutputFlags() {
 
 // `check` and `export` borrow a few of `train`'s flags.
 std::vector<FlagTopic> LendFlags(std::vector<FlagTopic> topics) {
-  const std::set<std::string> logging = {"v", "vmodule", "log-dir"}, for_export = {"load", "export"};
+  const std::set<std::string> logging = {"v", "vmodule", "log-dir"},
+                              for_export = {"load", "export", "export-dtype"};
   const std::set<std::string> for_check = {"device",    "precision", "link",
                                            "share-gpu", "timeout-s", "output-dir"};
   for (FlagTopic& topic : topics) {
@@ -128,7 +143,9 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Model",
        {{"model", &Settings::model,
          "A Hugging Face folder (its weights), a config.json (random weights), or a preset: " +
-             absl::StrJoin(PresetNames(), ", ")}}},
+             absl::StrJoin(PresetNames(), ", ")},
+        Only(kExport, {"model", &Settings::model,
+                       "A Hugging Face folder, whose tokenizer goes with a checkpoint that has none"})}},
       {"Data", DataFlags()},
       {"Batch", BatchFlags()},
       {"Pipeline", PipelineFlags()},

@@ -61,6 +61,7 @@ bool Flag::IsSwitch() const {
 }
 
 absl::Status Flag::Set(Settings& settings, const std::string& text) const {
+  settings.given.insert(name);
   return WithContext(
       absl::StrFormat("--%s '%s'", name, text),
       std::visit([&](auto pointer) { return ParseInto(*this, text, settings.*pointer); }, member));

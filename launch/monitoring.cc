@@ -47,11 +47,10 @@ void Monitoring::BeforeStep(int64_t step) {
   if (monitor_) monitor_->BeforeStep(step);
 }
 
-absl::StatusOr<std::vector<std::string>> Monitoring::AfterStep(int64_t step) {
+absl::StatusOr<std::vector<std::string>> Monitoring::AfterStep(int64_t step, bool saves) {
   std::vector<std::string> lines;
   if (!monitor_) return lines;
   // A checkpoint must not get ahead of the rows: a resumed run would lack them.
-  const bool saves = settings_.save_interval && step % *settings_.save_interval == 0;
   EP_RETURN_IF_ERROR(monitor_->AfterStep(step, /*waits_for_files=*/saves, lines));
   EP_RETURN_IF_ERROR(TakeEdit(step, lines));
   return lines;

@@ -30,7 +30,7 @@ class Monitoring {
   void BeforeStep(int64_t step);
 
   // Once the step's update has finished. Gives lines for rank 0 to print.
-  absl::StatusOr<std::vector<std::string>> AfterStep(int64_t step);
+  absl::StatusOr<std::vector<std::string>> AfterStep(int64_t step, bool saves);
 
   // After the last step, however the run ends.
   absl::StatusOr<std::vector<std::string>> Finish();

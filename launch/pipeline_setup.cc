@@ -20,8 +20,7 @@ absl::Status CheckAttentionIsFast(const Settings& settings, const RunSpec& spec,
     return absl::OkStatus();
   return Invalid(
       "attention would take the plain kernel, which is at least 40 times slower; --allow-slow-attention goes "
-      "on "
-      "with it.\n  %s",
+      "on with it.\n  %s",
       absl::StrJoin(choice.passed_over, "\n  "));
 }
 

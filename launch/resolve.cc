@@ -1,7 +1,6 @@
 #include "launch/resolve.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
@@ -129,21 +128,6 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   spec.link_buffers_messages = grid.pipeline == ranks && LinkName(settings, device) == "nccl" &&
                                over_sockets && spec.message_bytes() <= kMaxNcclBufferedBytes;
   return spec;
-}
-
-absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, int64_t steps) {
-  EP_RETURN_IF_ERROR(NotBoth(settings.lr_warmup_iters.has_value(), "lr-warmup-iters",
-                             settings.lr_warmup_fraction.has_value(), "lr-warmup-fraction"));
-  LearningRate rate{.peak = settings.lr,
-                    .minimum = settings.min_lr.value_or(settings.lr / 10),
-                    .style = settings.lr_decay_style == "constant" ? DecayStyle::kConstant
-                             : settings.lr_decay_style == "linear" ? DecayStyle::kLinear
-                                                                   : DecayStyle::kCosine,
-                    .decay_steps = settings.lr_decay_iters.value_or(steps)};
-  rate.warmup_steps = settings.lr_warmup_iters.value_or(
-      std::llround(settings.lr_warmup_fraction.value_or(0) * static_cast<double>(rate.decay_steps)));
-  if (rate.minimum > rate.peak) return Invalid("--min-lr %g is above --lr %g", rate.minimum, rate.peak);
-  return rate;
 }
 
 std::vector<MemoryRoom> WithMemoryLimit(const Settings& settings, int ranks, std::vector<MemoryRoom> rooms) {

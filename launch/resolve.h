@@ -1,13 +1,13 @@
 #pragma once
 
-#include <cstdint>
+#include <algorithm>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "comm/watchdog.h"
 #include "launch/settings.h"
 #include "models/hf_config.h"
 #include "runtime/layout.h"
-#include "runtime/learning_rate.h"
 #include "runtime/run_spec.h"
 
 // From flags to what the runtime takes: fills in defaults, and refuses flags that contradict each other.
@@ -31,7 +31,8 @@ std::string LinkName(const Settings& settings, DeviceKind device);
 absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings, const ModelConfig& model,
                                        int ranks, DeviceKind device, bool over_sockets);
 
-absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, int64_t steps);
+// How long to wait for a folder's lock: the ranks of a killed job linger.
+inline Seconds LockPatience(const Settings& settings) { return Seconds(std::min(10.0, settings.timeout_s)); }
 
 // Adds a room for each rank if there is a --memory-limit-gib.
 std::vector<MemoryRoom> WithMemoryLimit(const Settings& settings, int ranks, std::vector<MemoryRoom> rooms);

@@ -1,12 +1,12 @@
 #include "launch/resume.h"
 
-#include <set>
-
 #include "absl/strings/str_join.h"
-#include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
-#include "launch/flag_table.h"
+#include "launch/flag_parser.h"
+#include "launch/saved_flags.h"
+#include "runtime/checkpoint/save_folder.h"
 #include "runtime/profile/stopwatch.h"
+#include "runtime/shell_quote.h"
 
 namespace eagerpipe {
 namespace {
@@ -26,15 +26,27 @@ std::string Differences(const TextByName& saved, const TextByName& now) {
   return absl::StrJoin(changes, "; ");
 }
 
-TextByName KeysAndValues(const std::string& words) {
-  TextByName values;
-  for (const absl::string_view word : absl::StrSplit(words, ' ', absl::SkipEmpty()))
-    values.insert(std::pair<std::string, std::string>(absl::StrSplit(word, absl::MaxSplits('=', 1))));
-  return values;
+// The range of the first weights no longer matters.
+std::string ModelDifferences(ModelConfig saved, const ModelConfig& now) {
+  saved.init_stddev = now.init_stddev;
+  return Differences(KeysAndValues(Serialize(saved)), KeysAndValues(Serialize(now)));
 }
 
-std::string ModelDifferences(const ModelConfig& saved, const ModelConfig& now) {
-  return Differences(KeysAndValues(Serialize(saved)), KeysAndValues(Serialize(now)));
+std::string DataDifferences(const std::string& saved_fingerprint, const Dataset& data) {
+  TextByName saved = KeysAndValues(saved_fingerprint), now = KeysAndValues(data.Fingerprint());
+  for (const char* key : kWholeContentKeys) {
+    if (saved.contains(key) && now.contains(key)) continue;
+    saved.erase(key);
+    now.erase(key);
+  }
+  return Differences(saved, now);
+}
+
+// As rank 0 sees it.
+std::string CanonicalPath(const std::string& path, Peers& peers) {
+  std::error_code ignored;
+  const std::filesystem::path whole = std::filesystem::absolute(path, ignored);
+  return peers.Gather(std::filesystem::weakly_canonical(whole, ignored) / "", "while starting")[0];
 }
 
 bool HaveSameTensors(const ModelConfig& first, const ModelConfig& second) {
@@ -47,65 +59,116 @@ bool HaveSameTensors(const ModelConfig& first, const ModelConfig& second) {
 
 }  // namespace
 
-TextByName RecordedSettings(const Settings& settings) {
-  const std::set<std::string> places = {"load", "save", "export", "output-dir", "log-dir"};
-  TextByName values;
-  for (const Flag* flag : FlagsOf(kTrain)) {
-    const std::optional<FlagValue> value = flag->Get(settings);
-    if (value && !places.contains(flag->name)) values[absl::StrCat("--", flag->name)] = ToString(*value);
-  }
-  return values;
+absl::Status Resume::Search(const std::string& path, Peers& peers) {
+  EP_ASSIGN_OR_RETURN(search_, CheckpointSearch::Start(path, peers));
+  if (in_place_ && search_->empty()) return absl::OkStatus();
+  return search_->UseNewest([&](const Checkpoint& checkpoint) {
+    Take(checkpoint);
+    return absl::OkStatus();
+  });
 }
 
-absl::StatusOr<Resume> Resume::Find(const Settings& settings, bool in_place, Peers& peers) {
-  Resume resume;
-  resume.settings_ = &settings;
-  if (!settings.load) return resume;
-  EP_ASSIGN_OR_RETURN(resume.search_, CheckpointSearch::Start(*settings.load, peers));
-  if (in_place && resume.search_->empty()) return resume;
-  EP_RETURN_IF_ERROR(resume.search_->UseNewest([&](const Checkpoint& checkpoint) {
-    resume.Take(checkpoint);
-    return absl::OkStatus();
-  }));
-  // A job script that began with --finetune says it every time, and must not go back to step 1.
-  resume.weights_only_ = settings.finetune && !in_place;
-  if (settings.finetune && in_place && resume.manifest_->settings["--finetune"] != "true") {
+// A job script says --finetune or --reset-data every time, and must not start its phase again.
+absl::Status Resume::ContinueInPlace() {
+  origin_ = manifest_->origin;
+  if (settings_->finetune && !origin_.finetune) {
     return Invalid(
         "--finetune starts a new run, which would replace the checkpoints in %s; give it another --save",
-        *settings.save);
+        *settings_->save);
   }
+  resets_data_ = settings_->reset_data && !origin_.reset_data;
+  origin_.reset_data |= resets_data_;
+  return absl::OkStatus();
+}
+
+// The run in --load may have gone on since, or have been moved or deleted.
+absl::Status Resume::ContinuePhase(Peers& peers) {
+  origin_ = manifest_->origin;
+  const std::string path = CanonicalPath(*settings_->load, peers);
+  bool is_same = path == origin_.path;
+  if (Resume source; source.Search(*settings_->load, peers).ok()) {
+    is_same =
+        source.manifest_->run == origin_.run && (is_same || source.manifest_->progress.step == origin_.step);
+  }
+  if (is_same && settings_->finetune == origin_.finetune && settings_->reset_data == origin_.reset_data)
+    return absl::OkStatus();
+  return Invalid(
+      "--save: %s already holds checkpoints, of a run that did not begin with these --load, --finetune and "
+      "--reset-data; continue from them with --load %s, or save to a new folder",
+      *settings_->save, ShellQuoted(*settings_->save));
+}
+
+absl::StatusOr<Resume> Resume::Find(const Settings& settings, Peers& peers) {
+  EP_RETURN_IF_ERROR(NotBoth(settings.finetune, "finetune", settings.reset_data, "reset-data"));
+  Resume resume;
+  resume.settings_ = &settings;
+  resume.origin_ = {.finetune = settings.finetune, .reset_data = settings.reset_data};
+  if (settings.save) {
+    resume.in_place_ = true;
+    const bool loads_itself =
+        settings.load && CanonicalPath(*settings.load, peers) == CanonicalPath(*settings.save, peers);
+    EP_ASSIGN_OR_RETURN(const CheckpointSearch saved, CheckpointSearch::Start(*settings.save, peers));
+    if (!saved.empty() && !settings.load) {
+      return Invalid(
+          "--save: %s already holds checkpoints; continue from them with --load %s, or save to a new folder",
+          *settings.save, ShellQuoted(*settings.save));
+    }
+    if (loads_itself || !saved.empty()) {
+      EP_RETURN_IF_ERROR(resume.Search(*settings.save, peers));
+      if (resume.found())
+        EP_RETURN_IF_ERROR(loads_itself ? resume.ContinueInPlace() : resume.ContinuePhase(peers));
+      return resume;
+    }
+    resume.in_place_ = false;
+  }
+  if (!settings.load) return resume;
+  EP_RETURN_IF_ERROR(resume.Search(*settings.load, peers));
+  resume.origin_.path = CanonicalPath(*settings.load, peers);
+  resume.weights_only_ = settings.finetune;
+  resume.resets_data_ = settings.reset_data;
   return resume;
+}
+
+Progress Resume::start() const {
+  Progress progress = continues() ? manifest_->progress : Progress();
+  if (resets_data_) progress.samples = 0;
+  return progress;
 }
 
 void Resume::Take(const Checkpoint& checkpoint) {
   folder_ = checkpoint.folder();
   manifest_ = checkpoint.manifest();
   hf_files_ = checkpoint.hf_files();
+  if (!in_place_) std::tie(origin_.run, origin_.step) = std::tie(manifest_->run, manifest_->progress.step);
 }
 
-std::optional<ModelSource> Resume::model() const {
+std::optional<SavedModel> Resume::model() const {
   if (!found()) return std::nullopt;
-  ModelSource source{.config = manifest_->model};
-  if (!hf_files_.dtypes.empty()) source.folder = folder_ / kModelFolder;  // the data must fit its tokenizer
-  return source;
+  SavedModel saved{{manifest_->model}, manifest_->first_vocabulary, starts_phase()};
+  if (!hf_files_.dtypes.empty()) saved.source.folder = folder_ / kModelFolder;  // it cannot read bytes
+  if (hf_files_.texts.contains(kHfTokenizerFile) && (saved.source.folder || starts_phase()))
+    saved.tokenizer_folder = folder_ / kModelFolder;
+  return saved;
 }
 
 absl::Status Resume::CheckFits(const Run& run) const {
   if (!found()) return absl::OkStatus();
-  const std::string model_changes = ModelDifferences(manifest_->model, run.spec().model);
-  if (!model_changes.empty() && !(weights_only_ && HaveSameTensors(manifest_->model, run.spec().model))) {
+  const ModelConfig& model = run.spec().model;
+  ModelConfig saved = manifest_->model;
+  if (run.model().config.vocabulary <= saved.vocabulary)  // so any more rows are for the data
+    saved.vocabulary = std::max(saved.vocabulary, model.vocabulary);
+  const std::string model_changes = ModelDifferences(saved, model);
+  if (!model_changes.empty() && !(starts_phase() && HaveSameTensors(saved, model))) {
     return Invalid(
-        "%s is of another model: %s. Leave out --model to take the checkpoint's; --finetune with another "
-        "--save "
-        "allows changes that keep every tensor's shape",
+        "%s is of another model: %s. Leave out --model to take the checkpoint's; --finetune and --reset-data "
+        "allow changes that keep every tensor's shape",
         folder_.string(), model_changes);
   }
-  const std::string data_changes =
-      Differences(KeysAndValues(manifest_->data), KeysAndValues(run.dataset().Fingerprint()));
-  if (weights_only_ || data_changes.empty()) return absl::OkStatus();
+  const std::string data_changes = DataDifferences(manifest_->data, run.dataset());
+  if (starts_phase() || data_changes.empty()) return absl::OkStatus();
   return Invalid(
-      "%s was trained on other data, so its position means nothing here: %s. Give the same data, or take the "
-      "weights alone with --finetune and another --save",
+      "%s was trained on other data, so its position means nothing here: %s. Give the same data; or, with "
+      "another --save, start on this data with --reset-data, or from the weights alone with --finetune",
       folder_.string(), data_changes);
 }
 
@@ -141,18 +204,20 @@ std::string Resume::Report(const Run& run) const {
   if (!search_) return "";
   std::string text = search_->skipped();
   if (!found()) return text + *settings_->load + " has no checkpoint yet, so the run starts at step 1\n";
-  absl::StrAppendFormat(&text, "%s %s, read in %.2f s\n",
+  absl::StrAppendFormat(&text, "%s %s, read in %.2f s%s\n",
                         weights_only_
                             ? "Took the weights of"
                             : absl::StrCat("Resumed after step ", manifest_->progress.step, " from"),
-                        folder_.string(), load_ms_ / 1e3);
-  const std::string changes = weights_only_ ? ModelDifferences(manifest_->model, run.spec().model)
-                                            : Differences(manifest_->settings, RecordedSettings(*settings_));
-  return changes.empty() ? text : absl::StrCat(text, "Changed since then: ", changes, "\n");
+                        folder_.string(), load_ms_ / 1e3, resets_data_ ? "; the data starts anew" : "");
+  std::vector<std::string> changes = {ModelDifferences(manifest_->model, run.spec().model)};
+  if (continues()) changes.push_back(Differences(manifest_->settings, RecordedFlags(*settings_)));
+  std::erase(changes, "");
+  return changes.empty() ? text
+                         : absl::StrCat(text, "Changed since then: ", absl::StrJoin(changes, "; "), "\n");
 }
 
 std::vector<std::filesystem::path> Resume::damaged() const {
-  return search_ ? search_->damaged() : std::vector<std::filesystem::path>();
+  return search_ && in_place_ ? search_->damaged() : std::vector<std::filesystem::path>();
 }
 
 }  // namespace eagerpipe

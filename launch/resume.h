@@ -9,28 +9,31 @@
 
 namespace eagerpipe {
 
-// The flags that a checkpoint records, so that a change can be reported.
-TextByName RecordedSettings(const Settings& settings);
-
-// What --load gives a run. All calls are collective.
+// What --load gives a run: the newest checkpoint in --save if that holds a run which began from --load, or
+// else the newest in --load. All calls are collective.
 class Resume {
  public:
-  // Finds the checkpoint without reading its tensors. `in_place` if --load is also --save, and so may be
-  // empty. `settings` and `peers` outlive the result.
-  static absl::StatusOr<Resume> Find(const Settings& settings, bool in_place, Peers& peers);
+  // Finds the checkpoint without reading its tensors. `settings` and `peers` outlive the result.
+  static absl::StatusOr<Resume> Find(const Settings& settings, Peers& peers);
 
   bool found() const { return manifest_.has_value(); }
 
   // Whether the run goes on from the checkpoint's step, and does not just take its weights.
   bool continues() const { return found() && !weights_only_; }
 
+  // Whether it is the checkpoint's own run that goes on, in its folder.
+  bool in_place() const { return found() && in_place_; }
+  bool resets_data() const { return resets_data_; }
+  Progress start() const;
+  const Origin& origin() const { return origin_; }
+
   // These need `found()`.
   const Manifest& manifest() const { return *manifest_; }
   const HfFiles& hf_files() const { return hf_files_; }
 
-  std::optional<ModelSource> model() const;
+  std::optional<SavedModel> model() const;
 
-  // Refuses another model or other data, unless only the weights are taken.
+  // Refuses another model or other data, unless a new phase starts.
   absl::Status CheckFits(const Run& run) const;
 
   // Fills the trainer's state. It goes back to an older checkpoint if a tensor is damaged.
@@ -39,14 +42,20 @@ class Resume {
   // What was skipped, what was loaded, and what has changed since.
   std::string Report(const Run& run) const;
 
+  // Those of --save.
   std::vector<std::filesystem::path> damaged() const;
 
  private:
+  absl::Status Search(const std::string& path, Peers& peers);
+  absl::Status ContinueInPlace();
+  absl::Status ContinuePhase(Peers& peers);
+  bool starts_phase() const { return weights_only_ || resets_data_; }
   void Take(const Checkpoint& checkpoint);
   absl::Status Upload(const Checkpoint& checkpoint, Run& run) const;
 
   const Settings* settings_ = nullptr;
-  bool weights_only_ = false;
+  bool in_place_ = false, weights_only_ = false, resets_data_ = false;
+  Origin origin_;
   std::optional<CheckpointSearch> search_;
   std::filesystem::path folder_;
   std::optional<Manifest> manifest_;

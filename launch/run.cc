@@ -6,6 +6,7 @@
 #include "kernels/device/status.h"
 #include "launch/console.h"
 #include "launch/data_options.h"
+#include "launch/data_vocabulary.h"
 #include "launch/describe.h"
 #include "launch/flag_parser.h"
 #include "launch/resolve.h"
@@ -28,10 +29,12 @@ absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers) {
   return JoinCluster(peers, kind, settings.share_gpu);
 }
 
-absl::Status Run::Prepare(const std::optional<ModelSource>& saved_model) {
+absl::Status Run::Prepare(const std::optional<SavedModel>& saved) {
   EP_ASSIGN_OR_RETURN(cluster_, JoinCluster(settings_, peers_));
-  EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally(saved_model)));
+  EP_RETURN_IF_ERROR(peers_.Agree(PrepareLocally(saved)));
   EP_RETURN_IF_ERROR(CheckSameData());
+  if (settings_.output_dir)
+    EP_RETURN_IF_ERROR(peers_.Agree(is_first_rank() ? LockOutput(*settings_.output_dir) : absl::OkStatus()));
   EP_ASSIGN_OR_RETURN(setup_, SetUpPipeline(settings_, spec_, cluster_, peers_));
   PrintWarnings(setup_.warnings, peers_);
   return absl::OkStatus();
@@ -47,11 +50,26 @@ absl::Status Run::CheckSameData() {
   return absl::OkStatus();
 }
 
-absl::Status Run::PrepareLocally(const std::optional<ModelSource>& saved_model) {
+absl::StatusOr<ModelConfig> Run::FitModelToData(const std::optional<SavedModel>& saved) {
+  ModelConfig config = model_.config;
+  if (saved && config.vocabulary >= saved->first_vocabulary)
+    config.vocabulary = std::max(config.vocabulary, saved->source.config.vocabulary);
+  EP_ASSIGN_OR_RETURN(const std::vector<TokenFile> files, OpenTokenFiles(command_, settings_));
+  EP_ASSIGN_OR_RETURN(
+      const int needed,
+      VocabularyFor(files, saved && saved->tokenizer_folder ? saved->tokenizer_folder : model_.folder,
+                    config.vocabulary));
+  if (!saved || saved->may_grow) added_tokens_ = needed - std::exchange(config.vocabulary, needed);
+  EP_RETURN_IF_ERROR(CheckConfig(config));
+  return config;
+}
+
+absl::Status Run::PrepareLocally(const std::optional<SavedModel>& saved) {
   const DeviceInfo& first_device = cluster_.ranks[0].device;
-  EP_ASSIGN_OR_RETURN(model_, saved_model && !settings_.model ? *saved_model : ResolveModel(settings_));
-  EP_ASSIGN_OR_RETURN(spec_, ResolveRunSpec(command_, settings_, model_.config, peers_.size(),
-                                            first_device.kind, NcclUsesOnlySockets(cluster_.ranks)));
+  EP_ASSIGN_OR_RETURN(model_, saved && !settings_.model ? saved->source : ResolveModel(settings_));
+  EP_ASSIGN_OR_RETURN(const ModelConfig config, FitModelToData(saved));
+  EP_ASSIGN_OR_RETURN(spec_, ResolveRunSpec(command_, settings_, config, peers_.size(), first_device.kind,
+                                            NcclUsesOnlySockets(cluster_.ranks)));
   EP_ASSIGN_OR_RETURN(dataset_, OpenDataset(command_, settings_, model_, spec_));
   spec_.separate_documents = dataset_->separates_documents();
   if (command_ != kTrain) return absl::OkStatus();
@@ -73,7 +91,7 @@ absl::Status Run::Start(bool checkpoint_follows) {
                          .adam = {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_eps,
                                   settings_.weight_decay, settings_.clip_grad},
                          .attention = setup_.attention};
-  if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, layout().table);
+  if (model_.folder && !checkpoint_follows) options.load_weights = HfLoader(*model_.folder, model_.config);
   EP_ASSIGN_OR_RETURN(
       trainer_, Trainer::Create(spec_, layout(), options, *setup_.communicators, peers_, *cluster_.device));
   profiler_.emplace(spec_.grid(), layout().plans, peers_);
@@ -85,8 +103,14 @@ absl::Status Run::OpenOutput(const Lineage& lineage) {
   return peers_.Agree(is_first_rank() ? OpenOutputLocally(lineage) : absl::OkStatus());
 }
 
+absl::Status Run::LockOutput(const std::filesystem::path& folder) {
+  EP_ASSIGN_OR_RETURN(output_lock_, LockOutputFolder(folder, LockPatience(settings_)));
+  return absl::OkStatus();
+}
+
 absl::Status Run::OpenOutputLocally(const Lineage& lineage) {
   EP_ASSIGN_OR_RETURN(output_, OutputFolder::Create(settings_.output_dir, lineage));
+  if (!output_lock_) EP_RETURN_IF_ERROR(LockOutput(output_->path()));
   if (!settings_.json) {
     const auto& earlier = output_->earlier_run();
     Print(absl::StrCat("Records go to ", output_->path().string(),
@@ -103,6 +127,11 @@ std::string Run::StartUpText(bool checkpoint_follows) const {
                                  : model_.folder    ? "pretrained"
                                                     : "random",
                                  spec_);
+  if (added_tokens_ > 0) {
+    absl::StrAppendFormat(
+        &text, "          the embedding grows by %d rows, for the tokens that the data's tokenizer adds\n",
+        added_tokens_);
+  }
   absl::StrAppend(&text, "Data      ", dataset_->Describe(), "\n");
   if (validation_) absl::StrAppend(&text, "Held out  ", validation_->Describe(), "\n");
   if (peers_.size() > 1)

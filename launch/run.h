@@ -35,6 +35,14 @@ struct RankReport {
   double event_ms = 0;  // see `TimeAnEvent`
 };
 
+// What a checkpoint says of the model.
+struct SavedModel {
+  ModelSource source;                                     // stands in for a missing --model
+  int first_vocabulary = 0;                               // see `Manifest`
+  bool may_grow = false;                                  // the run starts a new phase
+  std::optional<std::filesystem::path> tokenizer_folder;  // what the data must fit, in place of --model's
+};
+
 // What `train` and `bench` share: the way from flags to a ready trainer, and the reports at the end. Calls
 // that return a status are collective, and give every rank the same one.
 class Run {
@@ -44,8 +52,7 @@ class Run {
       : command_(command), settings_(settings), peers_(peers) {}
 
   // Opens the devices, the model's config and the data, connects the ranks and lays the run out.
-  // `saved_model` stands in for a missing --model.
-  absl::Status Prepare(const std::optional<ModelSource>& saved_model = std::nullopt);
+  absl::Status Prepare(const std::optional<SavedModel>& saved = std::nullopt);
 
   // Prints the start-up table and builds the trainer. If a checkpoint will follow, --model's weights are not
   // read.
@@ -80,7 +87,7 @@ class Run {
   ProfiledRun Profiled(int variant) const;
 
   bool is_first_rank() const { return peers_.rank() == 0; }
-  const ModelSource& model() const { return model_; }
+  const ModelSource& model() const { return model_; }  // `spec().model` may have a larger vocabulary
   Device& device() { return *cluster_.device; }
   const RunSpec& spec() const { return spec_; }
   const Layout& layout() const { return setup_.layout; }
@@ -90,8 +97,10 @@ class Run {
   OutputFolder& output() { return *output_; }  // on rank 0
 
  private:
-  absl::Status PrepareLocally(const std::optional<ModelSource>& saved_model);
+  absl::Status PrepareLocally(const std::optional<SavedModel>& saved);
+  absl::StatusOr<ModelConfig> FitModelToData(const std::optional<SavedModel>& saved);
   absl::Status CheckSameData();
+  absl::Status LockOutput(const std::filesystem::path& folder);
   absl::Status OpenOutputLocally(const Lineage& lineage);
   std::string Link() const;
   std::string StartUpText(bool checkpoint_follows) const;
@@ -101,12 +110,14 @@ class Run {
   Peers& peers_;
   Cluster cluster_;
   ModelSource model_;
+  int added_tokens_ = 0;  // by this run
   RunSpec spec_;
   PipelineSetup setup_;
   std::optional<Dataset> dataset_, validation_;
   std::unique_ptr<Trainer> trainer_;
   std::optional<Profiler> profiler_;
   double event_ms_ = 0;
+  std::optional<OutputFile> output_lock_;
   std::optional<OutputFolder> output_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,8 @@ namespace eagerpipe {
 
 // The values are bits, so that a flag can belong to several.
 enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4, kExport = 8, kCheck = 16, kReport = 32 };
+
+inline constexpr int64_t kStepsOnMockData = 100;
 
 // The command line, as typed. flag_table.cc documents each member; an optional has a default that depends on
 // the others.
@@ -46,15 +49,15 @@ struct Settings {
   double lr = 3e-4;
   std::optional<double> min_lr;
   std::string lr_decay_style = "cosine";
-  std::optional<int64_t> lr_warmup_iters, lr_decay_iters;
+  std::optional<int64_t> lr_warmup_iters, lr_decay_iters, lr_wsd_decay_iters;
   std::optional<double> lr_warmup_fraction;
   double weight_decay = 0.1, adam_beta1 = 0.9, adam_beta2 = 0.95, adam_eps = 1e-8, clip_grad = 1;
 
-  std::optional<std::string> save, load, export_dir;
+  std::optional<std::string> save, load, export_dir, export_dtype;
   std::optional<int64_t> save_interval, exit_interval, eval_interval;
   int keep_checkpoints = 2;
-  bool finetune = false;
-  std::optional<double> exit_duration_in_mins;
+  bool finetune = false, reset_data = false;
+  std::optional<double> save_interval_mins, exit_duration_in_mins;
   std::optional<int> eval_iters;
 
   std::optional<std::string> output_dir;
@@ -72,6 +75,7 @@ struct Settings {
   bool compare = false;
 
   std::vector<std::string> folders;  // the words of `report` that are not flags
+  std::set<std::string> given;       // the names of the flags that were set
 };
 
 }  // namespace eagerpipe

@@ -16,9 +16,10 @@ absl::Status StepLog::Add(const StepRecord& record, bool is_last) {
                                  {"loss", result.loss},
                                  {"grad_norm", result.grad_norm},
                                  {"lr", record.learning_rate},
-                                 {"consumed_tokens", record.progress.samples * run_.spec().seq},
+                                 {"consumed_tokens", record.progress.tokens},
                                  {"step_ms", record.step_ms},
                                  {"tokens_per_s", rate}};
+  if (result.redone > 0) line["redone"] = result.redone;
   if (result.skipped) {
     line["skipped"] = true;
     Say(absl::StrFormat("step %d: the loss is %g and the gradient norm %g, so all stages skipped the update",

@@ -15,17 +15,22 @@ int live_stop_requests = 0;
 std::map<int, struct sigaction> earlier_handlers;  // by signal
 
 void NoteSignal(int number) {
-  noted_signal = number == SIGTERM ? "SIGTERM" : number == SIGINT ? "SIGINT" : "SIGUSR1";
+  noted_signal = number == SIGTERM  ? "SIGTERM"
+                 : number == SIGINT ? "SIGINT"
+                 : number == SIGHUP ? "SIGHUP"
+                                    : "SIGUSR1";
 }
 
 }  // namespace
 
 StopRequest::StopRequest(std::optional<double> time_limit_minutes) : time_limit_minutes_(time_limit_minutes) {
-  for (const int number : {SIGTERM, SIGUSR1, SIGINT}) {
+  for (const int number : {SIGTERM, SIGUSR1, SIGINT, SIGHUP, SIGPIPE}) {
     struct sigaction action{}, earlier{};
-    action.sa_handler = NoteSignal;
+    sigaction(number, nullptr, &earlier);
+    const bool is_under_nohup = number == SIGHUP && earlier.sa_handler == SIG_IGN;
+    action.sa_handler = number == SIGPIPE || is_under_nohup ? SIG_IGN : NoteSignal;
     action.sa_flags = static_cast<int>(number == SIGINT ? SA_RESTART | SA_RESETHAND : SA_RESTART);
-    sigaction(number, &action, &earlier);
+    sigaction(number, &action, nullptr);
     earlier_handlers.try_emplace(number, earlier);
   }
   ++live_stop_requests;
@@ -40,17 +45,10 @@ void StopRequest::ReturnSignals(bool obeyed) {
   if (obeyed) noted_signal = nullptr;
 }
 
-std::optional<std::string> StopRequest::Poll(Peers& peers, const std::string& when) const {
-  std::string mine;
-  if (const char* name = noted_signal) {
-    mine = absl::StrFormat("%s to rank %d", name, peers.rank());
-  } else if (time_limit_minutes_ && running_.Milliseconds() >= *time_limit_minutes_ * 60e3) {
-    mine = absl::StrFormat("--exit-duration-in-mins %g", *time_limit_minutes_);
-  }
-  for (const std::string& reason : peers.Gather(mine, when)) {
-    if (!reason.empty()) return reason;
-  }
-  return std::nullopt;
+std::string StopRequest::Reason(int rank) const {
+  if (const char* name = noted_signal) return absl::StrFormat("%s to rank %d", name, rank);
+  if (!time_limit_minutes_ || running_.Milliseconds() < *time_limit_minutes_ * 60e3) return "";
+  return absl::StrFormat("--exit-duration-in-mins %g", *time_limit_minutes_);
 }
 
 }  // namespace eagerpipe

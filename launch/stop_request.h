@@ -3,13 +3,12 @@
 #include <optional>
 #include <string>
 
-#include "comm/peers.h"
 #include "runtime/profile/stopwatch.h"
 
 namespace eagerpipe {
 
-// Reasons from outside to end a run early. From its construction on, SIGTERM, SIGUSR1 and the first SIGINT
-// are noted and do not end the process.
+// Reasons from outside to end a run early. From its construction on, SIGTERM, SIGUSR1, SIGHUP and the first
+// SIGINT are noted and do not end the process. Nor does output that has lost its reader.
 class StopRequest {
  public:
   explicit StopRequest(std::optional<double> time_limit_minutes);
@@ -21,8 +20,8 @@ class StopRequest {
   // signal that was noted also stops the next run, unless it was `obeyed`.
   static void ReturnSignals(bool obeyed);
 
-  // Collective: the same reason on all ranks, if any rank has one.
-  std::optional<std::string> Poll(Peers& peers, const std::string& when) const;
+  // Empty if this rank has none.
+  std::string Reason(int rank) const;
 
  private:
   std::optional<double> time_limit_minutes_;

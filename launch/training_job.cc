@@ -7,7 +7,8 @@
 #include "launch/commands.h"
 #include "launch/console.h"
 #include "launch/data_options.h"
-#include "launch/resolve.h"
+#include "launch/rate_options.h"
+#include "runtime/shell_quote.h"
 
 namespace eagerpipe {
 namespace {
@@ -66,26 +67,57 @@ int64_t LastStep(const Settings& settings, const RunSpec& spec, int64_t steps_af
   return std::max(start.step, start.step + steps_afresh - start.samples / spec.samples_per_step());
 }
 
+// What the user may not expect of the steps from `start` to `last_step`.
+std::string NotesOnSteps(const Settings& settings, const Run& run, const Progress& start, int64_t last_step,
+                         const LearningRate& rate) {
+  if (start.step >= last_step)
+    return absl::StrFormat("Nothing to train: the run ends at step %d; raise --train-iters for more\n",
+                           last_step);
+  std::string text;
+  const int64_t epoch = run.dataset().samples_per_epoch(),
+                samples = start.samples + (last_step - start.step) * run.spec().samples_per_step();
+  const double passes = static_cast<double>(samples) / static_cast<double>(std::max<int64_t>(epoch, 1));
+  if (epoch > 0 && passes > 1.01 * settings.epochs.value_or(1)) {
+    absl::StrAppendFormat(&text, "The run takes %d samples in whole steps: %.3g passes over the data's %d\n",
+                          samples, passes, epoch);
+  }
+  if (start.step > 0) {
+    absl::StrAppendFormat(&text, "The rate goes from %.3g at step %d to %.3g at step %d\n",
+                          rate.At(start.step + 1), start.step + 1, rate.At(last_step), last_step);
+  }
+  return text;
+}
+
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& settings, Peers& peers) {
-  std::unique_ptr<TrainingJob> job(new TrainingJob(settings, peers));
+absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& given, Peers& peers) {
+  std::unique_ptr<TrainingJob> job(new TrainingJob(given, peers));
+  const Settings& settings = job->settings_;
   Run& run = job->run_;
-  EP_RETURN_IF_ERROR(job->keeper_.Prepare());
+  Keeper& keeper = job->keeper_;
+  EP_RETURN_IF_ERROR(keeper.Prepare());
   EP_ASSIGN_OR_RETURN(const int64_t steps_afresh, ResolveSteps(settings, run.spec(), run.dataset()));
-  EP_RETURN_IF_ERROR(ResolveLearningRate(settings, steps_afresh).status());  // before the slow part
+  const auto resolve_rate = [&] {
+    job->steps_ = LastStep(settings, run.spec(), steps_afresh, keeper.resume().start());
+    return ResolveLearningRate(settings, keeper.resume(), run, job->steps_);
+  };
+  EP_RETURN_IF_ERROR(resolve_rate().status());  // before the slow part
+  if (settings.train_iters && keeper.resume().resets_data() && job->steps_ <= keeper.resume().start().step) {
+    return Invalid(
+        "--reset-data goes on after step %d, and --train-iters %d counts the steps of all phases; raise it",
+        keeper.resume().start().step, job->steps_);
+  }
+  EP_RETURN_IF_ERROR(keeper.CheckEnding(job->steps_));
   EP_RETURN_IF_ERROR(job->profiling_.CheckFlags(steps_afresh));
   EP_RETURN_IF_ERROR(job->monitoring_.Prepare());
-  EP_ASSIGN_OR_RETURN(const Progress start, job->keeper_.Start());
+  EP_RETURN_IF_ERROR(keeper.Start());
+  const Progress start = keeper.resume().start();
   EP_RETURN_IF_ERROR(job->monitoring_.Start(start.step));
-  job->steps_ = LastStep(settings, run.spec(), steps_afresh, start);
-  EP_ASSIGN_OR_RETURN(job->rate_, ResolveLearningRate(settings, job->steps_));
+  EP_ASSIGN_OR_RETURN(const LearningRate rate, resolve_rate());
 
-  TrainingLoop& loop = job->loop_.emplace(settings, run, job->keeper_, job->monitoring_, job->profiling_,
-                                          peers, start, job->steps_);
-  if (loop.finished() && run.is_first_rank())
-    Print(absl::StrFormat("Nothing to train: the run ends at step %d; raise --train-iters for more\n",
-                          job->steps_));
+  TrainingLoop& loop = job->loop_.emplace(settings, run, keeper, job->monitoring_, job->profiling_, peers,
+                                          start, job->steps_, rate);
+  if (run.is_first_rank()) Print(NotesOnSteps(settings, run, start, job->steps_, rate));
   EP_RETURN_IF_ERROR(loop.Begin());
   return job;
 }
@@ -97,10 +129,11 @@ absl::Status TrainingJob::Finish() {
   if (run_.profiler().has_steps()) status.Update(Summarize(run_, keeper_, profiling_, loop, steps_));
   if (!status.ok() || loop.finished() || loop.running()) return status;
 
-  const std::string stopped = absl::StrFormat(
-      "stopped after step %d of %d by %s; %s", loop.step(), steps_,
-      loop.stop_reason().value_or("--exit-interval"),
-      settings_.save ? "continue with --load " + *settings_.save : "without --save, nothing was kept");
+  const std::string stopped =
+      absl::StrFormat("stopped after step %d of %d by %s; %s", loop.step(), steps_,
+                      loop.stop_reason().value_or("--exit-interval"),
+                      settings_.save ? "continue with --load " + ShellQuoted(*settings_.save)
+                                     : "without --save, nothing was kept");
   if (loop.stop_reason()) return absl::CancelledError(stopped);
   if (run_.is_first_rank()) Print("The run " + stopped + "\n");
   return absl::OkStatus();

@@ -1,6 +1,7 @@
 #include "launch/training_loop.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/device/status.h"
 
@@ -15,8 +16,8 @@ absl::Status TrainingLoop::Begin() {
   return data_error_;
 }
 
-const StepRecord& TrainingLoop::Step(const LearningRate& rate) {
-  status_ = TakeStep(rate.At(step() + 1));
+const StepRecord& TrainingLoop::Step() {
+  status_ = TakeStep();
   AnnounceSaves();
   return record_;
 }
@@ -26,26 +27,34 @@ absl::Status TrainingLoop::End() {
   SettleTiming();
   logged_.Update(scalars_.Write(/*all=*/true));
   absl::Status status = status_;
-  if (status.ok()) status = keeper_.Save(progress_);
+  if (status.ok() && skips_in_a_row_ > 0) status = SkipsError();
+  if (status.ok()) status = keeper_.Save(progress_, rate_);
   status.Update(keeper_.WaitForSave());
   AnnounceSaves();
   status.Update(data_error_);
   return status.ok() ? peers_.Agree(logged_, "after the last step") : status;
 }
 
-absl::Status TrainingLoop::TakeStep(double learning_rate) {
+absl::Status TrainingLoop::TakeStep() {
+  constexpr int64_t kMostSkipsInARow = 5;
   Trainer& trainer = run_.trainer();
   monitoring_.BeforeStep(step() + 1);
+  const double learning_rate = rate_.At(step() + 1);
   StepRecord& record =
       record_ = {.learning_rate = learning_rate, .result = trainer.Step(step() + 1, learning_rate)};
-  record.progress =
-      progress_ = {step() + 1, progress_.samples + run_.spec().samples_per_step(), trainer.updates()};
+  record.progress = progress_ = {step() + 1, progress_.samples + run_.spec().samples_per_step(),
+                                 trainer.updates(), progress_.tokens + run_.spec().tokens_per_step()};
+  const bool skipped = record.result.skipped;
+  skips_in_a_row_ = skipped ? skips_in_a_row_ + 1 : 0;
 
   // The ranks confer, read the next batch and break the step before down while the device updates the
   // weights.
-  const absl::StatusOr<std::optional<std::string>> request = keeper_.Poll(step());
-  stop_reason_ = request.value_or(std::nullopt);
-  stops_ = finished() || stop_reason_ || IsDue(settings_.exit_interval) || !request.ok();
+  const absl::StatusOr<Keeper::Requests> requests = keeper_.Poll(step());
+  if (requests.ok()) stop_reason_ = requests->stop_reason;
+  exit_is_due_ |= stop_reason_ || IsDue(settings_.exit_interval);
+  save_is_due_ |= IsDue(settings_.save_interval) || (requests.ok() && requests->save);
+  stops_ = finished() || (exit_is_due_ && !skipped) || skips_in_a_row_ == kMostSkipsInARow || !requests.ok();
+  const bool saves = save_is_due_ && !skipped;
   const bool evaluates = run_.spec().evaluates && (finished() || IsDue(settings_.eval_interval));
   if (!evaluates) LoadNextBatch();
   SettleTiming();
@@ -54,7 +63,7 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
   const Activity& activity = trainer.FinishStep();
   run_.profiler().Add(step(), 0, activity);
   record.step_ms = activity.step_ms;
-  Announce(monitoring_.AfterStep(step()));
+  Announce(monitoring_.AfterStep(step(), saves));
 
   if (evaluates) {
     const absl::StatusOr<double> loss = run_.ValidationLoss(step());
@@ -70,10 +79,10 @@ absl::Status TrainingLoop::TakeStep(double learning_rate) {
     if (!stops_) profiling_.WriteInBackground();
     trainer.RestartClock();
   }
-  EP_RETURN_IF_ERROR(request.status());
-  EP_RETURN_IF_ERROR(CheckSkips(record.result.skipped));
-  if (!IsDue(settings_.save_interval)) return absl::OkStatus();
-  EP_RETURN_IF_ERROR(keeper_.Save(progress_));
+  EP_RETURN_IF_ERROR(requests.status());
+  if (!saves) return absl::OkStatus();
+  save_is_due_ = false;
+  EP_RETURN_IF_ERROR(keeper_.Save(progress_, rate_));
   trainer.RestartClock();
   return absl::OkStatus();
 }
@@ -90,15 +99,14 @@ void TrainingLoop::SettleTiming() {
   profiling_.Keep();
 }
 
-absl::Status TrainingLoop::CheckSkips(bool skipped) {
-  constexpr int64_t kMostSkipsInARow = 5;
-  skips_in_a_row_ = skipped ? skips_in_a_row_ + 1 : 0;
-  if (skips_in_a_row_ < std::min(kMostSkipsInARow, steps_)) return absl::OkStatus();
-  return Invalid(
-      "the loss or the gradients were not finite in %d steps in a row, up to step %d; lower --lr, or check "
-      "the "
-      "weights",
-      skips_in_a_row_, step());
+absl::Status TrainingLoop::SkipsError() const {
+  const StepResult& last = record_.result;
+  return Invalid("%s in %s, up to step %d; lower --lr, or check the weights%s",
+                 std::isfinite(last.loss) && std::isfinite(last.grad_norm)
+                     ? "no FP8 scales fitted"
+                     : "the loss or the gradients were not finite",
+                 skips_in_a_row_ == 1 ? "the last step" : absl::StrCat(skips_in_a_row_, " steps in a row"),
+                 step(), settings_.save ? ". No skipped step was saved" : "");
 }
 
 void TrainingLoop::Announce(const absl::StatusOr<std::vector<std::string>>& lines) {

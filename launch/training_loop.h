@@ -18,7 +18,7 @@ class TrainingLoop {
  public:
   // Goes from `start` to step `steps`. The references outlive this.
   TrainingLoop(const Settings& settings, Run& run, Keeper& keeper, Monitoring& monitoring,
-               Profiling& profiling, Peers& peers, Progress start, int64_t steps)
+               Profiling& profiling, Peers& peers, Progress start, int64_t steps, const LearningRate& rate)
       : settings_(settings),
         run_(run),
         keeper_(keeper),
@@ -27,6 +27,7 @@ class TrainingLoop {
         peers_(peers),
         progress_(start),
         steps_(steps),
+        rate_(rate),
         scalars_(run, peers),
         log_(run, scalars_, steps) {}
 
@@ -35,9 +36,10 @@ class TrainingLoop {
 
   // Whether a step follows. An error, which `End` gives, also ends the steps.
   bool running() const { return status_.ok() && data_error_.ok() && !stops_; }
-  const StepRecord& Step(const LearningRate& rate);
+  const StepRecord& Step();
 
-  // Returns once the last step taken is on the disk, even if the data then failed.
+  // Returns once the last step taken is on the disk, even if the data then failed. A run that ends in
+  // skipped steps fails, and does not save them.
   absl::Status End();
 
   int64_t step() const { return progress_.step; }
@@ -45,8 +47,8 @@ class TrainingLoop {
   const std::optional<std::string>& stop_reason() const { return stop_reason_; }
 
  private:
-  absl::Status TakeStep(double learning_rate);
-  absl::Status CheckSkips(bool skipped);
+  absl::Status TakeStep();
+  absl::Status SkipsError() const;
   void LoadNextBatch();
   void SettleTiming();
   void AnnounceSaves();
@@ -61,12 +63,14 @@ class TrainingLoop {
   Peers& peers_;
   Progress progress_;
   int64_t steps_;
+  LearningRate rate_;
   ScalarLog scalars_;
   StepLog log_;
   std::optional<StepTiming> timing_;  // the latest that is known
   std::optional<std::string> stop_reason_;
   bool stops_ = false;
-  StepRecord record_;  // of the last step
+  bool exit_is_due_ = false, save_is_due_ = false;  // both wait for a step that is not skipped
+  StepRecord record_;                               // of the last step
   absl::Status status_;
   absl::Status logged_;      // rank 0's, until the others hear of it
   absl::Status data_error_;  // ends the run, but leaves a state worth saving

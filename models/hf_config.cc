@@ -138,6 +138,7 @@ Json Gpt2Keys(const ModelConfig& config) {
                {"n_head", config.heads},
                {"n_inner", config.ffn},
                {"n_positions", config.max_positions},
+               {"n_ctx", config.max_positions},  // GGUF converters read this one
                {"layer_norm_epsilon", config.norm_epsilon}};
   for (const char* key : kGpt2Dropouts) json[key] = config.has_dropout ? 0.1 : 0;
   return json;

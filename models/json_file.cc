@@ -11,6 +11,13 @@
 
 namespace eagerpipe {
 
+absl::Status CannotRead(const std::filesystem::path& path) {
+  const int error = errno;
+  const bool is_missing = error == ENOENT || error == ENOTDIR || error == EISDIR;
+  return {is_missing ? absl::StatusCode::kInvalidArgument : absl::StatusCode::kUnavailable,
+          absl::StrFormat("cannot read %s: %s", path.string(), std::strerror(error))};
+}
+
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
   std::ifstream file(path, std::ios::binary);
   std::string text, piece(1 << 16, '\0');
@@ -20,7 +27,7 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
       return Invalid("%s is larger than the limit of %d bytes", path.string(), kMaxTextFileBytes);
     }
   }
-  if (!file.eof()) return Invalid("cannot read %s: %s", path.string(), std::strerror(errno));
+  if (!file.eof()) return CannotRead(path);
   return text;
 }
 

@@ -10,6 +10,9 @@ namespace eagerpipe {
 
 inline constexpr int64_t kMaxTextFileBytes = 100'000'000;
 
+// From errno. It is an Unavailable error if the file may well be whole, as when descriptors have run out.
+absl::Status CannotRead(const std::filesystem::path& path);
+
 // The whole file. Errors name it.
 absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path);
 

@@ -130,6 +130,7 @@ class TableBuilder {
     ParameterSpec& spec =
         AddMatrix(std::move(name), role, config_.hidden, {{std::move(hf_name), config_.vocabulary}});
     spec.row_multiple = kVocabularyMultiple;
+    spec.has_token_rows = true;
     spec.cut = Cut::kRows;
     spec.sections = {spec.rows};
     return spec;

@@ -29,7 +29,8 @@ struct ParameterSpec {
   int64_t row_multiple = 1;  // that a rank pads its rows to, with zeros
   bool is_vector = false;    // one row, stored by Hugging Face with one dimension; gets no weight decay
   float init_mean = 0, init_stddev = 0;
-  bool is_tied_copy = false;  // the head's use of the embedding: it has its own gradient and nothing else
+  bool is_tied_copy = false;    // the head's use of the embedding: it has its own gradient and nothing else
+  bool has_token_rows = false;  // a row for each token, so that it grows with the vocabulary
   std::vector<HfPart> parts;
   Cut cut = Cut::kWhole;
   std::vector<int64_t>

@@ -33,21 +33,28 @@ ModelConfig Tied(ModelConfig config) {
   return config;
 }
 
+ModelConfig SmolLm2() {
+  ModelConfig config = Tied(Llama(49152, 576, 30, 9, 3, 1536, 100000, 8192));
+  config.init_stddev = 1.0 / 24;
+  return config;
+}
+
 ModelConfig Mistral7B() {
   ModelConfig config = Llama(32768, 4096, 32, 32, 8, 14336, 1e6, 32768);
   config.family = Family::kMistral;
   return config;
 }
 
-ModelConfig Qwen2(int vocabulary, int hidden, int blocks, int heads, int kv_heads, int ffn) {
-  ModelConfig config = Llama(vocabulary, hidden, blocks, heads, kv_heads, ffn, 1e6, 32768);
+ModelConfig Qwen2(int vocabulary, int hidden, int blocks, int heads, int kv_heads, int ffn,
+                  int max_positions) {
+  ModelConfig config = Llama(vocabulary, hidden, blocks, heads, kv_heads, ffn, 1e6, max_positions);
   config.family = Family::kQwen2;
   config.norm_epsilon = 1e-6;
   return config;
 }
 
 ModelConfig Qwen3(int hidden, int blocks, int heads, int ffn) {
-  ModelConfig config = Qwen2(151936, hidden, blocks, heads, 8, ffn);
+  ModelConfig config = Qwen2(151936, hidden, blocks, heads, 8, ffn, 40960);
   config.family = Family::kQwen3;
   config.head_dim = 128;
   return config;
@@ -62,7 +69,7 @@ ModelConfig Gpt2(int hidden, int blocks) {
 std::vector<std::pair<std::string, ModelConfig>> Presets() {
   return {
       {"tiny", Llama(256, 128, 4, 4, 2, 384, 10000, 2048)},  // for text read as bytes
-      {"smollm2-135m", Tied(Llama(49152, 576, 30, 9, 3, 1536, 100000, 8192))},
+      {"smollm2-135m", SmolLm2()},
       {"llama-1b", Llama3(2048, 16, 32, 8192)},
       {"llama-7b-8l", Llama(32000, 4096, 8, 32, 32, 11008, 10000, 4096)},
       {"llama-2-7b", Llama(32000, 4096, 32, 32, 32, 11008, 10000, 4096)},
@@ -74,10 +81,10 @@ std::vector<std::pair<std::string, ModelConfig>> Presets() {
       {"llama-3.2-1b", Tied(LongContext(Llama3(2048, 16, 32, 8192), 32))},
       {"llama-3.2-3b", Tied(LongContext(Llama3(3072, 28, 24, 8192), 32))},
       {"mistral-7b", Mistral7B()},
-      {"qwen2.5-0.5b", Tied(Qwen2(151936, 896, 24, 14, 2, 4864))},
-      {"qwen2.5-1.5b", Tied(Qwen2(151936, 1536, 28, 12, 2, 8960))},
-      {"qwen2.5-3b", Tied(Qwen2(151936, 2048, 36, 16, 2, 11008))},
-      {"qwen2.5-7b", Qwen2(152064, 3584, 28, 28, 4, 18944)},
+      {"qwen2.5-0.5b", Tied(Qwen2(151936, 896, 24, 14, 2, 4864, 32768))},
+      {"qwen2.5-1.5b", Tied(Qwen2(151936, 1536, 28, 12, 2, 8960, 131072))},
+      {"qwen2.5-3b", Tied(Qwen2(151936, 2048, 36, 16, 2, 11008, 32768))},
+      {"qwen2.5-7b", Qwen2(152064, 3584, 28, 28, 4, 18944, 131072)},
       {"qwen3-0.6b", Tied(Qwen3(1024, 28, 16, 3072))},
       {"qwen3-1.7b", Tied(Qwen3(2048, 28, 16, 6144))},
       {"qwen3-4b", Tied(Qwen3(2560, 36, 32, 9728))},

@@ -28,7 +28,7 @@ std::vector<StateTensor> StateOf(const Parameters& parameters, const Grid& grid,
     const auto add = [&](const char* suffix, Kind kind, Tensor own) {
       for (const Piece& piece : parameter.pieces)
         state.push_back({spec.name + suffix, kind, WholeOf(spec), piece.block, spec.is_vector, piece.In(own),
-                         parameters.IsDuplicate(parameter)});
+                         parameters.IsDuplicate(parameter), spec.has_token_rows});
     };
     add("", Kind::kMaster, parameter.own.master);
     add(".momentum", Kind::kMomentum, parameter.own.momentum);

@@ -15,9 +15,10 @@ struct StateTensor {
   std::string name;
   Kind kind;
   Block whole, block;
-  bool is_vector;     // a column here, and a row in a file
-  Tensor tensor;      // of the block's shape
-  bool is_duplicate;  // another rank has the same block, and is the one to save it
+  bool is_vector;       // a column here, and a row in a file
+  Tensor tensor;        // of the block's shape
+  bool is_duplicate;    // another rank has the same block, and is the one to save it
+  bool has_token_rows;  // see `ParameterSpec`
 };
 
 // FP8 scales fit only the slices and the data that they were found on, so their names end in this.

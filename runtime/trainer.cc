@@ -54,7 +54,9 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
   state_ = std::make_unique<RankState>(spec_, layout_.table, layout_.staging, layout_.plans, place_,
                                        Arena(arena_.get()));
   const RankTables& tables = state_->tables();
-  EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(tables.statistics.bytes(), MemoryKind::kPinnedHost));
+  const int64_t with_misfits = tables.statistics.bytes() + int64_t{sizeof(double)};
+  EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(with_misfits, MemoryKind::kPinnedHost));
+  EP_ASSIGN_OR_RETURN(fp8_range_, Fp8Range::Create(device_, *stream_, state_->parameters().fp8_scales()));
   EP_ASSIGN_OR_RETURN(batch_, Batch::Create(device_, spec_.micro_batches, spec_.micro_batch_size, spec_.seq));
   EP_ASSIGN_OR_RETURN(host_copier_, HostCopier::Create(device_, *stream_));
   EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_,
@@ -148,43 +150,50 @@ int64_t Trainer::PrepareToRun() {
   if (std::exchange(masters_changed_, false)) {
     groups_.SetOccasion({when_});
     optimizer_->GatherWeights();
-    if (calibrated_) state_->parameters().QuantizeWeights(*ops_);
+    if (has_scales_) state_->parameters().QuantizeWeights(*ops_);
   }
   auto targets = static_cast<double>(batch_->CountTargets());
   peers_.Sum({&targets, 1}, grid_.ReplicasOf(peers_.rank()), when_);
   batch_->ScaleLoss(static_cast<int64_t>(targets));
-  if (spec_.fp8 && !calibrated_ && targets > 0) Calibrate();
+  if (spec_.fp8 && !std::exchange(has_scales_, true)) {
+    // The first quantising of the weights measures them. The other scales are found by redoing the pass.
+    stream_->Zero(state_->parameters().fp8_scales());
+    for (int round = 0; round < 2; ++round) UpdateFp8(/*keep=*/true);
+  }
   UpdateFp8(/*keep=*/false);
-  clock_->ForgetCollectives();
-  stream_->Zero(state_->tables().statistics);
+  BeginPass();
   return static_cast<int64_t>(targets);
 }
 
-// FP8 scales come from earlier steps, so before the first they come from passes over its batch that change
-// nothing else. A gradient that flushes to zero hides those behind it, so it takes a few.
-void Trainer::Calibrate() {
-  constexpr int kPasses = 4;
-  calibrated_ = true;
-  stream_->Zero(state_->parameters().fp8_scales());
-  UpdateFp8(/*keep=*/true);
-  for (int pass = 0; pass < kPasses; ++pass) {
-    executors_[0]->Run(when_);
-    SumStatistics();  // waits for every rank, as the end of a step does
-    UpdateFp8(/*keep=*/true);
-  }
+void Trainer::BeginPass() {
+  clock_->ForgetCollectives();
+  stream_->Zero(state_->tables().statistics);
 }
 
-std::span<double> Trainer::SumStatistics() {
+// A gradient that saturates or flushes to zero hides the size of those behind it, so it can take a few.
+bool Trainer::PrepareToRedo(const Statistics& pass, int redone) {
+  constexpr int kMostRedone = 8;
+  if (pass.fits_fp8 || !pass.IsFinite() || redone == kMostRedone) return false;
+  fp8_range_.Refit(batch_->loss_scale());
+  BeginPass();
+  return true;
+}
+
+Trainer::Statistics Trainer::SumStatistics() {
   const Tensor statistics = state_->tables().statistics;
   const Tensor on_host{host_statistics_.get(), statistics.dtype, statistics.rows, 1};
   stream_->Copy(on_host, statistics);
+  fp8_range_.Fetch();
   clock_->Mark(StepClock::kNormFinished);
   Await(StepClock::kNormFinished, "its device to finish its jobs and transfers");
+  // Each parameter's squares, the loss, and the ranks whose FP8 scales did not fit.
+  const std::span<double> sums(on_host.As<double>(), on_host.rows + 1);
+  sums.back() = fp8_range_.Fits() ? 0 : 1;
   // After the first sum each value is zero on all stages but one, so the pipeline's layout cannot change it.
-  const std::span<double> sums(on_host.As<double>(), on_host.rows);
   for (const Members& members : {grid_.StageGroupOf(peers_.rank()), grid_.PipelineOf(peers_.rank())})
     peers_.Sum(sums, members, when_ + ", after its last job");
-  return sums;
+  const size_t parameters = sums.size() - 2;
+  return {GradientNorm(sums.first(parameters)), sums[parameters], sums.back() == 0};
 }
 
 void Trainer::Await(StepClock::Moment moment, const char* what) {
@@ -199,14 +208,21 @@ Evaluation Trainer::Evaluate(const std::string& when) {
   CHECK(spec_.evaluates);
   when_ = when;
   const int64_t targets = PrepareToRun();
-  executors_.back()->Run(when_);
-  return {SumStatistics().back(), targets};
+  std::vector<LinearScales> for_training;
+  for (int redone = 0;; ++redone) {
+    executors_.back()->Run(when_);
+    const Statistics pass = SumStatistics();
+    if (redone == 0 && !pass.fits_fp8) for_training = fp8_range_.Copy();
+    if (PrepareToRedo(pass, redone)) continue;
+    if (redone > 0) fp8_range_.Restore(for_training);
+    return {pass.loss_sum, targets};
+  }
 }
 
 void Trainer::StateWasLoaded(int64_t updates, bool has_scales) {
   optimizer_->set_updates(updates);
   state_->parameters().PublishMasters(*ops_);
-  calibrated_ = has_scales;
+  has_scales_ = has_scales;
   masters_changed_ = true;
 }
 
@@ -221,15 +237,20 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int variant) {
   const int64_t targets = PrepareToRun();
   CHECK(watcher_ == nullptr || variant == 0);
   ShowPassesTo(watcher_);
-  executors_[variant]->Run(when_);
-  clock_->Mark(StepClock::kNormStarted);
-  if (watcher_ != nullptr) watcher_->AfterAllJobs();
-  optimizer_->MeasureGradients(state_->tables().statistics);
-  if (watcher_ != nullptr) watcher_->BeforeUpdate(/*is_first=*/updates() == 0);
-  const std::span<double> sums = SumStatistics();
-  StepResult result{.loss = sums.back() / static_cast<double>(std::max<int64_t>(targets, 1)),
-                    .grad_norm = GradientNorm(sums.first(sums.size() - 1))};
-  skipped_ = result.skipped = !std::isfinite(result.loss) || !std::isfinite(result.grad_norm);
+  StepResult result;
+  for (;; ++result.redone) {
+    executors_[variant]->Run(when_);
+    clock_->Mark(StepClock::kNormStarted);
+    if (watcher_ != nullptr) watcher_->AfterAllJobs();
+    optimizer_->MeasureGradients(state_->tables().statistics);
+    if (watcher_ != nullptr) watcher_->BeforeUpdate(/*is_first=*/updates() == 0);
+    const Statistics pass = SumStatistics();
+    result.loss = pass.loss_sum / static_cast<double>(std::max<int64_t>(targets, 1));
+    result.grad_norm = pass.grad_norm;
+    skipped_ = result.skipped = !pass.IsFinite() || !pass.fits_fp8;
+    if (!PrepareToRedo(pass, result.redone)) break;
+    if (watcher_ != nullptr) watcher_->StartOver();
+  }
 
   clock_->Mark(StepClock::kUpdateStarted);
   stream_->BeginRange("update");

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <cmath>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -10,6 +10,7 @@
 #include "runtime/communicators.h"
 #include "runtime/data/batch.h"
 #include "runtime/executor.h"
+#include "runtime/fp8_range.h"
 #include "runtime/host_copy.h"
 #include "runtime/layout.h"
 #include "runtime/optimizer.h"
@@ -30,7 +31,9 @@ struct TrainerOptions {
 struct StepResult {
   double loss = 0;       // before the update
   double grad_norm = 0;  // before clipping
-  bool skipped = false;  // one of the two was not finite, so weights and optimizer state are unchanged
+  // One of the two was not finite, or no FP8 scales fitted, so weights and optimizer state are unchanged.
+  bool skipped = false;
+  int redone = 0;  // passes that were thrown away, because a tensor left the range of its FP8 scale
 };
 
 struct Evaluation {
@@ -82,6 +85,14 @@ class Trainer {
   HostCopier& host_copier() { return *host_copier_; }
 
  private:
+  // Of one pass, over all ranks.
+  struct Statistics {
+    double grad_norm = 0, loss_sum = 0;
+    bool fits_fp8 = true;
+
+    bool IsFinite() const { return std::isfinite(loss_sum) && std::isfinite(grad_norm); }
+  };
+
   Trainer(const RunSpec& spec, const Layout& layout, Communicators& communicators, Peers& peers,
           Device& device);
 
@@ -91,10 +102,11 @@ class Trainer {
   void WarmUp();
   void WarmUpGradientSums();
   int64_t PrepareToRun();
-  void Calibrate();
+  void BeginPass();
+  bool PrepareToRedo(const Statistics& pass, int redone);
   void ShowPassesTo(Watcher* watcher);
   void UpdateFp8(bool keep);
-  std::span<double> SumStatistics();
+  Statistics SumStatistics();
   void Await(StepClock::Moment moment, const char* what);
   void CreateExecutors();
 
@@ -115,12 +127,13 @@ class Trainer {
   std::optional<StepClock> clock_;
   RankGroups groups_;
   std::optional<Optimizer> optimizer_;
+  Fp8Range fp8_range_;
   std::vector<std::unique_ptr<Executor>> executors_;  // by variant
 
   Activity activity_;
   int last_variant_ = 0;
   Watcher* watcher_ = nullptr;
-  bool calibrated_ = false, masters_changed_ = false, skipped_ = false;
+  bool has_scales_ = false, masters_changed_ = false, skipped_ = false;
   std::string when_;  // for the watchdog
 };
 

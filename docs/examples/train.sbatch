@@ -17,7 +17,8 @@ set -euo pipefail
 
 saved_and_unfinished=75
 checkpoints=${1:?usage: sbatch train.sbatch CHECKPOINTS TRAIN_FLAG...}
-flags=("${@:2}" --save "$checkpoints" --load "$checkpoints")
+# A --load among the flags wins: the run starts from there, and later continues in CHECKPOINTS.
+flags=(--load "$checkpoints" "${@:2}" --save "$checkpoints")
 
 # scancel and pre-emption send SIGTERM. Wait for the save, and leave it to Slurm whether the job returns.
 terminated=false

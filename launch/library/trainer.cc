@@ -36,7 +36,7 @@ void AddRecord(const StepRecord& record, const Run& run, std::vector<api::StepRe
                      .loss = record.result.loss,
                      .grad_norm = record.result.grad_norm,
                      .lr = record.learning_rate,
-                     .consumed_tokens = record.progress.samples * run.spec().seq,
+                     .consumed_tokens = record.progress.tokens,
                      .val_loss = record.validation_loss,
                      .skipped = record.result.skipped,
                      .step_ms = record.step_ms,

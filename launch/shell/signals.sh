@@ -11,14 +11,24 @@ relay_signal() {
   [[ $1 != INT ]] || next_signal=TERM # a second Ctrl-C does not wait
 }
 
+# Ctrl-C also ends the tee or less that reads our output, and mpirun gives up on a broken pipe.
+outlive_readers() {
+  if [[ -p /dev/stdout && /dev/stdout -ef /dev/stderr ]]; then
+    exec > >(tee -p /dev/null) 2>&1
+    return
+  fi
+  [[ ! -p /dev/stdout ]] || exec > >(tee -p /dev/null)
+  [[ ! -p /dev/stderr ]] || exec 2> >(tee -p /dev/null >&2)
+}
+
 # supervise_mpirun N COMMAND...: returns mpirun's exit code once it has ended. It has a session of
 # its own, so that signals to our process group reach it only through us, and it dies if we do.
 supervise_mpirun() {
   next_signal=TERM
   ! may_save "$@" || next_signal=USR1
   # shellcheck disable=SC2016
-  setsid setpriv --pdeathsig KILL bash -c 'source "$1" && exec_mpirun "${@:2}"' \
-    "$0" "$repository/launch/shell/mpi.sh" "$@" <&0 &
+  setsid setpriv --pdeathsig KILL bash -c 'source "$1" && outlive_readers && exec_mpirun "${@:2}"' \
+    "$0" "$repository/launch/shell/signals.sh" "$@" <&0 &
   launcher_pid=$!
   trap 'relay_signal INT' INT
   trap 'relay_signal TERM' TERM HUP USR1

@@ -11,13 +11,15 @@
 #include "models/json_file.h"
 #include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/files.h"
+#include "runtime/checkpoint/new_rows.h"
 #include "runtime/checkpoint/safetensors.h"
 
 namespace eagerpipe {
 namespace {
 
+// A file that cannot be read now may be whole.
 absl::Status AsDamage(const absl::Status& status) {
-  return status.ok() ? status : absl::DataLossError(status.message());
+  return status.ok() || absl::IsUnavailable(status) ? status : absl::DataLossError(status.message());
 }
 
 absl::Status CompareChecksums(const std::string& what, const std::string& found, const std::string& saved) {
@@ -67,6 +69,7 @@ absl::Status Checkpoint::AddStateFile(const std::string& name, const std::string
   const Bytes header = bytes.first(8 + ReadAt<uint64_t>(bytes, 0));
   EP_RETURN_IF_ERROR(CompareChecksums("the header of " + path, Checksum(header), header_checksum));
   const auto file = std::make_shared<std::ifstream>(path, std::ios::binary);
+  if (!*file) return CannotRead(path);
   for (const auto& [key, tensor] : *tensors) {
     if (tensor.dtype != "F32") return Invalid("tensor %s of %s is not F32", key, path);
     const auto [whole_name, block] = ParseBlockName(key);
@@ -108,7 +111,8 @@ absl::Status Checkpoint::ReadChecked(const Entry& entry,
                      static_cast<std::streamsize>(values.size_bytes()));
     XXH3_64bits_update(hash.get(), values.data(), values.size_bytes());
   });
-  if (!*entry.file) return absl::DataLossError(entry.title + " cannot be read");
+  if (entry.file->eof()) return absl::DataLossError(entry.title + " is cut short");
+  if (!*entry.file) return CannotRead(entry.title);
   return CompareChecksums(entry.title, ChecksumText(XXH3_64bits_digest(hash.get())), entry.checksum);
 }
 
@@ -132,7 +136,30 @@ absl::StatusOr<std::vector<float>> Checkpoint::Assemble(const StateTensor& part)
   return values;
 }
 
+// Adam has seen no gradient for a new row.
+absl::Status Checkpoint::UploadGrown(const StateTensor& part, HostCopier& copier) const {
+  StateTensor old = part;
+  old.whole.rows = manifest_.model.vocabulary;
+  old.block = Overlap(part.block, old.whole);
+  old.tensor = part.tensor.Rows(0, old.block.rows);
+  if (old.block.size() > 0) EP_RETURN_IF_ERROR(Upload(old, copier));
+  if (old.block == part.block) return absl::OkStatus();
+
+  const int64_t cols = old.whole.cols;
+  std::vector<float> start(cols);
+  if (part.kind == StateTensor::Kind::kMaster) {
+    old.block = old.whole;
+    EP_ASSIGN_OR_RETURN(const std::vector<float> all, Assemble(old));
+    start = MeanRow(old.whole.rows, cols, [&](int64_t row, std::span<float> values) {
+      std::copy_n(&all[row * cols], cols, values.begin());
+    });
+  }
+  FillNewRows(part.tensor, part.block, old.whole.rows, [&] { return start; }, copier);
+  return absl::OkStatus();
+}
+
 absl::Status Checkpoint::Upload(const StateTensor& part, HostCopier& copier) const {
+  if (part.has_token_rows && part.whole.rows > manifest_.model.vocabulary) return UploadGrown(part, copier);
   EP_ASSIGN_OR_RETURN(const std::vector<Source> sources, SourcesOf(part));
   if (sources[0].second == part.block) {  // the same grid needs no copy on the host
     return ReadChecked(*sources[0].first, [&](const ReadNext& read) {

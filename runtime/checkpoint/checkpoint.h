@@ -31,7 +31,8 @@ class Checkpoint {
   // Whether it is of an FP8 run that had worked out its scales, with as many replicas and tensor ranks.
   bool HasScales(const Grid& grid) const;
 
-  // These put a block together from whichever were saved. After an error, `part` holds garbage.
+  // These put a block together from whichever were saved. After an error, `part` holds garbage. It may be
+  // of a larger vocabulary; see new_rows.h.
   absl::Status Upload(const StateTensor& part, HostCopier& copier) const;
   absl::StatusOr<std::vector<float>> ReadWeight(const ParameterSpec& spec) const;
 
@@ -49,6 +50,7 @@ class Checkpoint {
 
   absl::Status AddModelFile(const std::string& name, const std::string& checksum);
   absl::Status AddStateFile(const std::string& name, const std::string& header_checksum);
+  absl::Status UploadGrown(const StateTensor& part, HostCopier& copier) const;
   absl::StatusOr<std::vector<Source>> SourcesOf(const StateTensor& part) const;
   absl::StatusOr<std::vector<float>> Assemble(const StateTensor& part) const;
   static absl::Status ReadChecked(const Entry& entry, const std::function<void(const ReadNext&)>& take_all);

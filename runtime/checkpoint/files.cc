@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <random>
+#include <set>
+#include <thread>
 
 #include "absl/cleanup/cleanup.h"
 #include "kernels/device/status.h"
@@ -58,6 +60,27 @@ absl::Status WriteDurably(const std::filesystem::path& path, const std::string& 
   EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
   EP_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(text)));
   return file.Sync();
+}
+
+absl::Status WriteAllDurably(const std::filesystem::path& folder,
+                             const std::map<std::string, std::string>& texts) {
+  std::set<std::filesystem::path> folders;
+  for (const auto& [name, text] : texts) {
+    EP_RETURN_IF_ERROR(MakeFolder(*folders.insert((folder / name).parent_path()).first));
+    EP_RETURN_IF_ERROR(WriteDurably(folder / name, text));
+  }
+  for (const std::filesystem::path& written : folders) EP_RETURN_IF_ERROR(SyncPath(written));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<OutputFile>> LockFile(const std::filesystem::path& path, Seconds patience) {
+  constexpr Seconds kPause(0.05);
+  EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
+  for (Seconds waited(0); !file.TryLock(); waited += kPause) {
+    if (waited >= patience) return std::nullopt;
+    std::this_thread::sleep_for(kPause);
+  }
+  return file;
 }
 
 absl::Status SyncPath(const std::filesystem::path& path) {

@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -34,6 +36,14 @@ inline Bytes BytesOf(const std::string& text) { return std::as_bytes(std::span(t
 
 // `path` is new.
 absl::Status WriteDurably(const std::filesystem::path& path, const std::string& text);
+
+// By their path inside `folder`, which is made with its subfolders.
+absl::Status WriteAllDurably(const std::filesystem::path& folder,
+                             const std::map<std::string, std::string>& texts);
+
+// Holds the lock on `path` while it lives. Waits up to `patience` for another run's ranks to end, and then
+// gives nothing.
+absl::StatusOr<std::optional<OutputFile>> LockFile(const std::filesystem::path& path, Seconds patience);
 
 // Of a file's bytes, or a folder's list of names.
 absl::Status SyncPath(const std::filesystem::path& path);

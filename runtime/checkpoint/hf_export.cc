@@ -1,6 +1,8 @@
 #include "runtime/checkpoint/hf_export.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "kernels/device/status.h"
@@ -29,7 +31,14 @@ struct ExportShard {
   std::vector<ExportedTensor> tensors;
 };
 
-// Under the source's names and dtypes. A tied head is listed only if the source stored it.
+// By default a trained model holds the weights that it computed with. A source in FP32 stays so.
+std::string ExportedDtype(const HfExport& target, const std::string& source) {
+  const std::string name = target.dtype.value_or(target.precision);
+  if (name.empty() || (!target.dtype && source == "F32")) return source;
+  return name == "fp32" ? "F32" : name == "fp16" ? "F16" : "BF16";
+}
+
+// Under the source's names. A tied head is listed only if the source stored it.
 std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
   const std::vector<ParameterSpec> table = ParameterTable(target.model);
   std::vector<ExportedTensor> tensors;
@@ -44,6 +53,7 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
       } else if (spec.is_tied_copy) {
         continue;
       }
+      heading.dtype = ExportedDtype(target, heading.dtype);
       tensors.push_back({heading, spec.is_tied_copy ? table[0].name : spec.name, blocks[i], part.transposed});
     }
   }
@@ -89,17 +99,41 @@ std::string IndexText(const std::vector<ExportShard>& shards) {
   return index.dump(2) + "\n";
 }
 
+// transformers loads a model in the dtype that its config names.
+absl::Status NameDtypeInConfig(const HfExport& target, HfFiles& files) {
+  const TensorHeading embedding = ListExportedTensors(target)[0].heading;
+  if (files.dtypes.contains(embedding.name) && files.dtypes[embedding.name] == embedding.dtype &&
+      !target.dtype)
+    return absl::OkStatus();
+  return files.EditJson(kHfConfigFile, [&](nlohmann::json& config) {
+    config["dtype"] = config["torch_dtype"] = embedding.dtype == "F32"   ? "float32"
+                                              : embedding.dtype == "F16" ? "float16"
+                                                                         : "bfloat16";
+  });
+}
+
+// The first launch to reach `step` is the one that took it.
+std::string LaunchOf(const Launches& launches, int64_t step) {
+  std::pair<int64_t, std::string> first(std::numeric_limits<int64_t>::max(), "");
+  for (const auto& [name, last] : launches) {
+    if (last >= step) first = std::min(first, {last, name});
+  }
+  return first.second;
+}
+
 absl::Status StageAllButWeights(const HfExport& target, const std::vector<ExportShard>& shards,
                                 int64_t step) {
   const std::filesystem::path staging = target.folder / kStagingFolder;
-  std::map<std::string, std::string> texts = target.files.texts;
-  texts[kOriginFile] = nlohmann::json{{"run", target.run}, {"step", step}}.dump() + "\n";
-  if (shards.size() > 1) texts[kHfIndexFile] = IndexText(shards);
-  for (const ExportShard& shard : shards) texts[shard.file] = shard.header;
+  HfFiles files = target.files;
+  EP_RETURN_IF_ERROR(NameDtypeInConfig(target, files));
+  const nlohmann::json origin = {{"run", LaunchOf(target.launches, step)},
+                                 {"step", step},
+                                 {"dtype", ListExportedTensors(target)[0].heading.dtype}};
+  files.texts[kOriginFile] = origin.dump() + "\n";
+  if (shards.size() > 1) files.texts[kHfIndexFile] = IndexText(shards);
+  for (const ExportShard& shard : shards) files.texts[shard.file] = shard.header;
   EP_RETURN_IF_ERROR(RemoveAll(staging));
-  EP_RETURN_IF_ERROR(MakeFolder(staging));
-  for (const auto& [name, text] : texts) EP_RETURN_IF_ERROR(WriteDurably(staging / name, text));
-  return absl::OkStatus();
+  return WriteAllDurably(staging, files.texts);
 }
 
 // `values` are `source`'s. `offset` is where the tensor starts in the file.
@@ -119,6 +153,10 @@ absl::Status WriteOverlap(OutputFile& file, int64_t offset, const ExportedTensor
   const int64_t run =
       both.cols == stored.cols ? both.size() : both.cols;  // elements that are adjacent in the file
   const std::string& dtype = tensor.heading.dtype;
+  const auto overflows = [](float value) { return std::abs(value) >= 65520 && std::isfinite(value); };
+  if (dtype == "F16" && std::ranges::any_of(values, overflows))
+    return Invalid("%s has values past the range of fp16; give --export-dtype bf16 or fp32",
+                   tensor.heading.name);
   for (int64_t done = 0; done < both.size(); done += run) {
     const int64_t index = stored.IndexOf(both.first_row + done / both.cols, both.first_col);
     EP_RETURN_IF_ERROR(file.WriteAt(offset + index * FloatBytes(dtype),
@@ -146,25 +184,57 @@ absl::Status StageWeights(const HfExport& target, const ExportShard& shard, cons
   return file.Sync();
 }
 
+bool IsWeightsFile(const std::string& name) { return name.ends_with(".safetensors") || name == kHfIndexFile; }
+
 // A kill in here leaves a folder that does not load, and that this run may write to again.
 absl::Status PublishStaged(const std::filesystem::path& folder) {
   const std::filesystem::path staging = folder / kStagingFolder;
   EP_RETURN_IF_ERROR(RemoveAll(folder / kHfConfigFile));
+  EP_ASSIGN_OR_RETURN(const std::vector<std::string> earlier, ListFolder(folder));
+  for (const std::string& name : earlier) {  // another dtype has other shards
+    if (name.starts_with("model") && IsWeightsFile(name)) EP_RETURN_IF_ERROR(RemoveAll(folder / name));
+  }
   EP_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(staging));
   std::ranges::sort(names, {},
                     [](const std::string& name) { return (name == kHfConfigFile) - (name == kOriginFile); });
-  for (const std::string& name : names) EP_RETURN_IF_ERROR(RenameDurably(staging / name, folder / name));
+  for (const std::string& name : names) {
+    if (std::error_code ignored; std::filesystem::is_directory(staging / name, ignored))
+      EP_RETURN_IF_ERROR(RemoveAll(folder / name));
+    EP_RETURN_IF_ERROR(RenameDurably(staging / name, folder / name));
+  }
   return RemoveAll(staging);
 }
 
+// What the folder says of the export in it.
+struct EarlierExport {
+  std::string launch, dtype;
+  int64_t step = -1;
+
+  bool IsOf(const Launches& launches) const {
+    return launches.contains(launch) && step <= launches.at(launch);
+  }
+};
+
+EarlierExport ReadEarlierExport(const std::filesystem::path& folder) {
+  const nlohmann::json json = ReadJsonObject(folder / kOriginFile).value_or(nlohmann::json::object());
+  try {
+    return {json.at("run").get<std::string>(), json.value("dtype", ""), json.at("step").get<int64_t>()};
+  } catch (const nlohmann::json::exception&) {
+    return {};
+  }
+}
+
 absl::Status CheckNothingIsOverwritten(const HfExport& target) {
-  const absl::StatusOr<nlohmann::json> origin = ReadJsonObject(target.folder / kOriginFile);
-  if (origin.ok() && origin->value("run", nlohmann::json()) == target.run) return absl::OkStatus();
+  const EarlierExport earlier = ReadEarlierExport(target.folder);
+  if (earlier.IsOf(target.launches)) return absl::OkStatus();
   EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(target.folder));
   for (const std::string& name : names) {
-    if (!target.files.texts.contains(name) && !name.ends_with(".safetensors") && name != kHfIndexFile)
-      continue;
-    return Invalid("%s already holds a model's %s; give a new folder", target.folder.string(), name);
+    const auto is_in_it = [&](const auto& file) { return (file.first + "/").starts_with(name + "/"); };
+    if (!IsWeightsFile(name) && std::ranges::none_of(target.files.texts, is_in_it)) continue;
+    return Invalid("%s already holds a model's %s%s; give a new folder", target.folder.string(), name,
+                   earlier.step < 0
+                       ? ""
+                       : absl::StrFormat(", from a step %d that this run does not go on from", earlier.step));
   }
   return absl::OkStatus();
 }
@@ -174,6 +244,21 @@ absl::Status CheckNothingIsOverwritten(const HfExport& target) {
 absl::Status HfExport::CheckFolder(Peers& peers) const {
   const absl::Status status = peers.Agree(CheckNothingIsOverwritten(*this));
   return WithContext("--export", status.ok() ? CheckSharedFolder(folder, peers) : status);
+}
+
+absl::StatusOr<bool> HfExport::IsDone(int64_t step, Peers& peers) const {
+  const EarlierExport earlier = ReadEarlierExport(folder);
+  std::error_code ignored;
+  const bool is_done = earlier.step == step && earlier.IsOf(launches) &&
+                       std::filesystem::exists(folder / kHfConfigFile, ignored);
+  const bool is_other_dtype = is_done && dtype && earlier.dtype != ExportedDtype(*this, "");
+  const std::string when = "while exporting";
+  EP_RETURN_IF_ERROR(peers.Agree(
+      is_other_dtype
+          ? Invalid("%s already holds step %d in another dtype; give a new folder", folder.string(), step)
+          : absl::OkStatus(),
+      when));
+  return !peers.Gather(is_done ? "done" : "", when)[0].empty();
 }
 
 absl::Status HfExport::Write(const Weights& mine, int64_t step, Peers& peers) const {

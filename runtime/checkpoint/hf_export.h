@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,7 @@
 #include "comm/peers.h"
 #include "models/sharding.h"
 #include "runtime/checkpoint/hf_files.h"
+#include "runtime/checkpoint/manifest.h"
 
 namespace eagerpipe {
 
@@ -18,7 +20,9 @@ struct HfExport {
   std::filesystem::path folder;
   ModelConfig model;
   HfFiles files;
-  std::string run;  // an earlier export of this run may be replaced; no other model is
+  std::optional<std::string> dtype;  // as --export-dtype names it
+  std::string precision;             // see `Manifest`
+  Launches launches;                 // an export of one of their steps may be replaced; no other model is
   int64_t shard_bytes = 5'000'000'000;
 
   // Blocks of the master weights, by their name in the parameter table. Each is on exactly one rank.
@@ -30,6 +34,10 @@ struct HfExport {
 
   // Collective. Refuses a folder that the ranks do not share, or in which something would be overwritten.
   absl::Status CheckFolder(Peers& peers) const;
+
+  // Collective. Whether the folder holds the whole export of `step` already. It is an error if that is in
+  // another `dtype`.
+  absl::StatusOr<bool> IsDone(int64_t step, Peers& peers) const;
 
   // Collective. Ranks write in turn, a parameter at a time, and the folder gets its config.json last.
   absl::Status Write(const Weights& mine, int64_t step, Peers& peers) const;

@@ -1,29 +1,60 @@
 #include "runtime/checkpoint/hf_files.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/match.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/files.h"
 #include "runtime/checkpoint/hf_import.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr std::array kCarriedFiles = {"added_tokens.json",
-                                      "chat_template.jinja",
-                                      "chat_template.json",
-                                      "generation_config.json",
-                                      "merges.txt",
-                                      "special_tokens_map.json",
-                                      "tokenizer.json",
-                                      "tokenizer.model",
-                                      "tokenizer_config.json",
-                                      "vocab.json"};
+// A model's folder may also hold data, logs or keys, so a tokenizer's files and folders go by name.
+// `config` is the text of tokenizer_config.json, which names any code of the tokenizer's own.
+bool IsTokenizerFile(const std::string& name, const std::string& config) {
+  constexpr std::array kStarts = {"added_tokens",
+                                  "additional_chat_templates",
+                                  "bpe.codes",
+                                  "chat_template",
+                                  "merges",
+                                  "normalizer.json",
+                                  "special_tokens_map",
+                                  "tekken.json",
+                                  "tokenization_",
+                                  "tokenizer",
+                                  "vocab"};
+  const std::filesystem::path path(name);
+  const std::string end = path.extension();
+  if (name.starts_with('.') || end == ".bin" || end == ".safetensors") return false;
+  if (end == ".py" && absl::StrContains(config, absl::StrCat("\"", path.stem().string(), "."))) return true;
+  return end == ".model" || end == ".tiktoken" || end == ".spm" ||
+         std::ranges::any_of(kStarts, [&](const char* start) { return name.starts_with(start); });
+}
+
+// `name` is a file or a folder inside `root`.
+absl::Status AddTexts(const std::filesystem::path& root, const std::string& name, HfFiles& files) {
+  if (std::error_code ignored; !std::filesystem::is_directory(root / name, ignored)) {
+    EP_ASSIGN_OR_RETURN(files.texts[name], ReadTextFile(root / name));
+    return absl::OkStatus();
+  }
+  EP_ASSIGN_OR_RETURN(const std::vector<std::string> inside, ListFolder(root / name));
+  for (const std::string& entry : inside) {
+    if (!entry.starts_with('.')) EP_RETURN_IF_ERROR(AddTexts(root, absl::StrCat(name, "/", entry), files));
+  }
+  return absl::OkStatus();
+}
+
+bool IsModelsOwn(const std::pair<const std::string, std::string>& file) {
+  return file.first == kHfConfigFile || file.first == kHfGenerationFile;
+}
 
 // The source's own keys, such as its special tokens, are kept.
 absl::StatusOr<std::string> ExportedConfig(const std::optional<std::filesystem::path>& source,
-                                           const ModelConfig& model, bool is_bf16) {
+                                           const ModelConfig& model) {
   const nlohmann::json ours = HfConfigOf(model);
   nlohmann::json config = ours;
   if (source) {
@@ -34,37 +65,59 @@ absl::StatusOr<std::string> ExportedConfig(const std::optional<std::filesystem::
   for (const char* key : {"architectures", "rope_theta", "rope_scaling"}) {
     if (ours.contains(key)) config[key] = ours[key];
   }
-  if (is_bf16) config["dtype"] = config["torch_dtype"] = "bfloat16";
   return config.dump(2) + "\n";
 }
 
-absl::StatusOr<HfFiles> FilesBeside(const std::filesystem::path& config, const ModelSource& model) {
-  HfFiles files;
-  if (model.folder) {
-    EP_ASSIGN_OR_RETURN(const HfWeights weights,
-                        HfWeights::Open(*model.folder, ParameterTable(model.config)));
-    files.dtypes = weights.Dtypes();
-  }
-  if (config.filename() != kHfConfigFile) return files;  // its neighbours may be any model's
-  for (const char* name : kCarriedFiles) {
-    if (std::error_code ignored; !std::filesystem::exists(config.parent_path() / name, ignored)) continue;
-    EP_ASSIGN_OR_RETURN(files.texts[name], ReadTextFile(config.parent_path() / name));
-  }
-  return files;
+}  // namespace
+
+bool HfFiles::HasTokenizer() const { return !std::ranges::all_of(texts, IsModelsOwn); }
+
+absl::Status HfFiles::EditJson(const std::string& name, const std::function<void(nlohmann::json&)>& edit) {
+  const absl::StatusOr<nlohmann::json> before = ParseJsonObject(texts.contains(name) ? texts[name] : "{}");
+  EP_RETURN_IF_ERROR(WithContext(name, before.status()));
+  nlohmann::json after = *before;
+  edit(after);
+  if (after != *before) texts[name] = after.dump(2) + "\n";
+  return absl::OkStatus();
 }
 
-}  // namespace
+absl::Status HfFiles::TakeTokenizer(const std::filesystem::path& folder) {
+  std::erase_if(texts, std::not_fn(IsModelsOwn));
+  EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  const std::string config = ReadTextFile(folder / "tokenizer_config.json").value_or("");
+  for (const std::string& name : names) {
+    if (IsTokenizerFile(name, config)) EP_RETURN_IF_ERROR(AddTexts(folder, name, *this));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status HfFiles::TakeTokenizerOfModel(const std::filesystem::path& folder) {
+  EP_RETURN_IF_ERROR(TakeTokenizer(folder));
+  if (std::error_code ignored; std::filesystem::exists(folder / kHfGenerationFile, ignored))
+    EP_RETURN_IF_ERROR(AddTexts(folder, kHfGenerationFile, *this));
+  EP_ASSIGN_OR_RETURN(const nlohmann::json theirs, ReadJsonObject(folder / kHfConfigFile));
+  return EditJson(kHfConfigFile, [&](nlohmann::json& config) {
+    for (const char* key : {"bos_token_id", "eos_token_id"}) {
+      if (theirs.contains(key)) config[key] = theirs[key];
+    }
+  });
+}
 
 absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSource& model,
                                        const std::optional<HfFiles>& from_checkpoint) {
   std::optional<std::filesystem::path> config;
   if (std::error_code ignored; std::filesystem::exists(typed, ignored))
-    config = model.folder ? *model.folder / kHfConfigFile : std::filesystem::path(typed);
+    config = model.folder ? *model.folder / kHfConfigFile : std::filesystem::absolute(typed, ignored);
   HfFiles files = from_checkpoint.value_or(HfFiles());
-  if (config && !from_checkpoint) {
-    EP_ASSIGN_OR_RETURN(files, FilesBeside(*config, model));
+  if (model.folder && !from_checkpoint) {
+    EP_ASSIGN_OR_RETURN(const HfWeights weights,
+                        HfWeights::Open(*model.folder, ParameterTable(model.config)));
+    files.dtypes = weights.Dtypes();
   }
-  EP_ASSIGN_OR_RETURN(files.texts[kHfConfigFile], ExportedConfig(config, model.config, files.dtypes.empty()));
+  EP_ASSIGN_OR_RETURN(files.texts[kHfConfigFile], ExportedConfig(config, model.config));
+  // The neighbours of a config under another name may be any model's.
+  if (config && config->filename() == kHfConfigFile && !files.HasTokenizer())
+    EP_RETURN_IF_ERROR(files.TakeTokenizerOfModel(config->parent_path()));
   return files;
 }
 

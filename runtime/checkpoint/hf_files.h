@@ -1,7 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
+#include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 
@@ -11,6 +13,8 @@
 namespace eagerpipe {
 
 inline constexpr const char* kHfConfigFile = "config.json";
+inline constexpr const char* kHfGenerationFile = "generation_config.json";
+inline constexpr const char* kHfTokenizerFile = "tokenizer.json";
 inline constexpr const char* kHfWeightsFile = "model.safetensors";
 inline constexpr const char* kHfIndexFile = "model.safetensors.index.json";
 
@@ -18,10 +22,21 @@ inline constexpr const char* kHfIndexFile = "model.safetensors.index.json";
 struct HfFiles {
   std::map<std::string, std::string> texts;  // by file: the config, the tokenizer and the generation settings
   std::map<std::string, std::string> dtypes;  // by the source's name for a tensor; empty for random weights
+
+  bool HasTokenizer() const;
+
+  // `edit` gets the object in a JSON file, or an empty one. The file keeps its bytes if that does not change.
+  absl::Status EditJson(const std::string& name, const std::function<void(nlohmann::json&)>& edit);
+
+  // Takes the tokenizer's files from `folder` in place of its own.
+  absl::Status TakeTokenizer(const std::filesystem::path& folder);
+
+  // The same from a model's folder, with its generation settings and special tokens.
+  absl::Status TakeTokenizerOfModel(const std::filesystem::path& folder);
 };
 
 // `typed` is what `FindModel` was given. With `from_checkpoint`, the source's weights are not looked at and
-// the checkpoint's files are taken, except for the config.
+// the checkpoint's files are taken, except for the config, and a tokenizer if it has none.
 absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSource& model,
                                        const std::optional<HfFiles>& from_checkpoint);
 

@@ -10,6 +10,8 @@
 #include "models/json_file.h"
 #include "runtime/checkpoint/blocks.h"
 #include "runtime/checkpoint/hf_files.h"
+#include "runtime/checkpoint/new_rows.h"
+#include "runtime/shell_quote.h"
 
 namespace eagerpipe {
 namespace {
@@ -21,7 +23,7 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::pat
   if (!std::filesystem::exists(index_path, ignored)) {
     return Invalid(
         "%s has no model.safetensors or model.safetensors.index.json. For random weights, pass --model %s",
-        folder.string(), (folder / kHfConfigFile).string());
+        folder.string(), ShellQuoted(folder / kHfConfigFile));
   }
   EP_ASSIGN_OR_RETURN(const nlohmann::json index, ReadJsonObject(index_path));
   if (!index.contains("weight_map")) return Invalid("%s has no weight_map", index_path.string());
@@ -81,6 +83,7 @@ absl::StatusOr<HfWeights> HfWeights::Open(const std::filesystem::path& folder,
   HfWeights weights;
   EP_ASSIGN_OR_RETURN(const std::set<std::string> names, WeightFileNames(folder));
   for (const std::string& name : names) EP_RETURN_IF_ERROR(weights.AddFile(folder / name));
+  weights.FindTiedEmbedding(table);
   EP_RETURN_IF_ERROR(WithContext(folder.string(), weights.CheckAgainst(table)));
   return weights;
 }
@@ -92,6 +95,17 @@ absl::Status HfWeights::AddFile(const std::filesystem::path& path) {
   tensors_.merge(*tensors);
   if (tensors->empty()) return absl::OkStatus();
   return Invalid("%s: tensor %s is also in another file", path.string(), tensors->begin()->first);
+}
+
+// safetensors keeps one name of a shared tensor, which may be the head's.
+void HfWeights::FindTiedEmbedding(const std::vector<ParameterSpec>& table) {
+  const std::string &embedding = table[0].parts[0].name, &neighbour = table[1].parts[0].name;
+  if (!table.back().is_tied_copy || FindHfTensor(tensors_, embedding) != tensors_.end()) return;
+  auto head = tensors_.extract(table.back().parts[0].name);
+  const auto found = FindHfTensor(tensors_, neighbour);
+  if (head.empty() || found == tensors_.end()) return;
+  head.key() = embedding.substr(neighbour.size() - found->first.size());  // with a prefix if that has one
+  tensors_.insert(std::move(head));
 }
 
 absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) const {
@@ -128,8 +142,16 @@ const StoredTensor& HfWeights::TensorOf(const HfPart& part) const {
 
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
   const ParameterSpec& spec = *parameter.spec;
-  const std::vector<Block> parts = BlocksOfParts(spec);
+  std::vector<Block> parts = BlocksOfParts(spec);
+  const StoredTensor& first = TensorOf(spec.parts[0]);
+  if (spec.has_token_rows) parts[0].rows = first.shape[0];
+  const auto mean_row = [&] {
+    return MeanRow(parts[0].rows, spec.cols,
+                   [&](int64_t row, std::span<float> values) { first.Read(row * spec.cols, values); });
+  };
   for (const Piece& piece : parameter.pieces) {
+    if (spec.has_token_rows)
+      FillNewRows(piece.In(parameter.own.master), piece.block, parts[0].rows, mean_row, copier);
     for (size_t i = 0; i < parts.size(); ++i) {
       const Block both = Overlap(piece.block, parts[i]);
       if (both.size() == 0) continue;
@@ -149,10 +171,10 @@ std::map<std::string, std::string> HfWeights::Dtypes() const {
   return dtypes;
 }
 
-std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(
-    const std::filesystem::path& folder, const std::vector<ParameterSpec>& table) {
-  return [folder, &table](const Parameters& parameters, HostCopier& copier) {
-    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, table));
+std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
+                                                                     const ModelConfig& config) {
+  return [folder, config](const Parameters& parameters, HostCopier& copier) {
+    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, ParameterTable(config)));
     for (const Parameter& parameter : parameters.owned()) weights.Load(parameter, copier);
     return absl::OkStatus();
   };

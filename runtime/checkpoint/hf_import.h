@@ -20,7 +20,7 @@ class HfWeights {
   static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder,
                                         const std::vector<ParameterSpec>& table);
 
-  // Fills this rank's part of the master weights.
+  // Fills this rank's part of the master weights. They may be of a larger vocabulary; see new_rows.h.
   void Load(const Parameter& parameter, HostCopier& copier) const;
 
   // By the folder's name for each weight.
@@ -28,6 +28,7 @@ class HfWeights {
 
  private:
   absl::Status AddFile(const std::filesystem::path& path);
+  void FindTiedEmbedding(const std::vector<ParameterSpec>& table);
   absl::Status CheckAgainst(const std::vector<ParameterSpec>& table) const;
   const StoredTensor& TensorOf(const HfPart& part) const;
 
@@ -38,8 +39,8 @@ class HfWeights {
 // `matrix` has `rows` rows.
 std::vector<float> Transposed(std::span<const float> matrix, int64_t rows);
 
-// For `TrainerOptions::load_weights`. `table` outlives the result.
+// For `TrainerOptions::load_weights`. `config` is the folder's.
 std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
-                                                                     const std::vector<ParameterSpec>& table);
+                                                                     const ModelConfig& config);
 
 }  // namespace eagerpipe

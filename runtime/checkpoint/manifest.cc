@@ -2,8 +2,12 @@
 
 #include <xxhash.h>
 
+#include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "kernels/device/status.h"
 #include "models/hf_config.h"
 #include "models/json_file.h"
@@ -12,27 +16,80 @@
 namespace eagerpipe {
 namespace {
 
-constexpr int64_t kManifestVersion = 2;  // version 1 is the same without blocks of tensors
+constexpr int64_t kManifestVersion = 3;  // version 1 is 2 without blocks of tensors
 
-int64_t CountAt(const nlohmann::json& json, const std::string& key) {
-  constexpr uint64_t kLimit = uint64_t{1} << 42;  // times the longest sequence, it still fits 63 bits
+constexpr std::array kDecayStyleNames = {"constant", "linear", "cosine"};
+
+// A count of 2^42, times the longest sequence, still fits 63 bits.
+int64_t CountAt(const nlohmann::json& json, const std::string& key, int bits = 42) {
   const nlohmann::json& value = json.at(key);
-  if (value.is_number_unsigned() && value.get<uint64_t>() <= kLimit) return value.get<int64_t>();
-  throw std::out_of_range(key + " is not a whole number from 0 to 2^42");
+  if (value.is_number_unsigned() && value.get<uint64_t>() <= uint64_t{1} << bits) return value.get<int64_t>();
+  throw std::out_of_range(absl::StrCat(key, " is not a whole number from 0 to 2^", bits));
 }
 
 TextByName FilesAt(const nlohmann::json& json, const char* key) {
   auto files = json.at(key).get<TextByName>();
   for (const auto& [name, checksum] : files) {
-    if (name.empty() || name[0] == '.' || name.find_first_of(std::string("/\0", 2)) != std::string::npos)
-      throw std::out_of_range("'" + name + "' is not a file name");
+    for (const absl::string_view part : absl::StrSplit(name, '/')) {
+      if (part.empty() || part[0] == '.' || part.find('\0') != absl::string_view::npos)
+        throw std::out_of_range("'" + name + "' is not a file inside the checkpoint");
+    }
   }
   return files;
 }
 
+nlohmann::ordered_json RateJson(const LearningRate& rate) {
+  return {{"peak", rate.peak},
+          {"minimum", rate.minimum},
+          {"style", kDecayStyleNames[static_cast<int>(rate.style)]},
+          {"warmup_steps", rate.warmup_steps},
+          {"decay_start", rate.decay_start},
+          {"decay_end", rate.decay_end},
+          {"decayed_at_start", rate.decayed_at_start}};
+}
+
+LearningRate ReadRate(const nlohmann::json& json) {
+  const auto* style = std::ranges::find(kDecayStyleNames, json.at("style").get<std::string>());
+  if (style == kDecayStyleNames.end()) throw std::out_of_range("the rate's style is not known");
+  return {json.at("peak").get<double>(),
+          json.at("minimum").get<double>(),
+          static_cast<DecayStyle>(style - kDecayStyleNames.begin()),
+          CountAt(json, "warmup_steps"),
+          CountAt(json, "decay_start"),
+          CountAt(json, "decay_end"),
+          json.at("decayed_at_start").get<double>()};
+}
+
+void ReadKeysOfVersion3(const nlohmann::json& json, Manifest& manifest) {
+  const nlohmann::json& origin = json.at("origin");
+  manifest.origin = {origin.at("path").get<std::string>(), origin.at("run").get<std::string>(),
+                     CountAt(origin, "step"), origin.at("finetune").get<bool>(),
+                     origin.at("reset_data").get<bool>()};
+  json.at("launches").get_to(manifest.launches);
+  manifest.progress.tokens = CountAt(json, "tokens", 62);
+  if (!json.at("rate").is_null()) manifest.rate = ReadRate(json["rate"]);
+  json.at("precision").get_to(manifest.precision);
+  manifest.first_vocabulary = static_cast<int>(CountAt(json, "first_vocabulary", 24));
+}
+
+// Works out what version 3 adds. A run that left its precision to the device counts as FP32, which loses
+// nothing.
+void MigrateFromVersion2(Manifest& manifest) {
+  TextByName flags = manifest.settings;
+  manifest.origin.finetune = flags["--finetune"] == "true";
+  manifest.settings.erase("--finetune");
+  manifest.launches = {{manifest.run, manifest.progress.step}};
+  if (int seq = 0; absl::SimpleAtoi(KeysAndValues(manifest.data)["seq"], &seq))
+    manifest.progress.tokens = manifest.progress.samples * std::clamp(seq, 0, 1 << 20);
+  flags.try_emplace("--precision", flags["--device"] == "cuda" ? "bf16" : "fp32");
+  if (manifest.progress.step > 0) manifest.precision = flags["--precision"];
+  manifest.first_vocabulary = manifest.model.vocabulary;
+}
+
 // Throws if a key is missing or of another type.
 absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
-  if (const int64_t version = CountAt(json, "version"); version < 1 || version > kManifestVersion) {
+  const int64_t version = CountAt(json, "version");
+  if (version < 1 || version > kManifestVersion) {
     return absl::UnimplementedError(absl::StrFormat(
         "it has format version %d, and this release reads up to version %d; use a newer eagerpipe", version,
         kManifestVersion));
@@ -51,10 +108,22 @@ absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
   manifest.model_files = FilesAt(json, "model_files");
   manifest.headers = FilesAt(json, "headers");
   json.at("tensors").get_to(manifest.tensors);
+  if (version >= 3) {
+    ReadKeysOfVersion3(json, manifest);
+  } else {
+    MigrateFromVersion2(manifest);
+  }
   return manifest;
 }
 
 }  // namespace
+
+TextByName KeysAndValues(const std::string& words) {
+  TextByName values;
+  for (const absl::string_view word : absl::StrSplit(words, ' ', absl::SkipEmpty()))
+    values.insert(std::pair<std::string, std::string>(absl::StrSplit(word, absl::MaxSplits('=', 1))));
+  return values;
+}
 
 std::string ChecksumText(uint64_t hash) { return absl::StrFormat("%016x", hash); }
 
@@ -65,12 +134,24 @@ std::string SealManifest(const std::string& rest) {
 }
 
 std::string ManifestText(const Manifest& manifest) {
+  const Origin& origin = manifest.origin;
   const nlohmann::ordered_json json = {{"version", kManifestVersion},
                                        {"run", manifest.run},
+                                       {"origin",
+                                        {{"path", origin.path},
+                                         {"run", origin.run},
+                                         {"step", origin.step},
+                                         {"finetune", origin.finetune},
+                                         {"reset_data", origin.reset_data}}},
+                                       {"launches", manifest.launches},
                                        {"step", manifest.progress.step},
                                        {"samples", manifest.progress.samples},
                                        {"updates", manifest.progress.updates},
+                                       {"tokens", manifest.progress.tokens},
+                                       {"rate", manifest.rate ? RateJson(*manifest.rate) : nullptr},
+                                       {"precision", manifest.precision},
                                        {"model", HfConfigOf(manifest.model)},
+                                       {"first_vocabulary", manifest.first_vocabulary},
                                        {"data", manifest.data},
                                        {"settings", manifest.settings},
                                        {"records", manifest.records},

@@ -1,7 +1,6 @@
 #include "runtime/checkpoint/save_folder.h"
 
 #include <algorithm>
-#include <thread>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
@@ -41,13 +40,8 @@ absl::StatusOr<SaveFolder> SaveFolder::Claim(const std::filesystem::path& path, 
 }
 
 absl::Status SaveFolder::Lock(Seconds patience) {
-  constexpr Seconds kPause(0.05);
-  EP_ASSIGN_OR_RETURN(lock_, OutputFile::Open(path_ / ".lock"));
-  for (Seconds waited(0); !lock_->TryLock(); waited += kPause) {
-    if (waited >= patience)
-      return Invalid("another run is saving to %s; stop it, or give another folder", path_.string());
-    std::this_thread::sleep_for(kPause);
-  }
+  EP_ASSIGN_OR_RETURN(lock_, LockFile(path_ / ".lock", patience));
+  if (!lock_) return Invalid("another run is saving to %s; stop it, or give another folder", path_.string());
   return SyncPath(path_ / "..");  // the folder itself may be new
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <thread>
 
@@ -89,19 +90,15 @@ absl::Status CheckpointWriter::WriteState() {
   return absl::OkStatus();
 }
 
-absl::Status CheckpointWriter::FinishFolder() {
+absl::Status CheckpointWriter::FinishFolder(int keep) {
   const std::filesystem::path partial = folder_.Partial(step_);
-  EP_RETURN_IF_ERROR(MakeFolder(partial / kModelFolder));
-  for (const auto& [name, text] : hf_files_.texts) {
-    EP_RETURN_IF_ERROR(WriteDurably(partial / kModelFolder / name, text));
-    manifest_.model_files[name] = Checksum(BytesOf(text));
-  }
-  EP_RETURN_IF_ERROR(SyncPath(partial / kModelFolder));
+  EP_RETURN_IF_ERROR(WriteAllDurably(partial / kModelFolder, hf_files_.texts));
+  for (const auto& [name, text] : hf_files_.texts) manifest_.model_files[name] = Checksum(BytesOf(text));
   manifest_.source_dtypes = hf_files_.dtypes;
   EP_RETURN_IF_ERROR(WriteDurably(partial / kManifestFile, ManifestText(manifest_)));
   // A resumed run never repeats these steps, so their lines must last too. Without them it still saves.
   SyncPath(std::filesystem::path(manifest_.records) / kMetricsFile).IgnoreError();
-  return folder_.Finish(step_, keep_);
+  return folder_.Finish(step_, keep);
 }
 
 void CheckpointWriter::GatherChecksums(TextByName& checksums) {
@@ -125,7 +122,10 @@ absl::Status CheckpointWriter::Poll() {
   GatherChecksums(manifest_.headers);
   GatherChecksums(manifest_.tensors);
   phase_ = Phase::kFinishing;
-  if (peers_.rank() == 0) thread_ = std::async(std::launch::async, [this] { return FinishFolder(); });
+  // If the step after this one was skipped, these may be the weights that broke the run.
+  const int keep = trainer_.skipped_last_step() ? std::numeric_limits<int>::max() : keep_;
+  if (peers_.rank() == 0)
+    thread_ = std::async(std::launch::async, [this, keep] { return FinishFolder(keep); });
   return absl::OkStatus();
 }
 

@@ -52,7 +52,7 @@ class CheckpointWriter {
   void CopyToHost();
   absl::Status WriteState();
   void GatherChecksums(TextByName& checksums);
-  absl::Status FinishFolder();
+  absl::Status FinishFolder(int keep);
   std::string When() const;
 
   const SaveFolder& folder_;

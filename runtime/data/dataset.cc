@@ -6,6 +6,7 @@
 
 #include "kernels/device/status.h"
 #include "runtime/data/permutation.h"
+#include "runtime/data/shrink_guard.h"
 
 namespace eagerpipe {
 
@@ -23,6 +24,7 @@ absl::StatusOr<Dataset> Dataset::Open(const DataOptions& options) {
   dataset.samples_per_epoch_ = weights.empty() ? options.random_samples : dataset.CountEpoch();
   dataset.separates_documents_ =
       options.separate_documents.value_or(std::ranges::any_of(dataset.files_, &TokenFile::is_chat));
+  dataset.fingerprint_ = dataset.TakeFingerprint();
   return dataset;
 }
 
@@ -92,11 +94,15 @@ absl::Status Dataset::Read(int64_t position, const Sample& out) const {
     sample = static_cast<int64_t>(Permute(sample, source.size(), seed));
   }
   const auto part = std::ranges::upper_bound(source.first_sample, sample) - source.first_sample.begin() - 1;
-  return source.parts[part].Read(sample - source.first_sample[part], options_.vocabulary,
-                                 separates_documents_, out);
+  const FileSamples& samples = source.parts[part];
+  const absl::Status read =
+      samples.Read(sample - source.first_sample[part], options_.vocabulary, separates_documents_, out);
+  EP_RETURN_IF_ERROR(samples.file().CheckUnchanged());
+  return read;
 }
 
 absl::Status Dataset::FillUpTo(int64_t end, int64_t position, Batch& batch) const {
+  const ShrinkGuard guard;
   for (int64_t i = 0; i < batch.samples(); ++i) {
     const Sample sample{batch.Tokens(i), batch.Targets(i), batch.Positions(i)};
     std::ranges::fill(sample.tokens, 0);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ struct DataOptions {
   int64_t random_samples = 0;              // the epoch of random tokens
 };
 
+// A hash of small data, and that which the tokeniser recorded of larger data.
+inline constexpr std::array kWholeContentKeys = {"tokens-and-masks", "tokeniser-hash"};
+
 // An endless sequence of samples. Each source goes through its samples pass after pass, every one once in a
 // pass. What stands at a position depends on the files and the options alone.
 class Dataset {
@@ -48,9 +52,9 @@ class Dataset {
   // As `Fill`, but samples past the epoch's end have no targets.
   absl::Status FillWithoutRepeats(int64_t position, Batch& batch) const;
 
-  // `key=value` words, equal when positions mean the same data. The content is sampled, in constant time;
-  // paths and dates play no part.
-  std::string Fingerprint() const;
+  // `key=value` words, equal when positions mean the same data. Paths and dates play no part. "content" is
+  // sampled, in constant time; the keys of `kWholeContentKeys` cover all of it, and may be absent.
+  const std::string& Fingerprint() const { return fingerprint_; }
 
   // For the start-up table, without the label or a last newline. Further lines are indented to fit under it.
   std::string Describe() const;
@@ -66,6 +70,7 @@ class Dataset {
   absl::Status AddSource(const DataSource& source, int64_t tokens_to_check);
   absl::Status WhyEmpty(const DataSource& source) const;
   int64_t CountEpoch() const;
+  std::string TakeFingerprint() const;
   absl::Status FillUpTo(int64_t end, int64_t position, Batch& batch) const;
   absl::Status Read(int64_t position, const Sample& out) const;
 
@@ -73,6 +78,7 @@ class Dataset {
   std::vector<TokenFile> files_;
   std::vector<Source> sources_;
   Blend blend_;
+  std::string fingerprint_;
   int64_t samples_per_epoch_ = 0;
   bool separates_documents_ = false;
 };

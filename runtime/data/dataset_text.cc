@@ -24,15 +24,44 @@ void VisitSpread(int64_t count, int64_t runs, int64_t length, Visit visit) {
   }
 }
 
-// Hashes ids, not bytes, so that a file converted to another format keeps its hash.
+// Ids are hashed, not bytes, so that a file converted to another format keeps its hash.
+int64_t MarkedId(const TokenFile& file, int64_t position) {
+  return file.IsTarget(position) ? file.IdAt(position) : ~file.IdAt(position);
+}
+
 uint64_t HashContent(const TokenFile& file, bool with_documents, int64_t runs, uint64_t seed) {
   constexpr int64_t kRunLength = 1024;
   std::vector<int64_t> values = {file.size()};
-  VisitSpread(file.size(), runs, kRunLength,
-              [&](int64_t i) { values.push_back(file.IsTarget(i) ? file.IdAt(i) : ~file.IdAt(i)); });
+  VisitSpread(file.size(), runs, kRunLength, [&](int64_t i) { values.push_back(MarkedId(file, i)); });
   VisitSpread(with_documents ? file.documents() : 0, runs, kRunLength / 8,
               [&](int64_t i) { values.push_back(file.Document(i).value_or(Range()).end); });
   return XXH64(values.data(), values.size() * sizeof(int64_t), seed);
+}
+
+uint64_t HashAllTokens(const TokenFile& file, uint64_t hash) {
+  constexpr int64_t kPiece = 1 << 12;
+  std::vector<int64_t> ids;
+  for (int64_t first = 0; first < file.size(); first += kPiece) {
+    ids.resize(std::min(kPiece, file.size() - first));
+    for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = MarkedId(file, first + i);
+    hash = XXH3_64bits_withSeed(ids.data(), ids.size() * sizeof(int64_t), hash);
+  }
+  return hash;
+}
+
+// A word of the fingerprint, after a space, or nothing.
+std::string WholeContent(const std::vector<TokenFile>& files) {
+  constexpr int64_t kMostTokensRead = 1 << 24;
+  int64_t tokens = 0;
+  for (const TokenFile& file : files) tokens += file.size();
+  const bool is_small = tokens <= kMostTokensRead;
+  uint64_t hash = 0;
+  for (const TokenFile& file : files) {
+    const std::string recorded = file.record() ? file.record()->content_hash : "";
+    if (!is_small && recorded.empty()) return "";
+    hash = is_small ? HashAllTokens(file, hash) : XXH64(recorded.data(), recorded.size(), hash);
+  }
+  return absl::StrFormat(" %s=%016x", kWholeContentKeys[is_small ? 0 : 1], hash);
 }
 
 std::string DescribeFormats(const std::vector<FileSamples>& parts) {
@@ -63,7 +92,7 @@ std::string DescribePacking(const std::vector<FileSamples>& parts, int seq) {
 
 }  // namespace
 
-std::string Dataset::Fingerprint() const {
+std::string Dataset::TakeFingerprint() const {
   if (sources_.empty()) {
     return absl::StrFormat("content=random vocabulary=%d seq=%d seed=%d", options_.vocabulary, options_.seq,
                            options_.seed);
@@ -84,11 +113,11 @@ std::string Dataset::Fingerprint() const {
   const Split split = options_.split.value_or(Split());
   return absl::StrFormat(
       "content=%016x files=%d tokens=%s weights=%s split=%.12g,%.12g,%.12g seq=%d reset-attention-mask=%s "
-      "shuffle=%s seed=%s",
+      "shuffle=%s seed=%s%s",
       content, files_.size(), absl::StrJoin(tokens, ","), absl::StrJoin(weights, ","),
       1 - split.validation - split.test, split.validation, split.test, options_.seq,
       separates_documents_ ? "true" : "false", options_.shuffle ? "true" : "false",
-      options_.shuffle ? absl::StrCat(options_.seed) : "unused");
+      options_.shuffle ? absl::StrCat(options_.seed) : "unused", WholeContent(files_));
 }
 
 std::string Dataset::Describe() const {

@@ -51,6 +51,8 @@ absl::Status FileSamples::Read(int64_t sample, int vocabulary, bool separate_doc
     int64_t at = 0;
     for (const int64_t item : packing_->Items(sample)) {
       EP_ASSIGN_OR_RETURN(const Range tokens, file_.Document(units_.begin + item));
+      if (tokens.size() < 1 || at + tokens.size() - 1 > std::ssize(out.tokens))
+        return Invalid("the index of %s has changed during the run; put it back", file_.path());
       EP_RETURN_IF_ERROR(ReadRun(tokens, at, vocabulary, out));
       if (separate_documents) StartDocument(out, at);
       at += tokens.size() - 1;

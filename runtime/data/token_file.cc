@@ -7,6 +7,7 @@
 #include "kernels/device/status.h"
 #include "runtime/data/data_paths.h"
 #include "runtime/data/llmc_shard.h"
+#include "runtime/data/shrink_guard.h"
 
 namespace eagerpipe {
 
@@ -42,8 +43,7 @@ absl::StatusOr<DataFormat> TokenFile::GuessFormat() const {
   if (absl::EndsWithIgnoreCase(path_, ".jsonl") || absl::EndsWithIgnoreCase(path_, ".ndjson")) {
     return Invalid(
         "%s is JSON Lines: turn it into tokens with launch/tokenize (installed: eagerpipe-tokenize), or pass "
-        "--data-format text to train on "
-        "its bytes",
+        "--data-format text to train on its bytes",
         path_);
   }
   if (std::ranges::count(tokens_.first(std::min<size_t>(tokens_.size(), 4096)), std::byte{0}) > 0) {
@@ -100,6 +100,15 @@ absl::Status TokenFile::OpenRecord() {
   if (std::ssize(mask_.bytes()) == size()) return absl::OkStatus();
   return Invalid("%s marks %d tokens, but %s has %d: it is cut short or from another data set", mask_path,
                  mask_.bytes().size(), path_, size());
+}
+
+absl::Status TokenFile::CheckUnchanged() const {
+  const auto changed = [](const std::string& path) {
+    return Invalid("%s was cut short or written over during the run, or its disk failed; put it back", path);
+  };
+  if (!index_file_.EndsAsItDid()) return changed(Beside(kIndexSuffix));
+  if (!mask_.EndsAsItDid()) return changed(Beside(kMaskSuffix));
+  return file_.EndsAsItDid() && !ShrinkGuard::Tripped() ? absl::OkStatus() : changed(path_);
 }
 
 int64_t TokenFile::IdAt(int64_t position) const {

@@ -17,7 +17,7 @@ enum class DataFormat : uint8_t { kAuto, kText, kMegatron, kLlmc, kNanoGpt };
 
 // The files of a Megatron data set are its prefix and these.
 inline constexpr char kTokensSuffix[] = ".bin", kIndexSuffix[] = ".idx", kMaskSuffix[] = ".mask",
-                      kRecordSuffix[] = ".meta.json";
+                      kRecordSuffix[] = ".meta.json", kTokenizerSuffix[] = ".tokenizer";
 
 // A flat run of token ids in a mapped file. Opening takes constant time, and copies share the mappings.
 class TokenFile {
@@ -30,6 +30,12 @@ class TokenFile {
   int64_t size() const { return std::ssize(tokens_) / token_bytes_; }
   const std::optional<TokenRecord>& record() const { return record_; }
   bool is_chat() const { return record_ && record_->chat; }
+
+  // Holds the files of the tokenizer that made the data, if the script left it there.
+  std::string TokenizerFolder() const { return Beside(kTokenizerSuffix); }
+
+  // An error if one of its files has been cut short or written over. It needs a `ShrinkGuard`.
+  absl::Status CheckUnchanged() const;
 
   // As stored, unchecked.
   int64_t IdAt(int64_t position) const;

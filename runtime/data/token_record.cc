@@ -20,6 +20,22 @@ absl::Status ReadRecordField(const nlohmann::json& record, const char* key, Valu
   return absl::OkStatus();
 }
 
+// Throws if a value is of another type.
+void ReadOptionalFields(const nlohmann::json& json, TokenRecord& record) {
+  const auto read = [&]<typename Value>(const char* key, Value& value) {
+    if (json.contains(key) && !json[key].is_null()) json[key].get_to(value);
+  };
+  read("content_hash", record.content_hash);
+  read("end_token_ids", record.end_token_ids);
+  read("stop_strings", record.stop_strings);
+  read("chat_template", record.chat_template);
+  for (const auto& [key, id] : {std::pair("bos_token_id", &record.bos_token_id),
+                                {"eos_token_id", &record.eos_token_id},
+                                {"pad_token_id", &record.pad_token_id}}) {
+    if (json.contains(key) && !json[key].is_null()) *id = json[key].get<int64_t>();
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<TokenRecord> ParseTokenRecord(absl::string_view text) {
@@ -41,6 +57,11 @@ absl::StatusOr<TokenRecord> ParseTokenRecord(absl::string_view text) {
   EP_RETURN_IF_ERROR(ReadRecordField(json, "tokens", record.tokens));
   EP_RETURN_IF_ERROR(ReadRecordField(json, "documents", record.documents));
   EP_RETURN_IF_ERROR(ReadRecordField(json, "chat", record.chat));
+  try {
+    ReadOptionalFields(json, record);
+  } catch (const nlohmann::json::exception& error) {
+    return Invalid("it is damaged (%s); tokenise the data again", error.what());
+  }
   return record;
 }
 

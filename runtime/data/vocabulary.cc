@@ -10,7 +10,14 @@
 namespace eagerpipe {
 
 absl::StatusOr<Vocabulary> Vocabulary::Read(const std::filesystem::path& tokenizer_json) {
-  EP_ASSIGN_OR_RETURN(nlohmann::json json, ReadJsonObject(tokenizer_json));
+  EP_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(tokenizer_json));
+  absl::StatusOr<Vocabulary> vocabulary = Parse(text);
+  EP_RETURN_IF_ERROR(WithContext(tokenizer_json.string(), vocabulary.status()));
+  return vocabulary;
+}
+
+absl::StatusOr<Vocabulary> Vocabulary::Parse(const std::string& text) {
+  EP_ASSIGN_OR_RETURN(nlohmann::json json, ParseJsonObject(text));
   Vocabulary result;
   try {
     const nlohmann::json& listed = json.at("model").at("vocab");
@@ -19,11 +26,12 @@ absl::StatusOr<Vocabulary> Vocabulary::Read(const std::filesystem::path& tokeniz
     } else {
       for (const auto& [token, id] : listed.items()) result.tokens_[id.get<int64_t>()] = token;
     }
+    result.size_before_adding_ = result.size();
     for (const nlohmann::json& added : json["added_tokens"]) {
       added.at("content").get_to(result.tokens_[added.at("id").get<int64_t>()]);
     }
   } catch (const nlohmann::json::exception& error) {
-    return Invalid("%s is not a tokenizer: %s", tokenizer_json.string(), error.what());
+    return Invalid("it is not a tokenizer: %s", error.what());
   }
   return result;
 }

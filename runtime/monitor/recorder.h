@@ -29,6 +29,7 @@ class Recorder final : public Watcher {
   void AfterJob(std::span<const Tensor> residuals) override;
   void AfterAllJobs() override;
   void BeforeUpdate(bool is_first) override;
+  void StartOver() override { sampler_.StartOver(); }
   void AfterUpdate(const std::optional<SummaryFormula>& update) override;
   void AtCollective(CollectiveKind kind, std::span<const SharedTensor> tensors, bool has_run) override;
 

@@ -25,6 +25,7 @@ class Sampler {
 
   // Either may be null. They last until `EndStep`.
   void BeginStep(const Selection* asked, const Selection* traced);
+  void StartOver() { BeginStep(asked_, traced_); }
   const Config& config() const { return (asked_ != nullptr ? asked_ : traced_)->config(); }
 
   bool IsAskedFor(Kind kind, int subject, const Members& holders) const;

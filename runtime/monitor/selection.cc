@@ -60,8 +60,7 @@ absl::StatusOr<Selection> Selection::Create(Config config, const Catalogue& cata
   if (selection.config_.kinds.any() && selection.DescribeKinds().empty()) {
     return Invalid(
         "the targets have no tensor of the kinds that are switched on; xy_distribution needs a module, and "
-        "the "
-        "others a parameter");
+        "the others a parameter");
   }
   return selection;
 }

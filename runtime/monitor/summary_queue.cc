@@ -38,6 +38,7 @@ absl::StatusOr<SummaryQueue> SummaryQueue::Create(Device& device, Stream& stream
 
 void SummaryQueue::BeginStep(float zero_below) {
   added_ = copied_ = 0;
+  waiting_.clear();
   zero_below_ = zero_below;
 }
 

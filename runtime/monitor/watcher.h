@@ -30,6 +30,9 @@ class Watcher : public Tap {
   // The gradients are complete, and not clipped. Before the first update, Adam's moments are zeros.
   virtual void BeforeUpdate(bool is_first) = 0;
 
+  // In place of the update, in FP8: all of the above was thrown away, and comes again.
+  virtual void StartOver() = 0;
+
   // With `Optimizer::LastUpdate`, unless the update was skipped.
   virtual void AfterUpdate(const std::optional<SummaryFormula>& update) = 0;
 

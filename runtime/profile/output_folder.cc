@@ -47,6 +47,16 @@ absl::StatusOr<std::filesystem::path> CreateNewFolder(const std::filesystem::pat
 
 }  // namespace
 
+absl::StatusOr<OutputFile> LockOutputFolder(const std::filesystem::path& path, Seconds patience) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) return CannotWrite(path, error.message());
+  const absl::StatusOr<std::optional<OutputFile>> lock = LockFile(path / ".records.lock", patience);
+  if (lock.ok() && *lock) return **lock;
+  return Invalid("%s; choose another --output-dir",
+                 lock.ok() ? "another run is writing to " + path.string() : lock.status().message());
+}
+
 absl::StatusOr<OutputFolder> OutputFolder::Create(const std::optional<std::string>& path,
                                                   const Lineage& lineage) {
   OutputFolder folder;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "runtime/checkpoint/files.h"
 
 namespace eagerpipe {
 
@@ -22,6 +23,9 @@ struct Lineage {
   int64_t step = 0;     // that checkpoint's
   std::string records;  // the output folder that the checkpoint names
 };
+
+// Makes the folder. While the result lives, other runs are refused it.
+absl::StatusOr<OutputFile> LockOutputFolder(const std::filesystem::path& path, Seconds patience);
 
 // Where rank 0 writes a run's records.
 class OutputFolder {

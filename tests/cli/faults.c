@@ -1,5 +1,5 @@
 // Preloaded into eagerpipe by tests, to make a disk or a link misbehave.
-//   FAULT       kill, full or slow: what happens at a write, flush, renaming or removal
+//   FAULT       kill, full, descriptors or slow: what happens at a read, write, flush, renaming or removal
 //   FAULT_PATH  only paths that contain this count
 //   FAULT_AT    the number of the call, or message, that is hit; from 1
 //   FAULT_LOG   a file that gets a line for each such call
@@ -34,7 +34,7 @@ static int FailsOn(const char* call, const char* path) {
   if (!IsHit()) return 0;
   if (!strcmp(Setting("FAULT"), "kill")) raise(SIGKILL);
   if (!strcmp(Setting("FAULT"), "slow")) return (int)sleep(3);
-  errno = ENOSPC;
+  errno = strcmp(Setting("FAULT"), "descriptors") ? ENOSPC : EMFILE;
   return 1;
 }
 

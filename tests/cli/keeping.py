@@ -6,7 +6,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from harness import REFERENCES, Result, command_line, on_rank, read_safetensors
+import numpy as np
+from harness import REFERENCES, Result, command_line, on_rank, read_safetensors, write_megatron
 
 # Ten steps that end inside the warm-up, on a model with tied embeddings.
 TRAINING = (
@@ -16,6 +17,12 @@ TRAINING = (
 )
 IN_PLACE = ("--save", "saved", "--load", "saved", "--output-dir", "records")
 UNFINISHED = 75
+
+
+def corpus(folder, name="tokens", seed=0):
+    """Flags for 24 samples of TRAINING's length."""
+    tokens = np.random.default_rng(seed).integers(0, 67, 8 * 24 + 1)
+    return ("--mock-data=false", "--data-path", write_megatron(folder / name, tokens))
 
 
 def steps_in(folder):

@@ -5,15 +5,8 @@ import shutil
 
 import numpy as np
 import pytest
-from harness import REFERENCES, ROOT, on_rank, reference_run, write_megatron
-from keeping import IN_PLACE, TRAINING, checkpoint, export, files_in, history, steps_in, tensors_in
-
-VERSION_1 = ROOT / "tests" / "checkpoint-v1"
-
-
-def corpus(folder, name="tokens", seed=0):
-    tokens = np.random.default_rng(seed).integers(0, 67, 8 * 24 + 1)
-    return ("--mock-data=false", "--data-path", write_megatron(folder / name, tokens))
+from harness import REFERENCES, on_rank, reference_run, write_megatron
+from keeping import IN_PLACE, TRAINING, checkpoint, corpus, files_in, history, steps_in, tensors_in
 
 
 def test_another_layout_resumes_bit_for_bit_inside_the_warm_up(run, tmp_path, device):
@@ -44,7 +37,7 @@ def test_a_job_script_may_run_any_number_of_times(run, tmp_path):
     flags = [*TRAINING, *IN_PLACE, "--save-interval", 3, "--exit-interval", 4, "--export", "hf"]
     outputs = [run("train", *flags).ok().out for _ in range(4)]
     assert "has no checkpoint yet" in outputs[0]
-    assert ["Exported" in out for out in outputs] == [False, False, True, True]
+    assert ["Exported" in out for out in outputs] == [False, False, True, False]
     assert "Nothing to train" in outputs[3]
     assert steps_in(tmp_path / "saved") == [9, 10]
     assert history(tmp_path / "records") == history(run("train", *TRAINING).ok().folder)
@@ -162,13 +155,3 @@ def test_a_folder_that_the_ranks_do_not_share_is_refused(run, tmp_path):
     (tmp_path / "elsewhere").mkdir()
     result = run("train", *TRAINING, "--save", "saved", ranks=2, wrapper=on_rank(1, "cd elsewhere"))
     result.refused("rank 1 wrote a file to saved that cannot be seen", "all ranks share")
-
-
-def test_a_version_1_checkpoint_still_opens(run, tmp_path):
-    """It is the first step of the tied reference run. Never write it again."""
-    expected, flags = reference_run("tied", tmp_path)
-    resumed = run("train", *flags, "--load", VERSION_1).ok()
-    assert resumed.column("loss") == pytest.approx(expected["loss"][1:], abs=1e-5)
-    export(tmp_path, "--load", VERSION_1, "--export", "hf").ok()
-    masters = tensors_in(checkpoint(VERSION_1, 1))
-    assert tensors_in(tmp_path / "hf")["model.embed_tokens.weight"] == masters["embedding"]

@@ -112,6 +112,15 @@ def test_the_slurm_script_saves_on_its_signal_requeues_and_goes_on(tmp_path):
     assert (tmp_path / "asked").read_text() == "requeue 42\n"
 
 
+def test_a_slurm_job_starts_from_another_runs_checkpoint_once(run, tmp_path):
+    run("train", *TRAINING, "--save", "old").ok()
+    tuned = run("train", *TRAINING, "--load", "old", "--finetune").ok()
+    for _ in range(2):
+        job = StandInSlurm(tmp_path).start("--finetune", "--load", "old", "--exit-interval", 5)
+        assert job.wait() == 0
+    assert history(tmp_path / "records") == history(tuned.folder)
+
+
 @pytest.mark.usefixtures("no_grace_period")
 def test_a_cancelled_slurm_job_is_not_requeued(tmp_path):
     assert StandInSlurm(tmp_path).interrupt(signal.SIGTERM, also_the_script=True) == UNFINISHED

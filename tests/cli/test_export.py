@@ -2,13 +2,19 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
 from harness import REFERENCES, read_safetensors, reference_run, write_safetensors
 from keeping import IN_PLACE, TRAINING, checkpoint, export, faulty, files_in, tensors_in
 
-CARRIED = ("tokenizer.json", "tokenizer_config.json", "generation_config.json", "merges.txt")
+CARRIED = (
+    *("tokenizer.json", "tokenizer_config.json", "generation_config.json", "merges.txt"),
+    *("additional_chat_templates/tools.jinja", "tekken.json", "spiece.model", "qwen.tiktoken"),
+)
+DTYPE_NAMES = {"F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+LEFT_BEHIND = ("notes.txt", "hf_token", "tokenizer_data.bin")
 
 
 def narrowed(data, dtype):
@@ -32,7 +38,8 @@ def source_folder(folder, name, dtypes):
         dtype = dtypes[index % len(dtypes)]
         tensors[key] = (dtype, shape, narrowed(data, dtype))
     write_safetensors(folder / "model.safetensors", tensors)
-    for file in CARRIED:
+    for file in CARRIED + LEFT_BEHIND:
+        (folder / file).parent.mkdir(exist_ok=True)
         (folder / file).write_bytes(f'{{"from": "{file}\r\n"}}'.encode() + b"\xff\0")
     return tensors
 
@@ -47,8 +54,19 @@ def test_import_then_export_gives_the_same_bytes(run, tmp_path, name):
     shutil.rmtree(tmp_path / "source")
     export(tmp_path, "--load", "saved", "--export", "second").ok()
     assert tensors_in(tmp_path / "second") == tensors
-    for path, data in source.items():
-        assert path.name not in CARRIED or (tmp_path / "second" / path).read_bytes() == data
+    second = files_in(tmp_path / "second")
+    assert all(second[Path(name)] == source[Path(name)] for name in CARRIED)
+    assert not any(Path(name) in second for name in LEFT_BEHIND)
+
+
+@pytest.mark.parametrize(("name", "prefix"), [("tied", ""), ("gpt2", ""), ("gpt2", "transformer.")])
+def test_a_tied_file_may_hold_the_head_alone(run, tmp_path, name, prefix):
+    tensors = source_folder(tmp_path / "source", name, ["F32"])
+    tensors = {key.removeprefix(prefix): tensor for key, tensor in tensors.items()}
+    stored = {"lm_head.weight" if "wte" in k or "embed" in k else k: v for k, v in tensors.items()}
+    write_safetensors(tmp_path / "source" / "model.safetensors", stored)
+    run("train", *TRAINING, "--model", "source", "--train-iters", 0, "--export", "hf").ok()
+    assert tensors_in(tmp_path / "hf") == tensors
 
 
 def test_published_gpt2_names_and_a_stored_tied_head_come_back(run, tmp_path):
@@ -87,12 +105,68 @@ def test_a_pipeline_exports_the_weights_that_transformers_trained(run, tmp_path,
     assert tensors_in(tmp_path / "again") == exported
 
 
-@pytest.mark.parametrize("dtype", ["F16", "BF16"])
-def test_trained_weights_round_to_nearest_even(run, tmp_path, dtype):
-    source_folder(tmp_path / "source", "tied", [dtype])
-    run("train", *TRAINING, "--model", "source", "--save", "saved", "--export", "hf").ok()
+def config_in(folder):
+    return json.loads((folder / "config.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("source", "flags", "dtype"),
+    [
+        ("BF16", ("--precision", "fp32"), "F32"),
+        ("BF16", ("--precision", "bf16"), "BF16"),
+        ("F16", ("--precision", "bf16"), "BF16"),
+        ("F32", ("--precision", "bf16"), "F32"),
+        ("BF16", ("--export-dtype", "fp16"), "F16"),
+        ("F32", ("--export-dtype", "BF16"), "BF16"),
+        ("BF16", ("--precision", "bf16", "--export-dtype", "fp32"), "F32"),
+    ],
+)
+def test_an_export_holds_the_weights_that_the_run_computed_with(
+    run, tmp_path, source, flags, dtype
+):
+    source_folder(tmp_path / "source", "tied", [source])
+    run("train", *TRAINING, *flags, "--model", "source", "--save", "saved", "--export", "hf").ok()
     master = tensors_in(checkpoint(tmp_path / "saved", 10))["embedding"][2]
-    assert tensors_in(tmp_path / "hf")["model.embed_tokens.weight"][2] == narrowed(master, dtype)
+    exported = tensors_in(tmp_path / "hf")
+    assert exported["model.embed_tokens.weight"][::2] == (dtype, narrowed(master, dtype))
+    if dtype != source:
+        assert config_in(tmp_path / "hf")["dtype"] == DTYPE_NAMES[dtype]
+    asked = flags[-2:] if "--export-dtype" in flags else ()
+    export(tmp_path, "--load", "saved", "--export", "again", *asked).ok()
+    assert tensors_in(tmp_path / "again") == exported
+
+
+def test_weights_past_the_range_of_fp16_are_not_exported_as_infinities(run, tmp_path):
+    flags = ["--train-iters", 1, "--lr", 1e7, "--export", "hf", "--export-dtype", "fp16"]
+    assert "past the range of fp16" in run("train", *TRAINING, *flags).err
+    assert not (tmp_path / "hf" / "config.json").exists()
+
+
+def test_the_config_allows_the_longest_length_that_was_trained(run, tmp_path):
+    limit = config_in(REFERENCES / "tied")["max_position_embeddings"]
+    flags = [*TRAINING, "--micro-batches", 1, "--train-iters", 1]
+    run("train", *flags, "--seq-length", limit + 8, "--save", "long", "--export", "hf").ok()
+    run("train", *flags, "--load", "long", "--finetune", "--export", "later").ok()
+    run("train", *flags, "--export", "short").ok()
+    limits = [config_in(tmp_path / n)["max_position_embeddings"] for n in ("hf", "later", "short")]
+    assert limits == [limit + 8, limit + 8, limit]
+
+
+def test_a_finished_export_is_left_alone_and_a_fork_is_refused(run, tmp_path):
+    flags = [*TRAINING, "--export", "hf", "--save-interval", 5]
+    run("train", *flags, *IN_PLACE).ok()
+    shutil.copytree(checkpoint(tmp_path / "saved", 5), checkpoint(tmp_path / "fork", 5))
+    (tmp_path / "hf" / "config.json").write_text('{"edited": true}')
+    before = files_in(tmp_path / "hf")
+    assert "left as it is" in run("train", *flags, *IN_PLACE, ranks=2).ok().out
+    run("train", *flags, *IN_PLACE[:4], "--export-dtype", "fp16").refused("in another dtype")
+    fork = ["--load", "fork", "--save", "fork", "--lr", 0.5]
+    run("train", *flags, *fork).refused("a step 10 that this run does not go on from")
+    run("train", *TRAINING, *fork, "--train-iters", 12).ok()
+    run("train", *flags, *fork, "--train-iters", 13).refused("already holds")
+    assert files_in(tmp_path / "hf") == before
+    run("train", *flags, *IN_PLACE, "--train-iters", 11).ok()
+    assert json.loads((tmp_path / "hf" / "eagerpipe.json").read_text())["step"] == 11
 
 
 @pytest.mark.parametrize("model", ["tiny", REFERENCES / "untied" / "config.json"])

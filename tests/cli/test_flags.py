@@ -1,10 +1,11 @@
 """Flags, flag files, help, and `plan`."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
-from harness import SMALL, command_line
+from harness import SMALL, command_line, output_of
 
 
 def plan(run, *flags):
@@ -51,12 +52,46 @@ def test_flag_files_as_people_save_them(run, tmp_path, text):
 
 
 @pytest.mark.parametrize(
+    "word",
+    [
+        "~/ck",
+        "$HOME/ck",
+        '"${HOME}s/a b"',
+        "'~'/ck",
+        r"\~",
+        "a~",
+        r"a\ b",
+        "'$HOME'",
+        r'"a\$b\c"',
+        "a$",
+    ],
+)
+def test_a_path_in_a_flag_file_and_in_advice_is_as_a_shell_reads_it(run, tmp_path, word):
+    env = {"HOME": str(tmp_path / "home")}
+    meant = output_of(["bash", "-c", f"printf %s {word}"], tmp_path, env)
+    (tmp_path / "flags").write_text(f"--save {word} \\\n")
+    out = run("train", *SMALL, "--flagfile", "flags", "--exit-interval", 1, env=env).ok().out
+    assert (tmp_path / meant / "step-00000001").exists()
+    assert shlex.split(out.split("continue with")[1]) == ["--load", meant]
+
+
+def test_a_home_folder_after_an_equals_sign(run, tmp_path):
+    (tmp_path / "flags").write_text("--export=~/hf")
+    flags = ["--save=~/ck", "--flagfile", "flags", "--train-iters", 0]
+    run("train", *SMALL, *flags, env={"HOME": str(tmp_path / "home")}).ok()
+    assert sorted(path.name for path in (tmp_path / "home").iterdir()) == ["ck", "hf"]
+
+
+@pytest.mark.parametrize(
     ("content", "message"),
     [
         (b"--lr 1\n--sed 2\n", "flags:2: unknown flag --sed; the nearest is --seed"),
         (b"--flagfile flags", "include itself"),
         ("--lr 1".encode("utf-16"), "save it as UTF-8"),
         (b"--model 'a", "quote is not closed"),
+        (b"--save $NO_SUCH_VARIABLE/ck", "flags:1: $NO_SUCH_VARIABLE is not set"),
+        (b"--save ck-$(date)", "no more of a shell"),
+        (b"--save ${NAME:-ck}", "no more of a shell"),
     ],
 )
 def test_bad_flag_files(run, tmp_path, content, message):

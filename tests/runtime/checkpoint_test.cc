@@ -58,13 +58,14 @@ absl::Status ParseEdited(const std::string& from, const std::string& to) {
 }
 
 TEST(Manifest, ALaterVersionIsNotMistakenForDamage) {
-  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 3)");
+  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 4)");
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 3"));
+  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 4"));
 }
 
 TEST(Manifest, RefusesNamesOutsideItsFolderAndCountsPastTheLimit) {
   EXPECT_FALSE(ParseEdited(R"("config.json")", R"("../config.json")").ok());
+  EXPECT_FALSE(ParseEdited(R"("config.json")", R"("a/../../config.json")").ok());
   EXPECT_FALSE(ParseEdited(R"("state-00001)", R"("/state-00001)").ok());
   for (const char* count : {"-5", "5.5", "1e300", "4398046511105"})
     EXPECT_FALSE(ParseEdited(R"("samples": 5)", std::string(R"("samples": )") + count).ok()) << count;

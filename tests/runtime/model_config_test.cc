@@ -10,6 +10,17 @@ using testing::HasSubstr;
 
 ModelConfig ConfigFromText(const char* text) { return ParseHfConfig(nlohmann::json::parse(text)).value(); }
 
+TEST(Presets, HaveThePublishedKeysThatNoTensorShows) {
+  const auto key = [](const char* preset, const char* name) {
+    return HfConfigOf(FindPreset(preset).value()).at(name);
+  };
+  EXPECT_EQ(key("gpt2", "n_ctx"), 1024);
+  EXPECT_EQ(key("qwen3-0.6b", "max_position_embeddings"), 40960);
+  EXPECT_EQ(key("qwen2.5-0.5b", "max_position_embeddings"), 32768);
+  EXPECT_EQ(key("qwen2.5-7b", "max_position_embeddings"), 131072);
+  EXPECT_EQ(key("smollm2-135m", "initializer_range"), 0.041666666666666664);
+}
+
 TEST(HfConfig, WhatWeWriteReadsBack) {
   std::vector<ModelConfig> configs = {
       ConfigFromText(R"({"model_type": "mistral", "pad_token_id": -1})"),

@@ -28,7 +28,7 @@ TEST(Clipping, StageNormsThreeAndFourGiveFiveAndOneFactor) {
 }
 
 TEST(LearningRate, WarmsUpThenDecaysThenStays) {
-  LearningRate rate{.peak = 1, .minimum = 0.2, .warmup_steps = 4, .decay_steps = 12};
+  LearningRate rate{.peak = 1, .minimum = 0.2, .warmup_steps = 4, .decay_start = 4, .decay_end = 12};
   EXPECT_EQ(rate.At(1), 0.25);
   EXPECT_EQ(rate.At(4), 1);
   EXPECT_DOUBLE_EQ(rate.At(6), 0.2 + 0.4 * (1 + std::sqrt(0.5)));
@@ -38,6 +38,31 @@ TEST(LearningRate, WarmsUpThenDecaysThenStays) {
   EXPECT_DOUBLE_EQ(rate.At(6), 0.8);
   rate.style = DecayStyle::kConstant;
   EXPECT_EQ(rate.At(99), 1);
+}
+
+TEST(LearningRate, GoesOnWithoutAJumpWhereverItsEndIsMoved) {
+  for (const DecayStyle style : {DecayStyle::kLinear, DecayStyle::kCosine}) {
+    for (const int64_t decay_steps : {0, 30}) {  // 0 for no plateau
+      const auto ending_at = [&](int64_t end) {
+        return LearningRate{1, 0.1, style, 10, decay_steps == 0 ? 10 : end - decay_steps, end};
+      };
+      const LearningRate saved = ending_at(100);
+      for (const int64_t step : {5, 10, 40, 70, 85, 100}) {
+        for (const int64_t end : {120, 400}) {
+          const LearningRate rate = saved.ContinuedTo(ending_at(end), step);
+          EXPECT_DOUBLE_EQ(rate.At(step), saved.At(step));
+          for (int64_t next = std::max<int64_t>(step, 10); next < end; ++next) {
+            ASSERT_LE(rate.At(next + 1), rate.At(next));
+            ASSERT_LT(rate.At(next) - rate.At(next + 1), 0.05);
+          }
+          EXPECT_DOUBLE_EQ(rate.At(end), 0.1);
+          if (decay_steps > 0 && step <= 70) {
+            EXPECT_EQ(rate.At(end - 1), ending_at(end).At(end - 1));
+          }
+        }
+      }
+    }
+  }
 }
 
 TEST(Peers, GatherAndAgreeWorkAtAnySize) {

@@ -46,13 +46,12 @@ class Reference {
         expected(ReadJsonObject(folder / "expected.json").value()),
         training(device) {
     training.spec.model = FindModel(folder).value().config;
-    table = ParameterTable(training.spec.model);
     training.spec.seq = expected["seq_length"];
     training.spec.micro_batch_size = expected["micro_batch_size"];
     training.spec.micro_batches = expected["micro_batches"];
     training.spec.deterministic = false;
     training.spec.separate_documents = expected.contains("positions");
-    training.options.load_weights = HfLoader(folder, table);
+    training.options.load_weights = HfLoader(folder, training.spec.model);
     training.learning_rate = expected["lr"];
     training.steps = static_cast<int>(expected["loss"].size());
     training.fill = [this](int step, int64_t first, Batch& batch) {
@@ -71,7 +70,6 @@ class Reference {
 
   std::filesystem::path folder;
   nlohmann::json expected;
-  std::vector<ParameterSpec> table;
   Training training;
 };
 
