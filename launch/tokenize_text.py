@@ -74,6 +74,7 @@ def tokenize_files(args: argparse.Namespace) -> str:
             **model.special_token_ids(),
             "end_token_ids": sorted(findings.end_token_ids),
             "stop_strings": sorted(findings.stop_strings),
+            "stop_sequences": sorted(findings.stop_sequences),
         }
         if findings.counts["templated"]:
             details["chat_template"] = model.default_template()

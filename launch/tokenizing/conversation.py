@@ -17,8 +17,9 @@ OTHER_NAMES = {
 }
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 LEARNING_KEYS = ("weight", "train", "training", "loss")
+SHOWN_KEYS = ("tools", "functions", "tool_plan")  # which some templates read from a message
 MEDIA_KEYS = ("image", "images", "audio", "audios", "video", "videos")
-UNUSABLE_KEYS = (*MEDIA_KEYS, "train_detail", "loss_scale", "loss_mask", "mask")
+UNUSABLE_KEYS = (*MEDIA_KEYS, "train_detail", "loss_scale", "loss_mask", "mask", "tool_responses")
 
 Message = dict[str, Any]
 

@@ -40,6 +40,7 @@ class Findings:
     unread_keys: set[str] = field(default_factory=set)
     end_token_ids: set[int] = field(default_factory=set)
     stop_strings: set[str] = field(default_factory=set)
+    stop_sequences: set[tuple[int, ...]] = field(default_factory=set)
 
     def merge(self, later: "Findings") -> None:
         self.counts += later.counts
@@ -47,6 +48,7 @@ class Findings:
         self.unread_keys = set(sorted(self.unread_keys | later.unread_keys)[:NAMED_KEYS])
         self.end_token_ids |= later.end_token_ids
         self.stop_strings |= later.stop_strings
+        self.stop_sequences |= later.stop_sequences
         for masked, place in later.first_places.items():
             self.expect(masked, place)
 
@@ -205,13 +207,23 @@ class Encoder:
         findings.unread_keys.update(
             k for k in conversation.unknown_keys if k not in rendering.source
         )
-        markers = {turn.end_marker for turn in rendering.turns} - {""}
+        markers = {turn.end_marker: turn.stop for turn in rendering.turns if turn.end_marker}
         findings.counts["endless"] += not markers
-        for marker in markers:
+        for marker, stop in markers.items():
             if marker in self.added_tokens and not self.tokenizer.encode_special_tokens:
                 findings.end_token_ids.add(self.added_tokens[marker])
             else:
                 findings.stop_strings.add(marker)
+                if sequence := self._stop_sequence(marker, rendering.text[stop : stop + 2]):
+                    findings.stop_sequences.add(sequence)
+
+    def _stop_sequence(self, marker: str, following: str) -> tuple[int, ...]:
+        """The marker's tokens as they are learned, but for the first, which the end of an answer
+        can merge with. Too little of a short marker is left to stop at."""
+        encoding = self.tokenizer.encode(marker + following, add_special_tokens=False)
+        pairs = zip(encoding.ids, encoding.offsets, strict=True)
+        inside = tuple(token for token, (start, _) in pairs if 0 < start < len(marker))
+        return inside if len(inside) > 1 else ()
 
     def _add_masked(self, tokens: "array[int]", mask: bytearray, out: Encoded) -> bool:
         """Returns whether it had anything to learn. The first token is nobody's target."""

@@ -5,7 +5,14 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from .conversation import REASONING_KEYS, TOOL_ROLES, Message, function_of, with_function
+from .conversation import (
+    REASONING_KEYS,
+    SHOWN_KEYS,
+    TOOL_ROLES,
+    Message,
+    function_of,
+    with_function,
+)
 
 # ASCII, which JSON leaves as it is, and no letters, whose case a template may change.
 SIGN = "!~73915~"
@@ -119,6 +126,11 @@ class MarkedConversation:
             texts_once = dict.fromkeys(message[key] for key in REASONING_KEYS if key in message)
             reasoning = {text: self._around(text, "reasoning") for text in texts_once}
             marked |= {key: reasoning[message[key]] for key in REASONING_KEYS if key in message}
+            for key in filter(message.get, SHOWN_KEYS):
+                given = message[key]
+                is_list = isinstance(given, list)
+                items = [self._listed(item, key) for item in (given if is_list else [given])]
+                marked[key] = items if is_list else items[0]
             if "name" in message and role not in TOOL_ROLES:
                 # A speaker's name belongs to the header, not to what is learned.
                 index, self.index = self.index, None
@@ -153,7 +165,7 @@ class MarkedConversation:
     def _listed(self, item: object, key: str) -> object:
         """A tool or a document, of which a template chooses what to show."""
         first = len(self.owners)
-        if key == "tools" and isinstance(item, dict):
+        if key in ("tools", "functions") and isinstance(item, dict):
             function = function_of(item)
             names = (name for name in ("name", "description") if name in function)
             item = with_function(item, {n: self._strings(function[n], None) for n in names})

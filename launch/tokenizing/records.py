@@ -56,8 +56,7 @@ def parse_record(given: object, key: str | None, ignored: Collection[str]) -> Re
         fields.refuse(MEANINGFUL_KEYS, "in a record of this kind")
         if str(given.get("label")).lower() == "false":
             raise RecordError(
-                "'label' is false, which marks an answer to avoid; remove such records, or pass "
-                "--skip-bad-records"
+                "'label' is false, which marks an answer to avoid; remove such records"
             )
     wanted = "weight" not in fields or fields.take_switch("weight") is not False
     unread = [key for key, value in fields.rest().items() if not is_empty(value)]

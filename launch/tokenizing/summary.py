@@ -60,7 +60,8 @@ def summarise(writer: MegatronWriter, findings: Findings, prefix: str) -> list[s
     if findings.stop_strings:
         lines.append(
             f"Turns end with {', '.join(sorted(findings.stop_strings))}, which this tokenizer has "
-            "no special token for; whatever serves the model must stop at that text."
+            "no special token for, so a server needs it as a stop string. To avoid that, add it "
+            "to the tokenizer, or end turns with {{ eos_token }}."
         )
     if findings.unread_keys:
         lines.append(

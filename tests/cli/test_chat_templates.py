@@ -152,6 +152,7 @@ REASONED = {"role": "assistant", "content": "b", "reasoning_content": "hm"}
         ("qwen3", {"messages": [SYSTEM | {"role": "developer"}, *turns("a", "b")]}, "(developer)"),
         ("chatml", {"messages": turns("a", "b"), "tools": TOOLS}, "its 'tools'"),
         ("chatml", {"messages": turns("a", "b"), "documents": [{"text": "c"}]}, "its 'documents'"),
+        ("qwen3", {"messages": [SYSTEM | {"tools": TOOLS}, *turns("a", "b")]}, "its 'tools'"),
         ("chatml", {"messages": [*turns("a"), call(OBAN)]}, "the tool_calls of message 2"),
         ("llama3", {"messages": [*turns("a"), call(OBAN, text="b")]}, "text beside the tool_calls"),
         ("deepseek", {"messages": turns("a", THOUGHT)}, "the reasoning of message 2"),

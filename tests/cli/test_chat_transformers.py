@@ -60,6 +60,7 @@ def test_gpt2_has_its_classs_end_token_and_learns_all_of_a_marker_it_lacks(tmp_p
     assert marked_text(work, turns("2+2?", "4"), *flags).endswith("assistant\n«4<|im_end|>»\n")
     record = work.record()
     assert (record["end_token_ids"], record["stop_strings"]) == ([], ["<|im_end|>"])
+    assert list(map(tokenizer.decode, record["stop_sequences"])) == ["|im_end|>"]
     assert (record["vocabulary_size"], record["vocabulary_hash"]) == (50257, "b14bb65a6c0d0ba0")
 
     work.words({"mine.jinja": TEMPLATES["mistral"]})
