@@ -1,5 +1,6 @@
 #include "launch/data_options.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
@@ -118,7 +119,8 @@ absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, 
   return std::optional(std::move(dataset));
 }
 
-absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset) {
+absl::StatusOr<int64_t> ResolveLastStep(const Settings& settings, const RunSpec& spec, const Dataset& dataset,
+                                        const Progress& start) {
   EP_RETURN_IF_ERROR(
       NotBoth(settings.train_iters.has_value(), "train-iters", settings.epochs.has_value(), "epochs"));
   if (settings.train_iters) return *settings.train_iters;
@@ -127,7 +129,8 @@ absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& sp
     return kStepsOnMockData;
   }
   const double samples = settings.epochs.value_or(1) * static_cast<double>(dataset.samples_per_epoch());
-  return static_cast<int64_t>(std::ceil(samples / static_cast<double>(spec.samples_per_step())));
+  const double left = std::max(samples - static_cast<double>(start.samples), 0.0);
+  return start.step + static_cast<int64_t>(std::ceil(left / static_cast<double>(spec.samples_per_step())));
 }
 
 }  // namespace eagerpipe

@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "launch/settings.h"
 #include "models/hf_config.h"
+#include "runtime/checkpoint/manifest.h"
 #include "runtime/data/dataset.h"
 #include "runtime/run_spec.h"
 
@@ -21,6 +22,8 @@ absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, c
 absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, const ModelSource& model,
                                                       const RunSpec& spec);
 
-absl::StatusOr<int64_t> ResolveSteps(const Settings& settings, const RunSpec& spec, const Dataset& dataset);
+// --epochs counts samples, of which the steps up to `start` may have taken another number each.
+absl::StatusOr<int64_t> ResolveLastStep(const Settings& settings, const RunSpec& spec, const Dataset& dataset,
+                                        const Progress& start);
 
 }  // namespace eagerpipe

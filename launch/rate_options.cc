@@ -10,7 +10,9 @@
 namespace eagerpipe {
 namespace {
 
-absl::StatusOr<LearningRate> RateOfFlags(const Settings& settings, int64_t last_step) {
+// `warmup_steps` stands in for a fraction, which may have been of another length.
+absl::StatusOr<LearningRate> RateOfFlags(const Settings& settings, int64_t last_step,
+                                         std::optional<int64_t> warmup_steps = std::nullopt) {
   EP_RETURN_IF_ERROR(NotBoth(settings.lr_warmup_iters.has_value(), "lr-warmup-iters",
                              settings.lr_warmup_fraction.has_value(), "lr-warmup-fraction"));
   const bool is_wsd = settings.lr_decay_style == "wsd";
@@ -23,8 +25,10 @@ absl::StatusOr<LearningRate> RateOfFlags(const Settings& settings, int64_t last_
                              : settings.lr_decay_style == "cosine" ? DecayStyle::kCosine
                                                                    : DecayStyle::kLinear};
   if (rate.minimum > rate.peak) return Invalid("--min-lr %g is above --lr %g", rate.minimum, rate.peak);
-  rate.decay_start = rate.warmup_steps = settings.lr_warmup_iters.value_or(
-      std::llround(settings.lr_warmup_fraction.value_or(0) * static_cast<double>(end)));
+  const int64_t of_fraction =
+      std::llround(settings.lr_warmup_fraction.value_or(0) * static_cast<double>(end));
+  rate.decay_start = rate.warmup_steps =
+      settings.lr_warmup_iters.value_or(warmup_steps.value_or(of_fraction));
   rate.decay_end = rate.minimum == 0 ? end + 1 : end;  // a step at a rate of 0 would be wasted
   if (!is_wsd) return rate;
   if (settings.lr_wsd_decay_iters > std::max<int64_t>(end - rate.warmup_steps, 0)) {
@@ -52,16 +56,27 @@ absl::StatusOr<LearningRate> SavedRate(const Resume& resume, const Run& run) {
   return RateOfFlags(saved, saved.train_iters.value_or(last_step));
 }
 
+absl::StatusOr<LearningRate> ContinuedRate(const Settings& settings, const Resume& resume, const Run& run,
+                                           int64_t last_step) {
+  const TextByName& flags = resume.manifest().settings;
+  EP_ASSIGN_OR_RETURN(const LearningRate saved, SavedRate(resume, run));
+  const bool keeps_fraction =
+      settings.lr_warmup_fraction && settings.lr_warmup_fraction == SettingsOf(flags).lr_warmup_fraction;
+  const absl::StatusOr<LearningRate> rate =
+      RateOfFlags(settings, last_step, keeps_fraction ? std::optional(saved.warmup_steps) : std::nullopt);
+  if (!rate.ok())
+    return Invalid("%s; flags of the rate that are left out come from the checkpoint",
+                   rate.status().message());
+  return HaveSameRateFlags(flags, settings) ? saved.ContinuedTo(*rate, resume.start().step) : *rate;
+}
+
 }  // namespace
 
 absl::StatusOr<LearningRate> ResolveLearningRate(const Settings& settings, const Resume& resume,
                                                  const Run& run, int64_t last_step) {
-  EP_ASSIGN_OR_RETURN(LearningRate rate, RateOfFlags(settings, last_step));
   const int64_t start = resume.start().step;
-  if (start > 0 && HaveSameRateFlags(resume.manifest().settings, settings)) {
-    EP_ASSIGN_OR_RETURN(const LearningRate saved, SavedRate(resume, run));
-    rate = saved.ContinuedTo(rate, start);
-  }
+  EP_ASSIGN_OR_RETURN(const LearningRate rate, start > 0 ? ContinuedRate(settings, resume, run, last_step)
+                                                         : RateOfFlags(settings, last_step));
   if (start >= last_step || rate.peak == 0 || rate.At(last_step) > 0) return rate;
   return Invalid(
       "the rate decays to 0 before the run's last step, %d, and the steps after that would change nothing; "

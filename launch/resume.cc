@@ -105,7 +105,7 @@ absl::StatusOr<Resume> Resume::Find(const Settings& settings, Peers& peers) {
   resume.origin_ = {.finetune = settings.finetune, .reset_data = settings.reset_data};
   if (settings.save) {
     resume.in_place_ = true;
-    const bool loads_itself =
+    resume.loads_itself_ =
         settings.load && CanonicalPath(*settings.load, peers) == CanonicalPath(*settings.save, peers);
     EP_ASSIGN_OR_RETURN(const CheckpointSearch saved, CheckpointSearch::Start(*settings.save, peers));
     if (!saved.empty() && !settings.load) {
@@ -113,10 +113,10 @@ absl::StatusOr<Resume> Resume::Find(const Settings& settings, Peers& peers) {
           "--save: %s already holds checkpoints; continue from them with --load %s, or save to a new folder",
           *settings.save, ShellQuoted(*settings.save));
     }
-    if (loads_itself || !saved.empty()) {
+    if (resume.loads_itself_ || !saved.empty()) {
       EP_RETURN_IF_ERROR(resume.Search(*settings.save, peers));
       if (resume.found())
-        EP_RETURN_IF_ERROR(loads_itself ? resume.ContinueInPlace() : resume.ContinuePhase(peers));
+        EP_RETURN_IF_ERROR(resume.loads_itself_ ? resume.ContinueInPlace() : resume.ContinuePhase(peers));
       return resume;
     }
     resume.in_place_ = false;
@@ -192,6 +192,7 @@ absl::Status Resume::Restore(Run& run) {
   const Stopwatch stopwatch;
   const auto load = [&](const Checkpoint& checkpoint) {
     Take(checkpoint);
+    if (loads_itself_) EP_RETURN_IF_ERROR(ContinueInPlace());  // an older one may be from before --reset-data
     EP_RETURN_IF_ERROR(CheckFits(run));
     return Upload(checkpoint, run);
   };

@@ -54,7 +54,9 @@ class Resume {
   absl::Status Upload(const Checkpoint& checkpoint, Run& run) const;
 
   const Settings* settings_ = nullptr;
-  bool in_place_ = false, weights_only_ = false, resets_data_ = false;
+  bool in_place_ = false;      // the checkpoint is one of --save
+  bool loads_itself_ = false;  // --load is --save
+  bool weights_only_ = false, resets_data_ = false;
   Origin origin_;
   std::optional<CheckpointSearch> search_;
   std::filesystem::path folder_;

@@ -44,6 +44,11 @@ void InheritFlags(const TextByName& saved, Settings& settings) {
     settled.insert({"lr-warmup-iters", "lr-warmup-fraction"});
   if (settled.contains("lr-decay-style") && settings.lr_decay_style != "wsd")
     settled.insert("lr-wsd-decay-iters");
+  // A new shape of decay ends with the run, not where the old one did.
+  const Settings earlier = SettingsOf(saved);
+  if ((settled.contains("lr-decay-style") && settings.lr_decay_style != earlier.lr_decay_style) ||
+      (settings.lr_wsd_decay_iters && settings.lr_wsd_decay_iters != earlier.lr_wsd_decay_iters))
+    settled.insert("lr-decay-iters");
   for (const Flag* flag : FlagsOf(kTrain)) {
     const std::string name = flag->name;
     if ((IsRateFlag(name) || name == "keep-checkpoints") && !settled.contains(name))

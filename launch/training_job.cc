@@ -61,12 +61,6 @@ absl::Status Summarize(Run& run, const Keeper& keeper, Profiling& profiling, con
   return status;
 }
 
-// --epochs counts samples, of which earlier steps may have taken another number.
-int64_t LastStep(const Settings& settings, const RunSpec& spec, int64_t steps_afresh, const Progress& start) {
-  if (settings.train_iters || !settings.data_path) return steps_afresh;
-  return std::max(start.step, start.step + steps_afresh - start.samples / spec.samples_per_step());
-}
-
 // What the user may not expect of the steps from `start` to `last_step`.
 std::string NotesOnSteps(const Settings& settings, const Run& run, const Progress& start, int64_t last_step,
                          const LearningRate& rate) {
@@ -96,9 +90,9 @@ absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& 
   Run& run = job->run_;
   Keeper& keeper = job->keeper_;
   EP_RETURN_IF_ERROR(keeper.Prepare());
-  EP_ASSIGN_OR_RETURN(const int64_t steps_afresh, ResolveSteps(settings, run.spec(), run.dataset()));
-  const auto resolve_rate = [&] {
-    job->steps_ = LastStep(settings, run.spec(), steps_afresh, keeper.resume().start());
+  const auto resolve_rate = [&]() -> absl::StatusOr<LearningRate> {
+    EP_ASSIGN_OR_RETURN(job->steps_,
+                        ResolveLastStep(settings, run.spec(), run.dataset(), keeper.resume().start()));
     return ResolveLearningRate(settings, keeper.resume(), run, job->steps_);
   };
   EP_RETURN_IF_ERROR(resolve_rate().status());  // before the slow part
@@ -108,7 +102,7 @@ absl::StatusOr<std::unique_ptr<TrainingJob>> TrainingJob::Start(const Settings& 
         keeper.resume().start().step, job->steps_);
   }
   EP_RETURN_IF_ERROR(keeper.CheckEnding(job->steps_));
-  EP_RETURN_IF_ERROR(job->profiling_.CheckFlags(steps_afresh));
+  EP_RETURN_IF_ERROR(job->profiling_.CheckFlags(job->steps_));
   EP_RETURN_IF_ERROR(job->monitoring_.Prepare());
   EP_RETURN_IF_ERROR(keeper.Start());
   const Progress start = keeper.resume().start();

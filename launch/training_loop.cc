@@ -27,7 +27,7 @@ absl::Status TrainingLoop::End() {
   SettleTiming();
   logged_.Update(scalars_.Write(/*all=*/true));
   absl::Status status = status_;
-  if (status.ok() && skips_in_a_row_ > 0) status = SkipsError();
+  if (status.ok() && skips_in_a_row_ > 0) status = data_error_.ok() ? SkipsError() : data_error_;
   if (status.ok()) status = keeper_.Save(progress_, rate_);
   status.Update(keeper_.WaitForSave());
   AnnounceSaves();

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/escaping.h"
 #include "kernels/device/status.h"
 #include "runtime/data/data_paths.h"
 #include "runtime/data/vocabulary.h"
@@ -34,18 +35,30 @@ absl::Status SetTemplate(const std::string& text, HfFiles& files) {
   return absl::OkStatus();
 }
 
-// The key holds nothing, one value or a list.
-template <typename Value>
-void AddValues(nlohmann::json& object, const char* key, const std::vector<Value>& values) {
-  for (const Value& value : values) {
-    nlohmann::json& held = object[key];
-    if (std::find(held.begin(), held.end(), value) != held.end()) continue;
-    if (!held.is_array() && !held.is_null()) held = nlohmann::json::array({held});
-    if (held.is_null() && std::is_integral_v<Value>) {
-      held = value;
-    } else {
-      held.push_back(value);
+// `held` is null, one id or a list.
+void AddIds(nlohmann::json& held, const std::vector<int64_t>& ids) {
+  for (const int64_t id : ids) {
+    if (std::find(held.begin(), held.end(), id) != held.end()) continue;
+    if (held.is_null()) {
+      held = id;
+      continue;
     }
+    if (!held.is_array()) held = nlohmann::json::array({held});
+    held.push_back(id);
+  }
+}
+
+// Makes an end token follow each sequence. "stop_strings" would make generate() fail unless it is given a
+// tokenizer.
+void EndAfter(const std::vector<std::vector<int64_t>>& sequences, int64_t end_token,
+              nlohmann::json& generation) {
+  constexpr double kCertain = 1e4;  // is added to the logit
+  for (std::vector<int64_t> ids : sequences) {
+    ids.push_back(end_token);
+    const nlohmann::json bias = nlohmann::json::array({ids, kCertain});
+    nlohmann::json& biases = generation["sequence_bias"];
+    if (!biases.is_array()) biases = nlohmann::json::array();
+    if (std::find(biases.begin(), biases.end(), bias) == biases.end()) biases.push_back(bias);
   }
 }
 
@@ -64,17 +77,17 @@ absl::Status AddEndTokens(const TokenRecord& record, HfFiles& files) {
   if (record.eos_token_id) ends.push_back(*record.eos_token_id);
   nlohmann::json special = nlohmann::json::object();
   EP_RETURN_IF_ERROR(files.EditJson(kHfConfigFile, [&](nlohmann::json& config) {
-    AddValues(config, kEndKey, ends);
+    if (!ends.empty()) AddIds(config[kEndKey], ends);
     for (const char* key : {"bos_token_id", kEndKey, "pad_token_id"}) {
       if (config.contains(key) && !config[key].is_null()) special[key] = config[key];
     }
   }));
-  if (ends.empty() && record.stop_strings.empty()) return absl::OkStatus();
+  if (ends.empty()) return absl::OkStatus();
   return files.EditJson(kHfGenerationFile, [&](nlohmann::json& generation) {
     if (generation.empty() && record.pad_token_id) special.emplace("pad_token_id", *record.pad_token_id);
     if (generation.empty()) generation = special;
-    AddValues(generation, kEndKey, ends);
-    AddValues(generation, "stop_strings", record.stop_strings);
+    AddIds(generation[kEndKey], ends);
+    EndAfter(record.stop_sequences, ends.back(), generation);
   });
 }
 
@@ -110,6 +123,15 @@ absl::StatusOr<std::vector<std::string>> TakeTokenizerOfData(std::vector<TokenFi
       notes.push_back(file.path() +
                       " does not record its chat template, so an export keeps the model's; if it "
                       "was made with --chat-template, tokenise it again");
+    }
+    for (const std::string& marker : record.stop_strings) {
+      notes.push_back(absl::StrFormat(
+          "turns end in \"%s\", which is plain text to this tokenizer. %s that as a stop string, or add it "
+          "to the "
+          "tokenizer as a special token and tokenise again",
+          absl::CEscape(marker),
+          record.stop_sequences.empty() ? "Give whatever serves the export"
+                                        : "transformers will stop after it; give other servers"));
     }
     if (record.chat_template.empty()) continue;
     if (with_template == nullptr) with_template = &file;

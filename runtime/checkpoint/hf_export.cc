@@ -99,12 +99,10 @@ std::string IndexText(const std::vector<ExportShard>& shards) {
   return index.dump(2) + "\n";
 }
 
-// transformers loads a model in the dtype that its config names.
+// transformers loads a model in the dtype that its config names. A mere copy keeps the source's word.
 absl::Status NameDtypeInConfig(const HfExport& target, HfFiles& files) {
+  if (!files.dtypes.empty() && target.precision.empty() && !target.dtype) return absl::OkStatus();
   const TensorHeading embedding = ListExportedTensors(target)[0].heading;
-  if (files.dtypes.contains(embedding.name) && files.dtypes[embedding.name] == embedding.dtype &&
-      !target.dtype)
-    return absl::OkStatus();
   return files.EditJson(kHfConfigFile, [&](nlohmann::json& config) {
     config["dtype"] = config["torch_dtype"] = embedding.dtype == "F32"   ? "float32"
                                               : embedding.dtype == "F16" ? "float16"
@@ -231,10 +229,11 @@ absl::Status CheckNothingIsOverwritten(const HfExport& target) {
   for (const std::string& name : names) {
     const auto is_in_it = [&](const auto& file) { return (file.first + "/").starts_with(name + "/"); };
     if (!IsWeightsFile(name) && std::ranges::none_of(target.files.texts, is_in_it)) continue;
-    return Invalid("%s already holds a model's %s%s; give a new folder", target.folder.string(), name,
-                   earlier.step < 0
-                       ? ""
-                       : absl::StrFormat(", from a step %d that this run does not go on from", earlier.step));
+    return Invalid(
+        "%s already holds a model's %s%s; give a new folder", target.folder.string(), name,
+        earlier.step < 0
+            ? ""
+            : absl::StrFormat(", from a step %d that is not behind this run in its --save", earlier.step));
   }
   return absl::OkStatus();
 }
@@ -254,9 +253,9 @@ absl::StatusOr<bool> HfExport::IsDone(int64_t step, Peers& peers) const {
   const bool is_other_dtype = is_done && dtype && earlier.dtype != ExportedDtype(*this, "");
   const std::string when = "while exporting";
   EP_RETURN_IF_ERROR(peers.Agree(
-      is_other_dtype
-          ? Invalid("%s already holds step %d in another dtype; give a new folder", folder.string(), step)
-          : absl::OkStatus(),
+      is_other_dtype ? Invalid("%s already holds step %d; for this --export-dtype, give a new folder",
+                               folder.string(), step)
+                     : absl::OkStatus(),
       when));
   return !peers.Gather(is_done ? "done" : "", when)[0].empty();
 }

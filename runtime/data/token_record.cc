@@ -28,6 +28,7 @@ void ReadOptionalFields(const nlohmann::json& json, TokenRecord& record) {
   read("content_hash", record.content_hash);
   read("end_token_ids", record.end_token_ids);
   read("stop_strings", record.stop_strings);
+  read("stop_sequences", record.stop_sequences);
   read("chat_template", record.chat_template);
   for (const auto& [key, id] : {std::pair("bos_token_id", &record.bos_token_id),
                                 {"eos_token_id", &record.eos_token_id},

@@ -22,8 +22,9 @@ struct TokenRecord {
   // A record may lack any of these.
   std::string content_hash;  // of all that the script wrote
   std::optional<int64_t> bos_token_id, eos_token_id, pad_token_id;
-  std::vector<int64_t> end_token_ids;     // those that end what the data teaches
-  std::vector<std::string> stop_strings;  // likewise, where a turn ends in plain text
+  std::vector<int64_t> end_token_ids;                // those that end what the data teaches
+  std::vector<std::string> stop_strings;             // likewise, where a turn ends in plain text
+  std::vector<std::vector<int64_t>> stop_sequences;  // the ids by which such a string is known
   std::string chat_template;
 };
 

@@ -3,9 +3,8 @@
 import json
 import shutil
 
-import numpy as np
 import pytest
-from harness import REFERENCES, on_rank, reference_run, write_megatron
+from harness import REFERENCES, on_rank, reference_run
 from keeping import IN_PLACE, TRAINING, checkpoint, corpus, files_in, history, steps_in, tensors_in
 
 

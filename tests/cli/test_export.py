@@ -129,8 +129,7 @@ def test_an_export_holds_the_weights_that_the_run_computed_with(
     master = tensors_in(checkpoint(tmp_path / "saved", 10))["embedding"][2]
     exported = tensors_in(tmp_path / "hf")
     assert exported["model.embed_tokens.weight"][::2] == (dtype, narrowed(master, dtype))
-    if dtype != source:
-        assert config_in(tmp_path / "hf")["dtype"] == DTYPE_NAMES[dtype]
+    assert config_in(tmp_path / "hf")["dtype"] == DTYPE_NAMES[dtype]
     asked = flags[-2:] if "--export-dtype" in flags else ()
     export(tmp_path, "--load", "saved", "--export", "again", *asked).ok()
     assert tensors_in(tmp_path / "again") == exported
@@ -159,9 +158,9 @@ def test_a_finished_export_is_left_alone_and_a_fork_is_refused(run, tmp_path):
     (tmp_path / "hf" / "config.json").write_text('{"edited": true}')
     before = files_in(tmp_path / "hf")
     assert "left as it is" in run("train", *flags, *IN_PLACE, ranks=2).ok().out
-    run("train", *flags, *IN_PLACE[:4], "--export-dtype", "fp16").refused("in another dtype")
+    run("train", *flags, *IN_PLACE[:4], "--export-dtype", "fp16").refused("for this --export-dtype")
     fork = ["--load", "fork", "--save", "fork", "--lr", 0.5]
-    run("train", *flags, *fork).refused("a step 10 that this run does not go on from")
+    run("train", *flags, *fork).refused("a step 10 that is not behind this run")
     run("train", *TRAINING, *fork, "--train-iters", 12).ok()
     run("train", *flags, *fork, "--train-iters", 13).refused("already holds")
     assert files_in(tmp_path / "hf") == before

@@ -55,6 +55,18 @@ def test_a_base_model_gets_the_template_and_stops_at_its_end(run, tmp_path, base
         assert GenerationConfig.from_pretrained(folder).do_sample
 
 
+def test_an_end_token_is_made_to_follow_a_marker_of_plain_text(run, tmp_path, base):
+    (base.folder / "plain.jinja").write_text(PLAIN.replace("<end>", "[done]"))
+    base.documents(TALK, "--chat-template", "plain.jinja")
+    flags = ["--model", base.model, "--data-path", base.prefix, *SHORT, "--seq-length", 64]
+    assert '"[done]"' in run("train", *flags, "--export", "hf").ok().err
+    generation = GenerationConfig.from_pretrained(tmp_path / "hf")
+    ((ids, bias),) = generation.sequence_bias
+    assert AutoTokenizer.from_pretrained(tmp_path / "hf").decode(ids) == "done]</s>"
+    assert bias > 100
+    assert generation.stop_strings is None  # generate() would ask for a tokenizer
+
+
 def test_a_preset_gets_the_tokenizer_of_its_data_or_of_a_model(run, tmp_path, base):
     (tokens,) = base.documents({"a.jsonl": json_lines(["the cat sat " * 9])})
     run("train", "--model", "tiny", "--data-path", base.prefix, *SHORT, "--export", "data").ok()

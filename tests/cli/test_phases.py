@@ -116,6 +116,32 @@ def test_a_rate_flag_that_changes_is_obeyed_and_the_others_stay(run):
     assert tuned.column("lr")[-1] == pytest.approx(3e-5)
 
 
+@pytest.mark.parametrize("earlier", [("--lr-warmup-fraction", 0.5), ("--lr-decay-iters", 4)])
+def test_a_phase_of_decay_is_not_shaped_by_the_length_of_the_first(run, earlier):
+    first = ["--train-iters", 6, "--lr-decay-style", "constant", *earlier]
+    run("train", *NO_RATE, *first, "--save", "first").ok()
+    second = ["--train-iters", 20, "--lr-decay-style", "wsd", "--lr-wsd-decay-iters", 2]
+    rates = run("train", *NO_RATE, *second, "--load", "first").ok().column("lr")
+    assert rates == pytest.approx([3e-4] * 12 + [1.65e-4, 3e-5])
+
+
+def test_a_finished_epoch_stays_finished_under_another_batch(run, tmp_path):
+    flags = [*TRAINING[:5], *corpus(tmp_path), *IN_PLACE]
+    run("train", *flags, "--micro-batches", 4).ok()
+    assert "Nothing to train" in run("train", *flags, "--micro-batches", 5).ok().out
+
+
+def test_damage_after_reset_data_goes_back_and_resets_again(run, tmp_path):
+    run("train", *TRAINING, *IN_PLACE, "--exit-interval", 2).ok()
+    flags = [*TRAINING, *corpus(tmp_path), *IN_PLACE, "--reset-data"]
+    run("train", *flags).ok()
+    unbroken = history(tmp_path / "records")
+    state = checkpoint(tmp_path / "saved", 10) / "state-00000.safetensors"
+    state.write_bytes(state.read_bytes()[:-4] + b"oops")
+    assert "which is damaged" in run("train", *flags).ok().out
+    assert history(tmp_path / "records") == unbroken
+
+
 @pytest.mark.parametrize("style", ["linear", "cosine", "wsd"])
 def test_no_step_has_a_rate_of_zero(run, style):
     flags = [*NO_RATE, "--min-lr", 0, "--lr-decay-style", style]
