@@ -12,8 +12,8 @@ namespace {
 struct FormatRange {
   float least, target, most;
 };
-constexpr FormatRange kInputRange = {kTargetE4M3 / (1 << 6), kTargetE4M3, kLargestE4M3},
-                      kGradientRange = {kTargetE5M2 / (1 << 12), kTargetE5M2, kLargestE5M2};
+constexpr FormatRange kE4M3Range = {kTargetE4M3 / (1 << 6), kTargetE4M3, kLargestE4M3},
+                      kE5M2Range = {kTargetE5M2 / (1 << 12), kTargetE5M2, kLargestE5M2};
 
 // No scale suits zeros or infinities better than another.
 bool IsInRange(const Fp8Scale& scale, const FormatRange& range) {
@@ -50,14 +50,16 @@ void Fp8Range::Fetch() {
 
 bool Fp8Range::Fits() const {
   return std::ranges::all_of(rows(), [](const LinearScales& scales) {
-    return IsInRange(scales.input, kInputRange) && IsInRange(scales.output_grad, kGradientRange);
+    return IsInRange(scales.weight, kE4M3Range) && IsInRange(scales.input, kE4M3Range) &&
+           IsInRange(scales.output_grad, kE5M2Range);
   });
 }
 
 void Fp8Range::Refit(float loss_scale) {
   for (LinearScales& scales : rows()) {
-    RefitOne(scales.input, kInputRange, 1);
-    RefitOne(scales.output_grad, kGradientRange, loss_scale);
+    RefitOne(scales.weight, kE4M3Range, 1);
+    RefitOne(scales.input, kE4M3Range, 1);
+    RefitOne(scales.output_grad, kE5M2Range, loss_scale);
   }
   if (!host_.empty()) stream_->Copy(device_, host_);
 }

@@ -22,7 +22,8 @@ class Fp8Range {
   // Whether every tensor of the pass was inside its scale's range.
   bool Fits() const;
 
-  // Starts each scale that did not fit afresh, from what the pass met. `loss_scale` is the pass's.
+  // Starts each scale that did not fit afresh, from what the pass met. `loss_scale` is the pass's. After
+  // this and `Restore`, the weights must be quantised again.
   void Refit(float loss_scale);
 
   // The scales as fetched, and the way back to them.

@@ -175,6 +175,7 @@ bool Trainer::PrepareToRedo(const Statistics& pass, int redone) {
   constexpr int kMostRedone = 8;
   if (pass.fits_fp8 || !pass.IsFinite() || redone == kMostRedone) return false;
   fp8_range_.Refit(batch_->loss_scale());
+  state_->parameters().QuantizeWeights(*ops_);
   BeginPass();
   return true;
 }
@@ -214,7 +215,10 @@ Evaluation Trainer::Evaluate(const std::string& when) {
     const Statistics pass = SumStatistics();
     if (redone == 0 && !pass.fits_fp8) for_training = fp8_range_.Copy();
     if (PrepareToRedo(pass, redone)) continue;
-    if (redone > 0) fp8_range_.Restore(for_training);
+    if (redone > 0) {
+      fp8_range_.Restore(for_training);
+      state_->parameters().QuantizeWeights(*ops_);
+    }
     return {pass.loss_sum, targets};
   }
 }

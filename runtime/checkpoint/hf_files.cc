@@ -1,5 +1,7 @@
 #include "runtime/checkpoint/hf_files.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -16,34 +18,38 @@ namespace {
 // A model's folder may also hold data, logs or keys, so a tokenizer's files and folders go by name.
 // `config` is the text of tokenizer_config.json, which names any code of the tokenizer's own.
 bool IsTokenizerFile(const std::string& name, const std::string& config) {
-  constexpr std::array kStarts = {"added_tokens",
-                                  "additional_chat_templates",
-                                  "bpe.codes",
-                                  "chat_template",
-                                  "merges",
-                                  "normalizer.json",
-                                  "special_tokens_map",
-                                  "tekken.json",
-                                  "tokenization_",
-                                  "tokenizer",
-                                  "vocab"};
-  const std::filesystem::path path(name);
-  const std::string end = path.extension();
-  if (name.starts_with('.') || end == ".bin" || end == ".safetensors") return false;
-  if (end == ".py" && absl::StrContains(config, absl::StrCat("\"", path.stem().string(), "."))) return true;
-  return end == ".model" || end == ".tiktoken" || end == ".spm" ||
-         std::ranges::any_of(kStarts, [&](const char* start) { return name.starts_with(start); });
+  constexpr std::array kPatterns = {"added_tokens*",
+                                    "additional_chat_templates",
+                                    "bpe.codes",
+                                    "chat_template*",
+                                    "merges*",
+                                    "normalizer.json",
+                                    "special_tokens_map*",
+                                    "tekken*",
+                                    "tokenization*",
+                                    "tokenizer*",
+                                    "vocab*",
+                                    "*.bpe",
+                                    "*.model",
+                                    "*.model.v*",
+                                    "*.spm",
+                                    "*.tiktoken"};
+  const auto matches = [&](const char* pattern) { return fnmatch(pattern, name.c_str(), FNM_PERIOD) == 0; };
+  if (matches("*.bin") || matches("*.safetensors")) return false;
+  const std::string module = std::filesystem::path(name).stem();
+  return std::ranges::any_of(kPatterns, matches) ||
+         (matches("*.py") && absl::StrContains(config, absl::StrCat("\"", module, ".")));
 }
 
 // `name` is a file or a folder inside `root`.
-absl::Status AddTexts(const std::filesystem::path& root, const std::string& name, HfFiles& files) {
+absl::Status AddTexts(const std::filesystem::path& root, const std::filesystem::path& name, HfFiles& files) {
   if (std::error_code ignored; !std::filesystem::is_directory(root / name, ignored)) {
     EP_ASSIGN_OR_RETURN(files.texts[name], ReadTextFile(root / name));
     return absl::OkStatus();
   }
   EP_ASSIGN_OR_RETURN(const std::vector<std::string> inside, ListFolder(root / name));
   for (const std::string& entry : inside) {
-    if (!entry.starts_with('.')) EP_RETURN_IF_ERROR(AddTexts(root, absl::StrCat(name, "/", entry), files));
+    if (!entry.starts_with('.')) EP_RETURN_IF_ERROR(AddTexts(root, name / entry, files));
   }
   return absl::OkStatus();
 }
@@ -83,18 +89,16 @@ absl::Status HfFiles::EditJson(const std::string& name, const std::function<void
 
 absl::Status HfFiles::TakeTokenizer(const std::filesystem::path& folder) {
   std::erase_if(texts, std::not_fn(IsModelsOwn));
-  EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
-  const std::string config = ReadTextFile(folder / "tokenizer_config.json").value_or("");
-  for (const std::string& name : names) {
-    if (IsTokenizerFile(name, config)) EP_RETURN_IF_ERROR(AddTexts(folder, name, *this));
-  }
-  return absl::OkStatus();
+  return AddTexts(folder, "", *this);
 }
 
 absl::Status HfFiles::TakeTokenizerOfModel(const std::filesystem::path& folder) {
-  EP_RETURN_IF_ERROR(TakeTokenizer(folder));
-  if (std::error_code ignored; std::filesystem::exists(folder / kHfGenerationFile, ignored))
-    EP_RETURN_IF_ERROR(AddTexts(folder, kHfGenerationFile, *this));
+  EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(folder));
+  const std::string settings = ReadTextFile(folder / "tokenizer_config.json").value_or("");
+  for (const std::string& name : names) {
+    if (name == kHfGenerationFile || IsTokenizerFile(name, settings))
+      EP_RETURN_IF_ERROR(AddTexts(folder, name, *this));
+  }
   EP_ASSIGN_OR_RETURN(const nlohmann::json theirs, ReadJsonObject(folder / kHfConfigFile));
   return EditJson(kHfConfigFile, [&](nlohmann::json& config) {
     for (const char* key : {"bos_token_id", "eos_token_id"}) {

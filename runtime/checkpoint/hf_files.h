@@ -28,10 +28,10 @@ struct HfFiles {
   // `edit` gets the object in a JSON file, or an empty one. The file keeps its bytes if that does not change.
   absl::Status EditJson(const std::string& name, const std::function<void(nlohmann::json&)>& edit);
 
-  // Takes the tokenizer's files from `folder` in place of its own.
+  // Takes all in `folder`, which holds a tokenizer and no more, in place of its own tokenizer.
   absl::Status TakeTokenizer(const std::filesystem::path& folder);
 
-  // The same from a model's folder, with its generation settings and special tokens.
+  // For files with no tokenizer: that in a model's folder, with its generation settings and special tokens.
   absl::Status TakeTokenizerOfModel(const std::filesystem::path& folder);
 };
 
