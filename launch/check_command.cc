@@ -193,7 +193,7 @@ class ClusterCheck {
   }
 
   absl::Status WriteReport() const {
-    EP_ASSIGN_OR_RETURN(const OutputFile lock,
+    EP_ASSIGN_OR_RETURN(const OutputLock lock,
                         LockOutputFolder(*settings_.output_dir, LockPatience(settings_)));
     EP_ASSIGN_OR_RETURN(const OutputFolder output, OutputFolder::Create(settings_.output_dir, {}));
     return output.Write("check.json", JsonText(report_, 2));

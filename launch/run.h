@@ -117,7 +117,7 @@ class Run {
   std::unique_ptr<Trainer> trainer_;
   std::optional<Profiler> profiler_;
   double event_ms_ = 0;
-  std::optional<OutputFile> output_lock_;
+  OutputLock output_lock_;
   std::optional<OutputFolder> output_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -54,7 +55,11 @@ absl::Status OutputFile::Sync() {
 }
 
 // Some cluster file systems have no locks, and give another error.
-bool OutputFile::TryLock() { return flock(*descriptor_, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK; }
+bool OutputFile::TryLock() {
+  if (flock(*descriptor_, LOCK_EX | LOCK_NB) != 0) return errno != EWOULDBLOCK;
+  struct stat file{};
+  return fstat(*descriptor_, &file) == 0 && file.st_nlink > 0;
+}
 
 absl::Status WriteDurably(const std::filesystem::path& path, const std::string& text) {
   EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
@@ -75,12 +80,12 @@ absl::Status WriteAllDurably(const std::filesystem::path& folder,
 
 absl::StatusOr<std::optional<OutputFile>> LockFile(const std::filesystem::path& path, Seconds patience) {
   constexpr Seconds kPause(0.05);
-  EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
-  for (Seconds waited(0); !file.TryLock(); waited += kPause) {
+  for (Seconds waited(0);; waited += kPause) {
+    EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(path));
+    if (file.TryLock()) return file;
     if (waited >= patience) return std::nullopt;
     std::this_thread::sleep_for(kPause);
   }
-  return file;
 }
 
 absl::Status SyncPath(const std::filesystem::path& path) {

@@ -24,7 +24,8 @@ class OutputFile {
   // Returns once all that was written is on the disk.
   absl::Status Sync();
 
-  // False if another process has the lock. It lasts until this is destroyed or the process ends.
+  // False if another process has the lock, or has removed the file. It lasts until this is destroyed or the
+  // process ends.
   bool TryLock();
 
  private:

@@ -10,6 +10,7 @@
 #include "absl/time/time.h"
 #include "kernels/device/status.h"
 #include "models/json_file.h"
+#include "runtime/checkpoint/files.h"
 #include "runtime/profile/trace_file.h"
 
 namespace eagerpipe {
@@ -47,12 +48,18 @@ absl::StatusOr<std::filesystem::path> CreateNewFolder(const std::filesystem::pat
 
 }  // namespace
 
-absl::StatusOr<OutputFile> LockOutputFolder(const std::filesystem::path& path, Seconds patience) {
+absl::StatusOr<OutputLock> LockOutputFolder(const std::filesystem::path& path, Seconds patience) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) return CannotWrite(path, error.message());
-  const absl::StatusOr<std::optional<OutputFile>> lock = LockFile(path / ".records.lock", patience);
-  if (lock.ok() && *lock) return **lock;
+  const std::filesystem::path name = std::filesystem::absolute(path, error) / ".records.lock";
+  const absl::StatusOr<std::optional<OutputFile>> lock = LockFile(name, patience);
+  if (lock.ok() && *lock) {
+    return OutputLock(new OutputFile(**lock), [name](const OutputFile* held) {
+      RemoveAll(name).IgnoreError();
+      delete held;
+    });
+  }
   return Invalid("%s; choose another --output-dir",
                  lock.ok() ? "another run is writing to " + path.string() : lock.status().message());
 }

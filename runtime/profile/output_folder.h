@@ -3,13 +3,14 @@
 #include <filesystem>
 #include <fstream>
 #include <functional>
+#include <memory>
 #include <nlohmann/json_fwd.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/checkpoint/files.h"
+#include "comm/watchdog.h"
 
 namespace eagerpipe {
 
@@ -25,7 +26,8 @@ struct Lineage {
 };
 
 // Makes the folder. While the result lives, other runs are refused it.
-absl::StatusOr<OutputFile> LockOutputFolder(const std::filesystem::path& path, Seconds patience);
+using OutputLock = std::shared_ptr<const void>;
+absl::StatusOr<OutputLock> LockOutputFolder(const std::filesystem::path& path, Seconds patience);
 
 // Where rank 0 writes a run's records.
 class OutputFolder {
