@@ -8,10 +8,9 @@ import pytest
 from harness import ROOT, command_line, output_of, reference_run
 from keeping import IN_PLACE, checkpoint, export, history, steps_in, tensors_in
 
-VERSION_1, VERSION_2, RECORDS = (
-    ROOT / "tests" / name for name in ("checkpoint-v1", "checkpoint-v2", "records-v1")
-)
-# Version 2 is step 3 of an epoch of this chat data, on two replicas. Its release went on as below.
+VERSION_1, VERSION_2, VERSION_3 = (ROOT / "tests" / f"checkpoint-v{number}" for number in (1, 2, 3))
+RECORDS = ROOT / "tests" / "records-v1"
+# Versions 2 and 3 are step 3 of an epoch of this data, on two replicas. 0.1.0 went on as below.
 CHAT = ("--data-path", RECORDS / "tokens" / "chat", "--seq-length", 32, "--deterministic")
 LOSSES = [3.3919358253479004, 3.37188813903115, 3.508120131492615]
 RATES = [0.004109423525312736, 0.001859423525312735, 0.001]
@@ -27,8 +26,9 @@ def test_a_version_1_checkpoint_still_opens(run, tmp_path):
     assert tensors_in(tmp_path / "hf")["model.embed_tokens.weight"] == masters["embedding"]
 
 
-def test_a_version_2_checkpoint_continues_on_its_token_files(run, tmp_path):
-    shutil.copytree(VERSION_2, tmp_path / "saved")
+@pytest.mark.parametrize("version", [VERSION_2, VERSION_3])
+def test_a_checkpoint_continues_on_its_token_files(run, tmp_path, version):
+    shutil.copytree(version, tmp_path / "saved")
     flags = [*CHAT, *IN_PLACE, "--micro-batches", 2, "--save-interval", 1, "--export", "hf"]
     result = run("train", *flags).ok()
     lines = history(tmp_path / "records")

@@ -1,6 +1,6 @@
 // Sources: runtime/checkpoint/manifest.cc runtime/checkpoint/safetensors.cc
 // Sources: models/hf_config.cc models/config.cc models/presets.cc models/json_file.cc
-// Seeds: tests/checkpoint-v1/*/manifest.json tests/fuzz/seeds/manifest-*.json
+// Seeds: tests/checkpoint-v*/*/manifest.json tests/fuzz/seeds/manifest-*.json
 
 #include <cstdlib>
 
