@@ -24,7 +24,7 @@ include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
-foreach(folder IN ITEMS scheduler kernels comm models runtime launch)
+foreach(folder IN ITEMS runtime/base scheduler kernels comm models runtime launch)
   add_subdirectory(${folder})
 endforeach()
 

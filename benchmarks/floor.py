@@ -1,4 +1,4 @@
-"""The floor: a training step's matrix products and attention alone, with nothing between them."""
+"""The floor: a training step's matmuls and attention alone, with nothing between them."""
 
 import sys
 import time
@@ -22,7 +22,7 @@ PRECISIONS = {
 Call = Callable[[], object]
 
 
-def product(m: int, n: int, k: int, fp8: bool) -> Call:
+def matmul(m: int, n: int, k: int, fp8: bool) -> Call:
     a, b = torch.randn(m, k), torch.randn(n, k)
     if not fp8:
         return lambda: a @ b.T
@@ -33,7 +33,7 @@ def product(m: int, n: int, k: int, fp8: bool) -> Call:
 
 def linear(n: int, k: int, fp8: bool) -> list[Call]:
     """A layer's output, input gradient and weight gradient."""
-    return [product(*shape, fp8) for shape in ((TOKENS, n, k), (TOKENS, k, n), (n, k, TOKENS))]
+    return [matmul(*shape, fp8) for shape in ((TOKENS, n, k), (TOKENS, k, n), (n, k, TOKENS))]
 
 
 def attention(heads: int, kv_heads: int, dim: int) -> Call:

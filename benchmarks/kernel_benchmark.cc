@@ -6,8 +6,9 @@
 #include <string>
 
 #include "kernels/device/gpu.h"
-#include "kernels/device/status.h"
-#include "models/layer.h"
+#include "models/families/registry.h"
+#include "models/layers/work.h"
+#include "runtime/base/status.h"
 #include "tests/support/op_cases.h"
 
 namespace eagerpipe {
@@ -50,9 +51,10 @@ int main(int argc, char** argv) {
   const std::optional<ModelConfig> model = FindPreset(argc > 1 ? argv[1] : "llama-1b");
   if (!model) Die("the first argument is not a preset");
   const AttentionShape shape =
-      ShapeOf(*model, argc > 2 ? std::stoi(argv[2]) : 4, argc > 3 ? std::stoi(argv[3]) : 2048);
+      AttentionShapeOf(std::get<AttentionSpec>(model->SpecOf(1)),
+                       {argc > 2 ? std::stoi(argv[2]) : 4, argc > 3 ? std::stoi(argv[3]) : 2048});
   const DeviceKind kind = CountGpus().value() > 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
-  const OpSizes sizes{shape, model->hidden, model->ffn, model->vocabulary};
+  const OpSizes sizes{shape, model->hidden, std::get<MlpSpec>(model->SpecOf(2)).width, model->vocabulary};
   std::vector<OpCase> cases = OpCases(sizes);
   if (kind == DeviceKind::kCuda) std::ranges::move(Fp8OpCases(sizes), std::back_inserter(cases));
   for (const OpCase& op : cases) {

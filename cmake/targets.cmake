@@ -19,17 +19,33 @@ if(EAGERPIPE_SANITIZER)
   add_link_options(-fsanitize=${EAGERPIPE_SANITIZER})
 endif()
 
-# eagerpipe_library(NAME FOLDER SOURCES ... [PUBLIC ...] [PRIVATE ...])
-# Only FOLDER is put on the include path, through a link in the build tree, so a file cannot include a folder
-# that its target does not depend on. A library that cmake/dependencies.cmake found needs no eagerpipe:: here.
-function(eagerpipe_library name folder)
-  cmake_parse_arguments(ARG "" "" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+# Puts FOLDER, and nothing else of the repository, on the target's include path, through a link in the build tree.
+# So a file cannot include a folder that its target does not depend on.
+function(eagerpipe_include_folder name scope folder)
   set(include_root ${PROJECT_BINARY_DIR}/include/${name})
   cmake_path(GET folder PARENT_PATH parent)
   file(MAKE_DIRECTORY ${include_root}/${parent})
   file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${folder} ${include_root}/${folder} SYMBOLIC)
-  add_library(${name} STATIC ${ARG_SOURCES})
-  target_include_directories(${name} PUBLIC ${include_root})
+  target_include_directories(${name} ${scope} ${include_root})
+endfunction()
+
+# eagerpipe_library(NAME FOLDER [SOURCES GLOB...] [EXCLUDE REGEX] [PUBLIC ...] [PRIVATE ...])
+# Its sources are FOLDER's *.cc, or SOURCES, less those that match EXCLUDE; both are relative to FOLDER. A library
+# that cmake/dependencies.cmake found needs no eagerpipe:: here.
+function(eagerpipe_library name folder)
+  cmake_parse_arguments(ARG "" "EXCLUDE" "SOURCES;PUBLIC;PRIVATE" ${ARGN})
+  if(NOT ARG_SOURCES)
+    set(ARG_SOURCES *.cc)
+  endif()
+  set(root ${PROJECT_SOURCE_DIR}/${folder})
+  list(TRANSFORM ARG_SOURCES PREPEND ${root}/)
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${root} ${ARG_SOURCES})
+  if(ARG_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX ${ARG_EXCLUDE})
+  endif()
+  list(TRANSFORM sources PREPEND ${root}/)
+  add_library(${name} STATIC ${sources})
+  eagerpipe_include_folder(${name} PUBLIC ${folder})
   foreach(scope IN ITEMS PUBLIC PRIVATE)
     foreach(library IN LISTS ARG_${scope})
       if(TARGET eagerpipe::${library})

@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 
 #include "absl/strings/str_format.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 
 const char* NameOf(CollectiveKind kind) {
-  if (kind == CollectiveKind::kAllGather) return "all-gather";
-  return kind == CollectiveKind::kReduceScatter ? "reduce-scatter" : "all-reduce";
+  switch (kind) {
+    case CollectiveKind::kAllGather:
+      return "all-gather";
+    case CollectiveKind::kReduceScatter:
+      return "reduce-scatter";
+    case CollectiveKind::kAllReduce:
+      return "all-reduce";
+  }
+  std::abort();
 }
 
 absl::StatusOr<Seconds> ProveCollectives(const CollectiveEnd& end, Collectives& collectives, int64_t bytes) {
@@ -45,7 +53,7 @@ absl::StatusOr<Seconds> ProveCollectives(const CollectiveEnd& end, Collectives& 
   const int factor = (mine.count + mine.count / 2) * mine.count;
   for (int64_t i = 0; i < count; ++i) {
     if (host.As<float>()[i] != pattern(i) * static_cast<float>(factor))
-      return absl::DataLossError(absl::StrFormat("a test sum is wrong at byte %d", i * 4));
+      return absl::DataLossError(absl::StrFormat("a test reduction is wrong at byte %d", i * 4));
   }
   return taken / static_cast<double>(data.bytes());
 }

@@ -27,8 +27,8 @@ class Collectives {
  public:
   virtual ~Collectives() = default;
 
-  // Call it with the same arguments until it returns true: all of it is then on `stream`. The stream follows
-  // the one of the call before.
+  // Call it with the same arguments until it returns true: the whole collective is then on `stream`. The
+  // caller orders `stream` after the stream of the previous collective.
   virtual bool TryEnqueue(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) = 0;
 
   // Ends the process if the connection has failed.
@@ -46,11 +46,11 @@ struct CollectiveEnd {
   bool beside_compute = false;  // they must leave most of the device to other work
 };
 
-// Through pinned host memory and the Group. Sums are made on the host, in FP32 and in the members' order.
+// Through pinned host memory and the Group. Reductions run on the host, in FP32 and in the members' order.
 absl::StatusOr<std::unique_ptr<Collectives>> ConnectStagedCollectives(const CollectiveEnd& end);
 
-// Runs each kind on known data of about `bytes`, and checks the result. Gives the
-// time of an all-gather for each byte of its whole.
+// Runs each kind on known data of about `bytes`, and checks the result. Returns the time of an all-gather for
+// each byte of its output.
 absl::StatusOr<Seconds> ProveCollectives(const CollectiveEnd& end, Collectives& collectives, int64_t bytes);
 
 // As in "ranks 4 and 6" or "ranks 0, 1, ... 7".

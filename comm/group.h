@@ -41,7 +41,8 @@ struct Members {
   int IndexOf(int rank) const { return (rank - first) / stride; }
 };
 
-// `members` of `group`, numbered from 0. It shares the group's tags, so the two take turns.
+// `members` of `group`, numbered from 0. It shares the group's tags, so only one of the two may have messages
+// in flight on a tag.
 std::unique_ptr<Group> CreateSubgroup(Group& group, const Members& members);
 
 }  // namespace eagerpipe

@@ -14,10 +14,10 @@ HandshakeLink::HandshakeLink(const LinkEnd& end, int64_t buffered_bytes, Seconds
 
 bool HandshakeLink::TryEnqueue(const Message& message) {
   if (!HandshakeLink::Flush()) return false;
-  return buffers_ && message.data.bytes() <= buffered_bytes_ ? TryBuffered(message) : TryMeeting(message);
+  return buffers_ && message.data.bytes() <= buffered_bytes_ ? TryBuffered(message) : TryRendezvous(message);
 }
 
-bool HandshakeLink::TryMeeting(const Message& message) {
+bool HandshakeLink::TryRendezvous(const Message& message) {
   if (heard_ == nullptr) {
     if (!message.after->Done()) return false;
     heard_ = Listen();

@@ -7,7 +7,7 @@
 namespace eagerpipe {
 
 // A link whose transfers are kernels that spin until the other end's kernel runs, as NCCL's do. A spinning
-// kernel slows the matrix products beside it, so neither end launches before both can: the sender says
+// kernel slows the matmuls beside it, so neither end launches before both can: the sender says
 // "ready" once its data exists, and the receiver answers "go" once its buffer is free.
 //
 // Over a socket even a running transfer spins for milliseconds. But there a host thread moves the bytes, so
@@ -17,7 +17,7 @@ namespace eagerpipe {
 class HandshakeLink : public Link {
  public:
   // `Probe` finds out whether the library really buffers `buffered_bytes`, by whether a lone send ends within
-  // `patience`. Larger messages always meet; a plan has at most one of them in flight.
+  // `patience`. Larger messages always use the rendezvous; a plan has at most one of them in flight.
   HandshakeLink(const LinkEnd& end, int64_t buffered_bytes, Seconds patience);
 
   bool TryEnqueue(const Message& message) final;
@@ -32,7 +32,7 @@ class HandshakeLink : public Link {
   bool sends() const { return sends_; }
 
  private:
-  bool TryMeeting(const Message& message);
+  bool TryRendezvous(const Message& message);
   bool TryBuffered(const Message& message);
   void Enqueue(const Message& message);
   void Tell();

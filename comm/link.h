@@ -36,8 +36,8 @@ class Link {
   // Called on both ends after the first message, with a buffer of the usual size that it may overwrite.
   virtual void Probe(Tensor /*buffer*/) {}
 
-  // Whether transfers occupy the device until the other end's run. All ranks must then issue all their
-  // transfers in the plan's one order.
+  // Whether a transfer occupies the device until the other end runs its half. All ranks must then issue all
+  // their transfers in the plan's global order.
   virtual bool BlocksDevice() const { return false; }
 };
 
@@ -63,7 +63,7 @@ struct Transport {
 // schedules on a link slower than the one at hand.
 Transport StagedTransport(Seconds delay = Seconds(0));
 
-// How one process comes to write another's device memory.
+// How one process gets write access to another's device memory.
 struct MemorySharing {
   size_t handle_bytes = 0;
   std::function<absl::StatusOr<std::string>(std::byte* memory)> share;

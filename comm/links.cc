@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {

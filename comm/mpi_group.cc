@@ -8,7 +8,7 @@
 #include <limits>
 #include <vector>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {

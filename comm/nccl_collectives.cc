@@ -25,12 +25,17 @@ class NcclCollectives final : public Collectives {
   ncclResult_t Launch(cudaStream_t stream, CollectiveKind kind, const SharedTensor& tensor) const {
     const auto& [whole, part] = tensor;
     const ncclDataType_t type = whole.dtype == DType::kBF16 ? ncclBfloat16 : ncclFloat32;
-    if (kind == CollectiveKind::kAllGather)
-      return ncclAllGather(part.data, whole.data, part.size(), type, communicator_.get(), stream);
-    if (kind == CollectiveKind::kReduceScatter)
-      return ncclReduceScatter(whole.data, part.data, part.size(), type, ncclSum, communicator_.get(),
-                               stream);
-    return ncclAllReduce(whole.data, whole.data, whole.size(), type, ncclSum, communicator_.get(), stream);
+    switch (kind) {
+      case CollectiveKind::kAllGather:
+        return ncclAllGather(part.data, whole.data, part.size(), type, communicator_.get(), stream);
+      case CollectiveKind::kReduceScatter:
+        return ncclReduceScatter(whole.data, part.data, part.size(), type, ncclSum, communicator_.get(),
+                                 stream);
+      case CollectiveKind::kAllReduce:
+        return ncclAllReduce(whole.data, whole.data, whole.size(), type, ncclSum, communicator_.get(),
+                             stream);
+    }
+    return ncclInvalidArgument;
   }
 
   NcclCommunicator communicator_;

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "comm/collectives.h"
 #include "comm/peers.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

@@ -5,7 +5,7 @@
 #include <thread>
 #include <utility>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

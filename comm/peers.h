@@ -55,7 +55,7 @@ class Peers {
   std::vector<std::string> Gather(const std::string& mine, const std::string& when);
   void Sum(std::span<double> values, const std::string& when) { Sum(values, Everyone(), when); }
 
-  // Among `members` alone, of which this rank is one.
+  // The same all-reduce among `members` alone, of which this rank is one.
   void Sum(std::span<double> values, const Members& members, const std::string& when);
 
   // The error of the lowest rank that has one, on every rank. It names that rank unless all have it.

@@ -1,13 +1,25 @@
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 #include <vector>
 
 #include "comm/collectives.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {
+
+int64_t ElementsSentToEach(CollectiveKind kind, const SharedTensor& tensor) {
+  switch (kind) {
+    case CollectiveKind::kAllGather:
+    case CollectiveKind::kReduceScatter:
+      return tensor.part.size();
+    case CollectiveKind::kAllReduce:
+      return tensor.whole.size();
+  }
+  std::abort();
+}
 
 // Every member sends straight to every other, a chunk at a time: device to host, over the wire, and back.
 class StagedCollectives final : public Collectives {
@@ -40,7 +52,7 @@ class StagedCollectives final : public Collectives {
   bool TryAllChunks(Stream& stream, CollectiveKind kind, std::span<const SharedTensor> tensors) {
     for (; next_tensor_ < tensors.size(); ++next_tensor_, next_element_ = 0) {
       const SharedTensor& tensor = tensors[next_tensor_];
-      const int64_t elements = (kind == CollectiveKind::kAllReduce ? tensor.whole : tensor.part).size();
+      const int64_t elements = ElementsSentToEach(kind, tensor);
       while (next_element_ < elements) {
         const int64_t count = std::min(elements - next_element_, chunk_bytes_ / SizeOf(tensor.whole.dtype));
         if (!TryChunk(stream, {kind, tensor, next_element_, count})) return false;
@@ -98,12 +110,16 @@ class StagedCollectives final : public Collectives {
   }
 
   void CopyOut(Stream& stream, const Chunk& chunk) const {
-    if (chunk.kind != CollectiveKind::kReduceScatter) {
-      const bool gathers = chunk.kind == CollectiveKind::kAllGather;
-      return stream.Copy(Outgoing(chunk, 0), chunk.Of(gathers ? chunk.tensor.part : chunk.tensor.whole));
+    switch (chunk.kind) {
+      case CollectiveKind::kAllGather:
+        return stream.Copy(Outgoing(chunk, 0), chunk.Of(chunk.tensor.part));
+      case CollectiveKind::kReduceScatter:
+        for (int member = 0; member < size(); ++member)
+          stream.Copy(Outgoing(chunk, member), PartOf(chunk, member));
+        return;
+      case CollectiveKind::kAllReduce:
+        return stream.Copy(Outgoing(chunk, 0), chunk.Of(chunk.tensor.whole));
     }
-    for (int member = 0; member < size(); ++member)
-      stream.Copy(Outgoing(chunk, member), PartOf(chunk, member));
   }
 
   void Exchange(const Chunk& chunk) {
@@ -116,11 +132,20 @@ class StagedCollectives final : public Collectives {
   }
 
   void CopyBack(Stream& stream, const Chunk& chunk) {
-    if (chunk.kind == CollectiveKind::kAllGather) {
-      for (int member = 0; member < size(); ++member)
-        stream.Copy(PartOf(chunk, member), Contribution(chunk, member));
-      return;
+    switch (chunk.kind) {
+      case CollectiveKind::kAllGather:
+        for (int member = 0; member < size(); ++member)
+          stream.Copy(PartOf(chunk, member), Contribution(chunk, member));
+        return;
+      case CollectiveKind::kReduceScatter:
+        return stream.Copy(chunk.Of(chunk.tensor.part), Reduce(chunk));
+      case CollectiveKind::kAllReduce:
+        return stream.Copy(chunk.Of(chunk.tensor.whole), Reduce(chunk));
     }
+  }
+
+  // Adds up all members' contributions, into this member's unused incoming buffer.
+  Tensor Reduce(const Chunk& chunk) {
     const Tensor total = Incoming(chunk, group_->rank());
     WithFloatType<BFloat16>(total.dtype, [&]<typename T>() {
       const std::span<float> sums = std::span(sums_).first(chunk.count);
@@ -131,8 +156,7 @@ class StagedCollectives final : public Collectives {
       }
       std::ranges::transform(sums, total.As<T>(), [](float sum) { return T(sum); });
     });
-    stream.Copy(chunk.Of(chunk.kind == CollectiveKind::kAllReduce ? chunk.tensor.whole : chunk.tensor.part),
-                total);
+    return total;
   }
 
   std::unique_ptr<Group> group_;

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "comm/link.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {

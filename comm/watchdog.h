@@ -6,9 +6,9 @@
 #include <string>
 #include <thread>
 
-namespace eagerpipe {
+#include "runtime/base/stopwatch.h"
 
-using Seconds = std::chrono::duration<double>;
+namespace eagerpipe {
 
 // Ends the process, saying what it was waiting for, when its rank makes no progress. It has its own thread
 // and needs neither MPI nor the GPU, so it works when the main thread is stuck inside either.

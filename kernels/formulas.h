@@ -31,15 +31,6 @@ EP_HOST_DEVICE inline float Sigmoid(float x) {
 #endif
 }
 
-EP_HOST_DEVICE inline float SwiGluValue(float gate, float up) { return gate * Sigmoid(gate) * up; }
-
-// Replaces `gate` and `up` with their gradients.
-EP_HOST_DEVICE inline void SwiGluGradient(float dout, float& gate, float& up) {
-  const float sigmoid = Sigmoid(gate), silu = gate * sigmoid;
-  gate = dout * up * (sigmoid + silu * (1 - sigmoid));
-  up = dout * silu;
-}
-
 // GELU's tanh form, which is x times the sigmoid of a cubic.
 inline constexpr float kGeluLinear = 1.5957691F, kGeluCubic = 0.044715F * kGeluLinear;
 
@@ -49,6 +40,25 @@ EP_HOST_DEVICE inline float GeluSlope(float x) {
   const float sigmoid = Sigmoid(x * (kGeluLinear + kGeluCubic * x * x));
   return sigmoid + x * sigmoid * (1 - sigmoid) * (kGeluLinear + 3 * kGeluCubic * x * x);
 }
+
+// A gated linear unit's two kinds. `Gradient` replaces `gate` and `up` with their gradients.
+struct SwiGlu {
+  EP_HOST_DEVICE static float Value(float gate, float up) { return gate * Sigmoid(gate) * up; }
+  EP_HOST_DEVICE static void Gradient(float dout, float& gate, float& up) {
+    const float sigmoid = Sigmoid(gate), silu = gate * sigmoid;
+    gate = dout * up * (sigmoid + silu * (1 - sigmoid));
+    up = dout * silu;
+  }
+};
+
+struct GeGlu {
+  EP_HOST_DEVICE static float Value(float gate, float up) { return GeluValue(gate) * up; }
+  EP_HOST_DEVICE static void Gradient(float dout, float& gate, float& up) {
+    const float gelu = GeluValue(gate);
+    gate = dout * up * GeluSlope(gate);
+    up = dout * gelu;
+  }
+};
 
 EP_HOST_DEVICE inline void Rotate(float cosine, float sine, float& first, float& second) {
   const float rotated = first * cosine - second * sine;
@@ -93,10 +103,10 @@ EP_HOST_DEVICE inline uint64_t RandomBits(uint64_t seed, uint64_t index) {
   return bits ^ (bits >> 31);
 }
 
-// Where a block's elements stand in a larger matrix, counted row by row.
+// Where a region's elements stand in a larger matrix, counted row by row.
 struct Numbering {
   int64_t first = 0;
-  int64_t row_gap = 0;  // the matrix's columns that the block lacks
+  int64_t row_gap = 0;  // the matrix's columns that the region lacks
 
   EP_HOST_DEVICE int64_t Of(int64_t index, int64_t cols) const {
     return first + index + (row_gap == 0 ? 0 : index / cols * row_gap);

@@ -12,7 +12,7 @@ namespace eagerpipe {
 enum class Fp8Format : uint8_t { kPlain, kE4M3, kE5M2 };
 
 // How one tensor is scaled into FP8. A scale comes from earlier steps and holds for a whole step, so a kernel
-// quantises in one pass, every schedule gets the same bits, and micro-batches can share a product.
+// quantises in one pass, every schedule gets the same bits, and micro-batches can share a matmul.
 struct alignas(16) Fp8Scale {
   float inverse;         // first, because cuBLASLt wants it aligned
   float factor;          // a power of two
@@ -20,7 +20,7 @@ struct alignas(16) Fp8Scale {
   float recent_largest;  // a maximum over steps that decays
 };
 
-// The scales of one matrix product and its gradients.
+// The scales of one matmul and its gradients.
 struct LinearScales {
   Fp8Scale weight, input, output_grad;
 };

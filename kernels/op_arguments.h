@@ -16,12 +16,21 @@ inline constexpr int kMaxHeadDim = 256;
 // key heads, then its value heads.
 struct AttentionShape {
   int batch = 0, seq = 0, heads = 0, kv_heads = 0, head_dim = 0;
+  int window = 0;         // a query sees this many keys, its own included; 0 for all before it
+  float score_scale = 0;  // 0 for 1 / sqrt(head_dim)
 
   EP_HOST_DEVICE int64_t tokens() const { return int64_t{batch} * seq; }
   EP_HOST_DEVICE int64_t query_width() const { return int64_t{heads} * head_dim; }
   EP_HOST_DEVICE int64_t kv_width() const { return int64_t{kv_heads} * head_dim; }
   EP_HOST_DEVICE int64_t qkv_width() const { return query_width() + 2 * kv_width(); }
-  EP_HOST_DEVICE float scale() const { return 1 / sqrtf(static_cast<float>(head_dim)); }
+  EP_HOST_DEVICE float scale() const {
+    return score_scale != 0 ? score_scale : 1 / sqrtf(static_cast<float>(head_dim));
+  }
+
+  // The first key that `query` sees. `position` is the query's place in its document.
+  EP_HOST_DEVICE int FirstKey(int query, int position) const {
+    return query - (window > 0 && position >= window ? window - 1 : position);
+  }
   bool operator==(const AttentionShape&) const = default;
 };
 
@@ -32,7 +41,7 @@ struct AttentionTensors {
   Tensor positions;    // I32 [tokens, 1], or absent: a token sees only the `position` tokens before it
 };
 
-// An input of matrix products. In FP8 they read two scaled copies in place of `plain`, since the hardware
+// An input of matmuls. In FP8 they read two scaled copies in place of `plain`, since the hardware
 // wants the summed dimension contiguous; `plain` then only gives the shape.
 struct Operand {
   Operand() = default;
@@ -52,8 +61,9 @@ inline constexpr int kFp8Multiple = 16;  // of both dimensions of an FP8 operand
 
 struct MatmulOptions {
   bool transpose_a = false, transpose_b = false;
-  Tensor addend;  // added to the product if present; may be the output itself
-  Tensor bias;    // added to each row if present
+  Tensor addend;    // added if present; may be the output itself
+  Tensor bias;      // added to each row if present
+  float scale = 1;  // of op(a) op(b) alone
 };
 
 // RMSNorm, or LayerNorm if there is a bias.
@@ -61,6 +71,7 @@ struct NormTensors {
   Tensor x;             // [tokens, width]
   Tensor weight, bias;  // [1, width]
   Tensor statistics;    // FP32 [tokens, 2]: the mean (0 for RMSNorm), and 1 / the root mean square around it
+  float weight_offset = 0;  // added to each weight: 1 for a zero-centred norm
 };
 
 struct NormGradients {
@@ -79,7 +90,41 @@ struct HeadNormTensors {
   Tensor weight;  // [1, 2 x head_dim]: the queries', then the keys'
   AttentionShape shape;
   float epsilon = 0;
+  float weight_offset = 0;  // as in `NormTensors`
 };
+
+// One RMSNorm over all query heads of `qkv`, and one over all key heads. Tensor-parallel ranks each hold some
+// heads, so a token's sums are the total over the ranks' `QkDots`.
+struct QkNormTensors {
+  Tensor qkv;
+  Tensor weight;   // [1, query_width + kv_width]
+  Tensor squares;  // FP32 [ranks x tokens, 2]: each rank's sums of squares, of the queries and of the keys
+  AttentionShape shape;
+  float epsilon = 0;
+
+  // The mean over all ranks' heads, of a tensor like `squares`. `part` is 0 for queries and 1 for keys.
+  EP_HOST_DEVICE float MeanOf(const float* sums, int64_t token, int part) const {
+    float total = 0, count = 0;
+    for (int64_t row = token; row < squares.rows; row += qkv.rows) {
+      total += sums[2 * row + part];
+      count += static_cast<float>(part == 0 ? shape.query_width() : shape.kv_width());
+    }
+    return total / count;
+  }
+};
+
+enum class GateActivation : uint8_t { kSilu, kGelu };
+
+// Calls `body.template operator()<Formula>()`, with `SwiGlu` or `GeGlu`.
+template <typename Body>
+void WithGluFormula(GateActivation activation, Body body) {
+  switch (activation) {
+    case GateActivation::kSilu:
+      return body.template operator()<SwiGlu>();
+    case GateActivation::kGelu:
+      return body.template operator()<GeGlu>();
+  }
+}
 
 // Ids for a table that holds the vocabulary from `first` on. Those outside it read zeros, and add nothing.
 struct TokenIds {
@@ -95,9 +140,10 @@ struct LossArguments {
   Tensor targets;          // I32 [rows, 1]; a negative target masks its row
   int64_t vocabulary = 0;  // later columns are padding
   Tensor scale;            // one F32: of the gradient
-  // For logits that are a slice of the vocabulary. A row's loss counts on the slice that holds its target.
+  // For logits that are one tensor-parallel shard of the vocabulary. A row's loss counts on the shard that
+  // holds its target.
   int64_t first_token = 0;
-  Tensor log_sums;  // FP32 [slices, rows]: every slice's `LogSumExp`
+  Tensor log_sums;  // FP32 [shards, rows]: every shard's `LogSumExp`
 };
 
 // FP32, except `weight`, which is the BF16 copy of `master` or `master` itself.

@@ -11,7 +11,7 @@ namespace eagerpipe {
 int64_t WorkspaceBytes(DeviceKind kind, const AttentionProblem& attention, int64_t widest_row) {
   if (kind == DeviceKind::kCpu) return 0;
   const int64_t row_sums = kMaxPartialRows * widest_row * 4 * 3;  // LayerNorm has three sums
-  // There is one stream, so they take turns.
+  // Operations run one at a time on one stream, so they share the workspace.
   return std::max({kMatmulWorkspaceBytes, row_sums, AttentionWorkspaceBytes(attention)});
 }
 

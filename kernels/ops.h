@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,13 +18,14 @@ class Ops {
  public:
   virtual ~Ops() = default;
 
-  // While on, the first product of each shape times its candidate algorithms, which garbles accumulations.
+  // While on, the first matmul of each shape times its candidate algorithms, which corrupts outputs that it
+  // adds to.
   virtual void SetTuning(bool /*on*/) {}
 
   // Whether the operations run so far may go into a `Stream::Capture`.
   virtual bool CanCapture() const { return true; }
 
-  // out = op(a) op(b) + addend + bias. `out` has the type of the plain inputs, or FP32.
+  // out = scale op(a) op(b) + addend + bias. `out` has the type of the plain inputs, or FP32.
   virtual void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) = 0;
 
   // Fills an FP8 operand's two copies from `plain`, rounding to nearest and saturating, and notes the largest
@@ -36,11 +36,11 @@ class Ops {
   // `UpdateScales` on each row of `scales`, which is a `LinearScales`.
   virtual void UpdateScales(Tensor scales, bool keep, float loss_scale) = 0;
 
-  // Sums the rows of `x` into FP32 `sums`: a bias's gradient.
-  virtual void SumRows(Tensor sums, Tensor x, bool accumulate) = 0;
+  // Sums the rows of `x`, times `scale`, into FP32 `sums`: a bias's gradient.
+  virtual void SumRows(Tensor sums, Tensor x, bool accumulate, float scale = 1) = 0;
 
-  // Writes `y` and `norm.statistics`.
-  virtual void Norm(Tensor y, const NormTensors& norm, float epsilon) = 0;
+  // Writes `norm.statistics`, and into `y` the norm's result plus `residual`, which only an RMSNorm may have.
+  virtual void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual = {}) = 0;
   virtual void NormBackward(const NormTensors& norm, const NormGradients& gradients) = 0;
 
   // Copies the value heads. The backward pass overwrites `norm.qkv` with its gradient.
@@ -48,9 +48,18 @@ class Ops {
   virtual void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight,
                                 bool accumulate) = 0;
 
-  // Rotates the query and key heads of `qkv` into `out`, and copies the value heads; `out` may be `qkv`. A
-  // row of `table` (FP32 [seq, head_dim]) is a position's cosines, then its sines. `inverse` is the backward
-  // pass.
+  // Into FP32 `dots` [tokens, 2]: each token's sum of qkv * other * weight over its queries, and over its
+  // keys. `weight` may be absent.
+  virtual void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape) = 0;
+
+  // As `HeadNorm`. `dots` is like `norm.squares`, and holds every rank's `QkDots` of `dout` and the weight.
+  virtual void QkNorm(Tensor out, const QkNormTensors& norm) = 0;
+  virtual void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor dweight,
+                              bool accumulate) = 0;
+
+  // Rotates the first `table.cols` values of each query and key head of `qkv` into `out`, and copies the
+  // rest; `out` may be `qkv`. A row of `table` (FP32, `seq` rows) is a position's cosines, then its sines.
+  // `inverse` is the backward pass.
   virtual void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) = 0;
 
   // Writes `out` and `log_sum_exp`.
@@ -58,17 +67,18 @@ class Ops {
   virtual void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                                  const AttentionShape& shape) = 0;
 
-  // A row of `gate_up` is all gates, then all ups. The backward pass overwrites it with its gradient.
-  virtual void SwiGlu(const Operand& out, Tensor gate_up) = 0;
-  virtual void SwiGluBackward(const Operand& gate_up, Tensor dout) = 0;
+  // activation(gate) * up. A row of `gate_up` is all gates, then all ups. The backward pass overwrites it
+  // with its gradient.
+  virtual void Glu(const Operand& out, Tensor gate_up, GateActivation activation) = 0;
+  virtual void GluBackward(const Operand& gate_up, Tensor dout, GateActivation activation) = 0;
 
-  // Likewise. The backward pass also sums the rows of that gradient into `dbias`.
+  // The backward pass overwrites `x` with its gradient, and sums the rows of that gradient into `dbias`.
   virtual void Gelu(const Operand& out, Tensor x) = 0;
   virtual void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) = 0;
 
-  // The backward pass adds to FP32 `dtable` in token order.
-  virtual void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) = 0;
-  virtual void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) = 0;
+  // Each token's row, times `scale`. The backward pass adds to FP32 `dtable` in token order.
+  virtual void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale = 1) = 0;
+  virtual void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale = 1) = 0;
 
   // Of each row's first `vocabulary` columns, into FP32 `out`.
   virtual void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) = 0;
@@ -87,6 +97,9 @@ class Ops {
   // to += from, both of one type.
   virtual void Add(Tensor to, Tensor from) = 0;
 
+  // to = factor * from, both of one type.
+  virtual void Scale(Tensor to, Tensor from, float factor) = 0;
+
   // From FP32 to FP32 or BF16.
   virtual void Convert(Tensor to, Tensor from) = 0;
 
@@ -99,7 +112,7 @@ struct OpsOptions {
   bool fp8 = false;            // refuse a device that cannot do it
   Tensor workspace;            // device memory of `WorkspaceBytes`; it must outlive the Ops
   // From `ChooseAttention`. The path for any other problem is chosen on first use.
-  std::optional<AttentionChoice> attention;
+  std::vector<AttentionChoice> attention;
 };
 
 // What the operations of one micro-batch need as temporary memory, by formula. The attention path that a GPU

@@ -69,7 +69,7 @@ struct SummaryTask {
   Tensor y;  // for a formula of two tensors; both are then FP32, of one size
   SummaryFormula formula;
   int64_t padding = 0;  // columns at the end of each row that do not count; 8 then divides a row
-  Tensor out;           // F64: a `Summary`, and after it the counts of `kSummaryBins` bins if it has room
+  Tensor out;  // F64: a `Summary`, and after it the counts of `kSummaryBins` bins if it is long enough
 
   bool has_bins() const { return out.size() > kSummaryValues; }
 };

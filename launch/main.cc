@@ -9,14 +9,15 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "kernels/device/status.h"
-#include "launch/commands.h"
-#include "launch/console.h"
-#include "launch/flag_parser.h"
-#include "launch/help.h"
-#include "launch/start_up.h"
-#include "launch/version.h"
-#include "launch/world.h"
+#include "launch/commands/commands.h"
+#include "launch/console/console.h"
+#include "launch/flags/flag_parser.h"
+#include "launch/flags/help.h"
+#include "launch/process/start_up.h"
+#include "launch/process/version.h"
+#include "launch/process/world.h"
+#include "runtime/base/status.h"
+#include "runtime/base/text.h"
 
 namespace eagerpipe {
 namespace {

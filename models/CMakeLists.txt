@@ -1,4 +1,3 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-eagerpipe_library(eagerpipe_models models
-  SOURCES ${sources}
-  PUBLIC eagerpipe_kernels nlohmann_json::nlohmann_json xxhash)
+eagerpipe_library(eagerpipe_params models/params PUBLIC eagerpipe_kernels)
+eagerpipe_library(eagerpipe_layers models/layers PUBLIC eagerpipe_params)
+eagerpipe_library(eagerpipe_families models/families PUBLIC eagerpipe_layers)

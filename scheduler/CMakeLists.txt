@@ -1,4 +1,1 @@
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
-eagerpipe_library(eagerpipe_scheduler scheduler
-  SOURCES ${sources}
-  PUBLIC absl::statusor absl::strings absl::str_format)
+eagerpipe_library(eagerpipe_scheduler scheduler PUBLIC eagerpipe_base)

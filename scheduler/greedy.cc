@@ -51,7 +51,7 @@ class GreedyScheduler {
     bool owes_forward = false;
   };
 
-  // The ranks of two neighbouring stages, if they are two.
+  // The ranks of two neighbouring stages, or nothing if both are on one rank.
   std::optional<std::pair<int, int>> RouteOf(int from, int to) const {
     if (from < 0 || from == std::ssize(stages_) || rules_.stage_rank[from] == rules_.stage_rank[to])
       return std::nullopt;
@@ -76,7 +76,7 @@ class GreedyScheduler {
            ArrivalOf(state.gradient_at[state.input_grads], stage + 1, stage) <= now;
   }
 
-  bool HasRoom(int stage) const {
+  bool IsUnderLimit(int stage) const {
     return stages_[stage].forwards - stages_[stage].weight_grads < rules_.live_limit[stage];
   }
   bool HasWeightGrad(int stage) const { return stages_[stage].weight_grads < stages_[stage].input_grads; }
@@ -87,13 +87,13 @@ class GreedyScheduler {
       return found == ranks_[rank].stages.end() ? std::nullopt : std::optional(*found);
     };
     const auto backward = first([&](int stage) { return HasGradient(stage, now); });
-    const auto forward = first([&](int stage) { return HasInput(stage, now) && HasRoom(stage); });
+    const auto forward = first([&](int stage) { return HasInput(stage, now) && IsUnderLimit(stage); });
     const auto full = first([&](int stage) { return HasInput(stage, now) && HasWeightGrad(stage); });
     if (backward && !(rules_.alternate && ranks_[rank].owes_forward && (forward || full))) {
       Start({*backward, JobKind::kInputGrad, stages_[*backward].input_grads++}, now);
     } else if (forward) {
       Start({*forward, JobKind::kForward, stages_[*forward].forwards++}, now);
-    } else if (full) {  // these W jobs fill no gap, so they had better share their products
+    } else if (full) {  // these W jobs fill no gap, so run a whole group, which can be merged
       do {
         Start({*full, JobKind::kWeightGrad, stages_[*full].weight_grads++},
               std::max(now, result_.busy[rank].end));
@@ -103,7 +103,7 @@ class GreedyScheduler {
     }
   }
 
-  // It finishes a group before it starts another stage's.
+  // The stage whose W runs next. A group of W jobs is finished before another stage's is started.
   std::optional<int> ChooseWeightGrad(int rank) const {
     std::optional<int> chosen;
     for (const int stage : ranks_[rank].stages) {
@@ -116,10 +116,9 @@ class GreedyScheduler {
   void Start(const Job& job, double now) {
     const int rank = rules_.stage_rank[job.stage];
     std::vector<Job>& jobs = result_.schedule.jobs[rank];
-    const StageCost& cost = costs_.stages[job.stage];
     const bool merges = job.kind == JobKind::kWeightGrad && job.micro_batch % rules_.weight_group != 0 &&
                         jobs.back() == Job{job.stage, job.kind, job.micro_batch - 1};
-    const double end = now + cost.Of(job) - (merges ? cost.merge_saving : 0);
+    const double end = now + costs_.stages[job.stage].Of(job, merges);
     result_.busy[rank] = {jobs.empty() ? now : result_.busy[rank].start, end};
     jobs.push_back(job);
     wake_ups_.emplace(end, rank);

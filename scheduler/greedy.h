@@ -14,7 +14,7 @@ struct GreedyRules {
   std::vector<int> stage_rank;
   int micro_batches = 1;
   std::vector<int> live_limit;  // by stage: micro-batches between F and W; at least 1
-  bool alternate = false;       // after an I prefer an F, even if a W must first make room for it
+  bool alternate = false;       // after an I prefer an F, even if a W must first free a slot for it
   int weight_group = 1;
   bool buffered = false;  // as under ReceiveTime::kBuffered
 };

@@ -61,8 +61,8 @@ GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& ti
 }
 
 Schedule SearchJobOrder(const GreedyRules& most, const Costs& costs) {
-  constexpr double kWorthMemory = 1.002;  // a smaller gain is not
-  constexpr int kMostRuns = 32;  // of stages whose limits are lowered apart, which bounds the search's time
+  constexpr double kWorthMemory = 1.002;  // a smaller speed-up is not worth more memory
+  constexpr int kMostRuns = 32;  // limits are lowered for this many runs of stages, to bound the time
   double time = 0;
   GreedyRules rules = FastestRules(most, costs, time);
   rules.live_limit = ScheduleGreedily(rules, costs).peak_live;

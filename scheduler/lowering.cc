@@ -86,7 +86,7 @@ void AddTiedTransfers(Plan& plan, const std::vector<JobPositions>& last_stage) {
               {.payload = Payload::kTiedGradient, .from = head, .to = owner, .send_after = last_input_grad});
 }
 
-// One product over several micro-batches reads and writes the FP32 gradient once. Their slots must be
+// One matmul over several micro-batches reads and writes the FP32 gradient once. Their slots must be
 // adjacent.
 void MergeWeightGrads(std::vector<PlannedJob>& jobs, int most) {
   for (size_t first = 0, next = 1; next < jobs.size(); ++next) {
@@ -106,10 +106,10 @@ void MergeWeightGrads(std::vector<PlannedJob>& jobs, int most) {
   }
 }
 
-// A layer's gradients are summed as soon as its part of the stage's last W has run. A tied gradient is summed
-// where it arose, so that only this replica's share of it travels.
-void AddGradientSums(Plan& plan, const Costs& costs) {
-  if (plan.forward_only || costs.sums.empty()) return;
+// A layer's gradients are reduce-scattered as soon as its part of the stage's last W has run. The head
+// reduces a tied gradient before it sends it, so that only this data-parallel rank's shard travels.
+void AddGradReduces(Plan& plan, const Costs& costs) {
+  if (plan.forward_only || costs.grad_reduces.empty()) return;
   const auto tied =
       std::ranges::find(plan.transfers, Payload::kTiedGradient, &Transfer::payload) - plan.transfers.begin();
   const bool sends_tied = tied < std::ssize(plan.transfers);
@@ -123,9 +123,9 @@ void AddGradientSums(Plan& plan, const Costs& costs) {
     for (int position = 0; position < std::ssize(jobs); ++position) {
       const int stage = jobs[position].job.stage;
       if (last[stage] != position) continue;
-      for (int piece = 0; piece < std::ssize(costs.sums[stage]); ++piece) {
-        jobs[position].sums.push_back(static_cast<int>(plan.transfers.size()));
-        plan.transfers.push_back({.payload = Payload::kGradientSum,
+      for (int piece = 0; piece < std::ssize(costs.grad_reduces[stage]); ++piece) {
+        jobs[position].grad_reduces.push_back(static_cast<int>(plan.transfers.size()));
+        plan.transfers.push_back({.payload = Payload::kGradReduce,
                                   .from = rank,
                                   .to = rank,
                                   .send_after = position,
@@ -133,7 +133,7 @@ void AddGradientSums(Plan& plan, const Costs& costs) {
       }
       if (!sends_tied || stage != plan.stages() - 1) continue;
       plan.transfers[tied].send_after = position;
-      plan.transfers[tied].follows = jobs[position].sums.front();
+      plan.transfers[tied].follows = jobs[position].grad_reduces.front();
     }
   }
 }
@@ -150,8 +150,8 @@ Costs Pessimistic(Costs costs) {
     }
     stage.merge_saving = std::min(stage.merge_saving, 0.9 * stage.weight_grad);
   }
-  for (std::vector<double>& sums : costs.sums) {
-    for (double& time : sums) time = std::max(time, mean_job / 1000);
+  for (std::vector<double>& grad_reduces : costs.grad_reduces) {
+    for (double& time : grad_reduces) time = std::max(time, mean_job / 1000);
   }
   costs.latency = std::max(costs.latency, mean_job / 10);
   return costs;
@@ -165,7 +165,7 @@ void OrderTransfers(Plan& plan, const Timeline& timeline) {
   std::ranges::stable_sort(order, {}, [&](int id) { return timeline.transfers[id].start; });
   for (const int id : order) {
     plan.ranks[plan.transfers[id].from].transfers.push_back(id);
-    if (!plan.transfers[id].is_sum()) plan.ranks[plan.transfers[id].to].transfers.push_back(id);
+    if (!plan.transfers[id].is_grad_reduce()) plan.ranks[plan.transfers[id].to].transfers.push_back(id);
   }
   for (size_t rank = 0; rank < plan.ranks.size() && plan.jobs_communicate; ++rank) {
     auto& [jobs, transfers] = plan.ranks[rank];
@@ -204,7 +204,7 @@ absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const L
   if (!timeline.ok()) return timeline.status();
   AssignSlots(plan, positions, *handovers, *timeline);
   for (RankPlan& rank : plan.ranks) MergeWeightGrads(rank.jobs, plan.weight_group);
-  AddGradientSums(plan, costs);
+  AddGradReduces(plan, costs);
 
   timeline = Simulate(plan, Pessimistic(costs), Rules::kSlots);
   if (!timeline.ok()) return timeline.status();

@@ -11,7 +11,7 @@ using Cuts = std::vector<int>;
 
 int StageOfLayer(const Cuts& cuts, int layer);
 
-// Whether `stage` has room for layers [begin, end).
+// Whether layers [begin, end) fit the memory budget of `stage`.
 using StageFits = std::function<bool(int stage, int begin, int end)>;
 
 // Cuts a list of layers into runs so that the slowest stage is as fast as can be, and the others are even.

@@ -8,6 +8,16 @@
 
 namespace eagerpipe {
 
+Prerequisite PrerequisiteOf(const Plan& plan, const Transfer& transfer, int rank) {
+  if (transfer.is_grad_reduce()) {
+    if (plan.overlap()) return {.job = transfer.send_after, .only_its_layer = true};
+    return {.job = static_cast<int>(plan.ranks[rank].jobs.size()) - 1};
+  }
+  if (rank != transfer.from) return {.job = transfer.receive_after};
+  if (transfer.follows != kNone) return {.transfer = transfer.follows};
+  return {.job = transfer.send_after};
+}
+
 int PeakLiveMicroBatches(const Plan& plan, int rank) {
   int live = 0, peak = 0;
   for (const PlannedJob& planned : plan.ranks[rank].jobs) {
@@ -34,9 +44,9 @@ std::string Describe(const Plan& plan, const Transfer& transfer, std::span<const
     case Payload::kTiedGradient:
       what = "the tied embedding's gradient";
       break;
-    case Payload::kGradientSum:
-      return absl::StrFormat("gradient sum %d of %s between rank %d and its replicas", transfer.piece,
-                             producer(), number(transfer.from));
+    case Payload::kGradReduce:
+      return absl::StrFormat("gradient reduction %d of %s in the data-parallel group of rank %d",
+                             transfer.piece, producer(), number(transfer.from));
   }
   return absl::StrFormat("%s from rank %d to rank %d", what, number(transfer.from), number(transfer.to));
 }

@@ -42,11 +42,20 @@ struct JobSlots {
 struct PlannedJob {
   Job job;
   JobSlots slots;
-  std::vector<int> inputs;   // transfers that bring what it reads
-  int merged = 1;            // a W job runs this many W jobs, from itself on; the others then have 0
-  std::vector<int> drained;  // transfers that must have left a slot that it overwrites
-  std::vector<int> sums;     // by piece: the gradient sums that follow it, if it is its stage's last W
-  int after_transfers = 0;   // if jobs communicate: how many of its rank's transfers are issued before it
+  std::vector<int> inputs;        // transfers that bring what it reads
+  int merged = 1;                 // a W job runs this many W jobs, from itself on; the others then have 0
+  std::vector<int> drained;       // transfers that must have left a slot that it overwrites
+  std::vector<int> grad_reduces;  // if it is its stage's last W: each layer's gradient reduction
+  int after_transfers = 0;  // if jobs communicate: how many of its rank's transfers are issued before it
+
+  // Calls `visit(id)` for each transfer that must finish before this job starts. Besides those, a job waits
+  // only for the job before it. `reuses_slots` is false to model unlimited buffers.
+  template <typename Visit>
+  void ForEachAwaitedTransfer(Visit visit, bool reuses_slots = true) const {
+    for (const int id : inputs) visit(id);
+    if (!reuses_slots) return;
+    for (const int id : drained) visit(id);
+  }
 };
 
 enum class Payload : uint8_t {
@@ -54,7 +63,7 @@ enum class Payload : uint8_t {
   kGradient,
   kTiedWeight,    // the embedding, from the first stage's rank to the head
   kTiedGradient,  // the head's gradient of that weight, on its way back
-  kGradientSum,   // one layer's gradients, summed over the replicas; `from` and `to` are one rank
+  kGradReduce,    // the data-parallel reduce-scatter of one layer's gradients; `from` equals `to`
 };
 
 // A send and its receive, or a collective. Jobs are positions in their rank's list; kNone is the start of the
@@ -66,15 +75,15 @@ struct Transfer {
   int receive_after = kNone;  // the job on `to` after which the destination may be written
   int consumer = kNone;       // the job on `to` that reads it; kNone for the optimizer
   Slot source, destination;   // of activations and their gradients
-  int piece = kNone;          // of a sum: its layer, counted from the stage's last
-  int follows = kNone;        // the sum that produces the data, in place of the end of `send_after`
+  int piece = kNone;          // of a gradient reduction: its layer, counted from the stage's last
+  int follows = kNone;        // the gradient reduction that produces the data, if `send_after` does not
 
-  bool is_sum() const { return payload == Payload::kGradientSum; }
+  bool is_grad_reduce() const { return payload == Payload::kGradReduce; }
 };
 
 struct RankPlan {
   std::vector<PlannedJob> jobs;
-  std::vector<int> transfers;  // sends, receives and sums, in issue order
+  std::vector<int> transfers;  // sends, receives and gradient reductions, in issue order
 };
 
 // When a receive may start.
@@ -85,12 +94,12 @@ enum class ReceiveTime : uint8_t {
 };
 
 // One step of a schedule, lowered. The executor, the simulator and the memory report all read this. Its ranks
-// are one pipeline's; in a grid, every replica and tensor rank runs the same plan.
+// are one pipeline's; in a grid, every data- and tensor-parallel rank runs the same plan.
 struct Plan {
   int micro_batches = 0;
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool forward_only = false;
-  bool jobs_communicate = false;  // they hold tensor-parallel collectives, and so have a place in the order
+  bool jobs_communicate = false;  // jobs hold tensor-parallel collectives, so are ordered with transfers
   int weight_group = 1;
   std::vector<int> stage_rank;
   std::vector<RankPlan> ranks;
@@ -101,6 +110,17 @@ struct Plan {
   bool overlap() const { return receive_time != ReceiveTime::kLate; }
   int PoolSize(int stage, Pool pool) const { return pool_sizes[stage][static_cast<int>(pool)]; }
 };
+
+// What one end of a transfer waits for on its own rank: a job, another transfer, or, if both are kNone, the
+// start of the step.
+struct Prerequisite {
+  int job = kNone, transfer = kNone;
+  bool only_its_layer = false;  // an overlapped gradient reduction waits for one layer of `job`, not its end
+};
+
+// For the end of `transfer` on `rank`. The executor, the simulator and the critical path all follow this
+// rule.
+Prerequisite PrerequisiteOf(const Plan& plan, const Transfer& transfer, int rank);
 
 // The most micro-batches between their F and their W on a rank, summed over its stages.
 int PeakLiveMicroBatches(const Plan& plan, int rank);

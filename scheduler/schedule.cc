@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 
 #include "absl/strings/str_format.h"
 
@@ -22,8 +23,16 @@ Progress ProgressAfter(const Job& job) {
 }
 
 JobKind NextKind(Progress progress) {
-  if (progress == Progress::kNothing) return JobKind::kForward;
-  return progress == Progress::kForwardDone ? JobKind::kBackward : JobKind::kWeightGrad;
+  switch (progress) {
+    case Progress::kNothing:
+      return JobKind::kForward;
+    case Progress::kForwardDone:
+      return JobKind::kBackward;
+    case Progress::kInputGradDone:
+    case Progress::kFinished:
+      return JobKind::kWeightGrad;
+  }
+  std::abort();
 }
 
 }  // namespace

@@ -35,7 +35,7 @@ struct Schedule {
   std::vector<int> stage_rank;
   std::vector<std::vector<Job>> jobs;  // by rank
   bool forward_only = false;           // for evaluation
-  int weight_group = 1;  // W jobs in a row, within such a group of micro-batches, may share their products
+  int weight_group = 1;  // W jobs in a row, within such a group of micro-batches, may merge their matmuls
   bool tuned = false;    // made for the costs that it is lowered with
 
   int stages() const { return static_cast<int>(stage_rank.size()); }

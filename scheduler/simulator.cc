@@ -24,25 +24,22 @@ class StepGraph {
       first_job_.push_back(static_cast<int>(nodes_.size()));
       for (const PlannedJob& planned : rank.jobs) {
         const StageCost& cost = costs.stages[planned.job.stage];
-        nodes_.push_back({.duration = cost.Of(planned.job) - (planned.merged == 0 ? cost.merge_saving : 0)});
+        nodes_.push_back({.duration = cost.Of(planned.job, /*merged=*/planned.merged == 0)});
       }
     }
     for (int rank = 0; rank < std::ssize(plan.ranks); ++rank) {
       AddRankEdges(rank, rules);
-      AddSums(rank, costs);
+      AddGradReduces(rank, costs);
     }
     for (int id = 0; id < std::ssize(plan.transfers); ++id) {
       const Transfer& transfer = plan.transfers[id];
-      if (transfer.is_sum()) continue;
-      if (transfer.follows != kNone) {
-        AddEdge(transfer.follows, id);
-      } else if (transfer.send_after != kNone) {
-        AddEdge(JobNode(transfer.from, transfer.send_after), id, costs.latency - delivery);
-      }
-      if (transfer.receive_after != kNone &&
-          (rules >= Rules::kSlots || plan.receive_time != ReceiveTime::kEarly)) {
-        AddEdge(JobNode(transfer.to, transfer.receive_after), id);
-      }
+      if (transfer.is_grad_reduce()) continue;
+      const Prerequisite send = PrerequisiteOf(plan, transfer, transfer.from);
+      if (send.transfer != kNone) AddEdge(send.transfer, id);
+      if (send.job != kNone) AddEdge(JobNode(transfer.from, send.job), id, costs.latency - delivery);
+      const Prerequisite receive = PrerequisiteOf(plan, transfer, transfer.to);
+      if (receive.job != kNone && (rules >= Rules::kSlots || plan.receive_time != ReceiveTime::kEarly))
+        AddEdge(JobNode(transfer.to, receive.job), id);
     }
   }
 
@@ -111,9 +108,8 @@ class StepGraph {
     for (int position = 0; position < std::ssize(mine.jobs); ++position) {
       const int node = JobNode(rank, position);
       if (position > 0) AddEdge(node - 1, node);
-      for (const int transfer : mine.jobs[position].inputs) AddEdge(transfer, node);
-      if (rules < Rules::kSlots) continue;
-      for (const int transfer : mine.jobs[position].drained) AddEdge(transfer, node);
+      mine.jobs[position].ForEachAwaitedTransfer([&](int id) { AddEdge(id, node); },
+                                                 /*reuses_slots=*/rules >= Rules::kSlots);
     }
     std::map<int, int> last_from;  // a link's buffers hold one message
     for (const int id : mine.transfers) {
@@ -130,19 +126,21 @@ class StepGraph {
     }
   }
 
-  // A rank's sums share a stream. With overlap each follows its own piece of the job, and else the last job.
-  void AddSums(int rank, const Costs& costs) {
-    const std::vector<PlannedJob>& jobs = plan_.ranks[rank].jobs;
+  // A rank's gradient reductions share one stream. A job's layers are taken to last equally long.
+  void AddGradReduces(int rank, const Costs& costs) {
     int previous = kNone;
-    for (int position = 0; position < std::ssize(jobs); ++position) {
-      const std::vector<int>& sums = jobs[position].sums;
-      const int job = JobNode(rank, plan_.overlap() ? position : static_cast<int>(jobs.size()) - 1);
-      for (size_t piece = 0; piece < sums.size(); ++piece) {
-        const double left = 1 - static_cast<double>(piece + 1) / static_cast<double>(sums.size());
-        nodes_[sums[piece]].duration = costs.sums.empty() ? 0 : costs.sums[jobs[position].job.stage][piece];
-        AddEdge(job, sums[piece], plan_.overlap() ? -left * nodes_[job].duration : 0);
-        if (previous != kNone) AddEdge(previous, sums[piece]);
-        previous = sums[piece];
+    for (const PlannedJob& planned : plan_.ranks[rank].jobs) {
+      const auto layers = static_cast<double>(planned.grad_reduces.size());
+      for (const int id : planned.grad_reduces) {
+        const Transfer& reduce = plan_.transfers[id];
+        const Prerequisite before = PrerequisiteOf(plan_, reduce, rank);
+        const int job = JobNode(rank, before.job);
+        const double left = 1 - (reduce.piece + 1) / layers;
+        nodes_[id].duration =
+            costs.grad_reduces.empty() ? 0 : costs.grad_reduces[planned.job.stage][reduce.piece];
+        AddEdge(job, id, before.only_its_layer ? -left * nodes_[job].duration : 0);
+        if (previous != kNone) AddEdge(previous, id);
+        previous = id;
       }
     }
   }
@@ -193,7 +191,7 @@ absl::StatusOr<Timeline> Simulate(const Plan& plan, const Costs& costs, Rules ru
     busy_spans.push_back({spans.front().start, spans.back().end});
   for (int id = 0; id < std::ssize(plan.transfers); ++id) {
     double& end = busy_spans[plan.transfers[id].from].end;
-    if (plan.transfers[id].is_sum()) end = std::max(end, timeline.transfers[id].end);
+    if (plan.transfers[id].is_grad_reduce()) end = std::max(end, timeline.transfers[id].end);
   }
   timeline.step = StepTime(busy_spans, costs);
   const double available = static_cast<double>(plan.ranks.size()) * timeline.makespan;

@@ -10,7 +10,7 @@ namespace eagerpipe {
 // Times for one micro-batch, in any one unit.
 struct StageCost {
   double forward = 1, input_grad = 1, weight_grad = 1;
-  double merge_saving = 0;  // of a W job that shares the products of the one before it
+  double merge_saving = 0;  // of a W job that is merged into the matmuls of the one before it
 
   double total() const { return forward + input_grad + weight_grad; }
 
@@ -25,9 +25,10 @@ struct StageCost {
     *this = {factor * forward, factor * input_grad, factor * weight_grad, factor * merge_saving};
   }
 
-  double Of(const Job& job) const {
+  // `merged`: it is a W job that the W job before it runs as part of its own matmuls.
+  double Of(const Job& job, bool merged) const {
     return (job.IsForward() ? forward : 0) + (job.ComputesInputGrad() ? input_grad : 0) +
-           (job.ComputesWeightGrad() ? weight_grad : 0);
+           (job.ComputesWeightGrad() ? weight_grad : 0) - (merged ? merge_saving : 0);
   }
 };
 
@@ -35,8 +36,8 @@ struct Costs {
   std::vector<StageCost> stages;
   double latency = 0;           // from a transfer's start to its arrival
   std::vector<double> updates;  // each rank's optimizer step; empty if it is free
-  // With replicas: by stage, the sum of each layer's gradients, from its last layer to its first.
-  std::vector<std::vector<double>> sums;
+  // With data parallelism: by stage, each layer's gradient reduction, from its last layer to its first.
+  std::vector<std::vector<double>> grad_reduces;
 };
 
 // Which of a plan's constraints a simulation obeys. Each level includes the ones before it.
@@ -55,12 +56,12 @@ struct Timeline {
   std::vector<std::vector<Span>> jobs;  // by rank, then position
   std::vector<Span> transfers;
   double makespan = 0;  // from the first job's start to the last job's end
-  double step = 0;      // with the gradient sums and the optimizer
+  double step = 0;      // with the gradient reductions and the optimizer
   double bubble = 0;    // 1 - busy time / (ranks x makespan)
 };
 
-// From one meeting at the optimizer to the next, given when each rank is busy. A rank's update is hidden for
-// as long as its first job would have waited anyway.
+// The time from one gradient-norm all-reduce to the next, given when each rank is busy. A rank's update is
+// hidden for as long as its first job would have waited anyway.
 double StepTime(const std::vector<Span>& busy, const Costs& costs);
 
 // Starts everything as early as the rules allow. If the step cannot finish, the error prints the cycle.

@@ -13,22 +13,22 @@ struct Accessor {
   int job = kNone, transfer = kNone;
 };
 
-// One tensor's stay in a pool, from its writer's start to its last reader's end.
-struct Stay {
+// The time for which one tensor holds a slot, from its writer's start to its last reader's end.
+struct LiveRange {
   Accessor writer, last_reader;
-  std::vector<Slot*> references;  // everything that is told the slot
+  std::vector<Slot*> references;  // the fields that get its slot
   Span span;
 };
 
 template <typename T>
 using MinHeap = std::priority_queue<T, std::vector<T>, std::greater<>>;
 
-// `stays` are sorted by start.
-int MostAtOnce(const std::vector<Stay>& stays) {
+// `ranges` are sorted by start.
+int MostAtOnce(const std::vector<LiveRange>& ranges) {
   MinHeap<double> ends;
-  for (const Stay& stay : stays) {
-    if (!ends.empty() && ends.top() <= stay.span.start) ends.pop();
-    ends.push(stay.span.end);
+  for (const LiveRange& range : ranges) {
+    if (!ends.empty() && ends.top() <= range.span.start) ends.pop();
+    ends.push(range.span.end);
   }
   return static_cast<int>(ends.size());
 }
@@ -40,12 +40,12 @@ class SlotAssigner {
         positions_(positions),
         timeline_(timeline),
         slots_(plan.stages(), std::vector<JobSlots>(plan.micro_batches)),
-        stays_(plan.stages()) {}
+        ranges_(plan.stages()) {}
 
   void AddSaved(int stage, int micro_batch) {
     const JobPositions& at = positions_[stage][micro_batch];
-    AddStay(stage, Pool::kSaved,
-            {{.job = at.forward}, {.job = at.weight_grad}, {&slots_[stage][micro_batch].saved}});
+    AddLiveRange(stage, Pool::kSaved,
+                 {{.job = at.forward}, {.job = at.weight_grad}, {&slots_[stage][micro_batch].saved}});
   }
 
   void AddHandover(const Handover& handover) {
@@ -63,7 +63,7 @@ class SlotAssigner {
     plan_.pool_sizes.resize(plan_.stages());
     for (int stage = 0; stage < plan_.stages(); ++stage) {
       for (int pool = 0; pool < kPools; ++pool) {
-        plan_.pool_sizes[stage][pool] = FillPool(stage, static_cast<Pool>(pool), stays_[stage][pool]);
+        plan_.pool_sizes[stage][pool] = FillPool(stage, static_cast<Pool>(pool), ranges_[stage][pool]);
       }
     }
     for (RankPlan& rank : plan_.ranks) {
@@ -83,43 +83,43 @@ class SlotAssigner {
 
   void AddMessage(int id, const MessageEnd& from, const MessageEnd& to) {
     if (id == kNone) {  // on one rank, the producer writes straight into the consumer's slot
-      AddStay(to.stage, to.pool, {{.job = from.job}, {.job = to.job}, {from.slot, to.slot}});
+      AddLiveRange(to.stage, to.pool, {{.job = from.job}, {.job = to.job}, {from.slot, to.slot}});
       return;
     }
     Transfer& transfer = plan_.transfers[id];
-    AddStay(from.stage, from.pool, {{.job = from.job}, {.transfer = id}, {from.slot, &transfer.source}});
-    AddStay(to.stage, to.pool, {{.transfer = id}, {.job = to.job}, {to.slot, &transfer.destination}});
+    AddLiveRange(from.stage, from.pool, {{.job = from.job}, {.transfer = id}, {from.slot, &transfer.source}});
+    AddLiveRange(to.stage, to.pool, {{.transfer = id}, {.job = to.job}, {to.slot, &transfer.destination}});
   }
 
-  void AddStay(int stage, Pool pool, Stay stay) {
+  void AddLiveRange(int stage, Pool pool, LiveRange range) {
     const auto span_of = [&](const Accessor& accessor) {
       return accessor.job != kNone ? timeline_.jobs[plan_.stage_rank[stage]][accessor.job]
                                    : timeline_.transfers[accessor.transfer];
     };
-    stay.span = {span_of(stay.writer).start, span_of(stay.last_reader).end};
-    stays_[stage][static_cast<int>(pool)].push_back(std::move(stay));
+    range.span = {span_of(range.writer).start, span_of(range.last_reader).end};
+    ranges_[stage][static_cast<int>(pool)].push_back(std::move(range));
   }
 
-  // Each stay takes the slot that has been free longest, which leaves the most slack for late transfers.
-  int FillPool(int stage, Pool pool, std::vector<Stay>& stays) {
-    if (stays.empty()) return 0;
-    std::ranges::stable_sort(stays, {}, [](const Stay& stay) { return stay.span.start; });
-    const bool ends_a_link = stays[0].writer.transfer != kNone || stays[0].last_reader.transfer != kNone;
-    // W jobs that share a product need adjacent slots, so their pools hold whole groups.
+  // Each range takes the slot that has been free longest, which leaves the most slack for late transfers.
+  int FillPool(int stage, Pool pool, std::vector<LiveRange>& ranges) {
+    if (ranges.empty()) return 0;
+    std::ranges::stable_sort(ranges, {}, [](const LiveRange& range) { return range.span.start; });
+    const bool ends_a_link = ranges[0].writer.transfer != kNone || ranges[0].last_reader.transfer != kNone;
+    // W jobs that merge their matmuls need adjacent slots, so their pools hold whole groups.
     const int group = pool == Pool::kSaved || pool == Pool::kOutputGrad ? plan_.weight_group : 1;
-    const int needed = MostAtOnce(stays) + (ends_a_link ? 1 : 0);
-    const int size = std::min((needed + group - 1) / group * group, static_cast<int>(stays.size()));
+    const int needed = MostAtOnce(ranges) + (ends_a_link ? 1 : 0);
+    const int size = std::min((needed + group - 1) / group * group, static_cast<int>(ranges.size()));
 
     MinHeap<std::pair<double, int>> free_since;
     for (int index = 0; index < size; ++index) free_since.emplace(-1, index);
-    std::vector<const Stay*> occupant(size);
-    for (const Stay& stay : stays) {
+    std::vector<const LiveRange*> occupant(size);
+    for (const LiveRange& range : ranges) {
       const int index = free_since.top().second;
       free_since.pop();
-      free_since.emplace(stay.span.end, index);
-      for (Slot* reference : stay.references) *reference = {stage, pool, index};
-      if (occupant[index] != nullptr) Order(stage, occupant[index]->last_reader, stay.writer);
-      occupant[index] = &stay;
+      free_since.emplace(range.span.end, index);
+      for (Slot* reference : range.references) *reference = {stage, pool, index};
+      if (occupant[index] != nullptr) Order(stage, occupant[index]->last_reader, range.writer);
+      occupant[index] = &range;
     }
     return size;
   }
@@ -138,7 +138,7 @@ class SlotAssigner {
   const std::vector<std::vector<JobPositions>>& positions_;
   const Timeline& timeline_;
   std::vector<std::vector<JobSlots>> slots_;  // by stage, then micro-batch
-  std::vector<std::array<std::vector<Stay>, kPools>> stays_;
+  std::vector<std::array<std::vector<LiveRange>, kPools>> ranges_;
 };
 
 }  // namespace

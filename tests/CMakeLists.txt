@@ -4,9 +4,7 @@ eagerpipe_find_library(rapidcheck rapidcheck.h NAMES rapidcheck)
 # Tests spend their time in the library, so they are compiled for speed of compilation.
 add_compile_options($<$<CONFIG:Release>:-O0>)
 
-eagerpipe_library(eagerpipe_test_support tests
-  SOURCES support/backend.cc support/fp8_op_cases.cc support/op_cases.cc support/random_schedule.cc support/training.cc
-  PUBLIC eagerpipe_runtime)
+eagerpipe_library(eagerpipe_test_support tests SOURCES support/*.cc EXCLUDE "main\\.cc" PUBLIC eagerpipe_runtime)
 target_compile_options(eagerpipe_test_support PRIVATE $<$<CONFIG:Release>:-O1>)
 
 add_library(eagerpipe_test_main OBJECT support/main.cc)

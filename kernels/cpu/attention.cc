@@ -29,20 +29,35 @@ struct HeadGroup {
   Rectangle keys, values;
 };
 
-// Attention weights of queries [first, first + count) over keys [0, first + count). Unseen keys get zero.
-// `positions` is the sequence's, or null.
-FloatBlock CausalWeights(const FloatBlock& q, const FloatBlock& k, int64_t first, int64_t count, float scale,
-                         const int32_t* positions, float* log_sum_exp) {
+// Queries [first, first + count) of one sequence, and the keys that some of them may see.
+struct QueryBlock {
+  QueryBlock(const AttentionShape& shape, int64_t first_query)
+      : first(first_query),
+        count(std::min(kQueryBlock, shape.seq - first)),
+        first_key(shape.FirstKey(static_cast<int>(first), static_cast<int>(first))) {}
+
+  FloatBlock Queries(const FloatBlock& head) const { return head.Rows(first, count); }
+  FloatBlock Keys(const FloatBlock& head) const { return head.Rows(first_key, first + count - first_key); }
+
+  int64_t first, count, first_key;
+};
+
+// Attention weights [the block's queries, its keys]. Unseen keys get zero. `positions` is the sequence's, or
+// null.
+FloatBlock CausalWeights(const FloatBlock& q, const FloatBlock& k, const QueryBlock& block,
+                         const AttentionShape& shape, const int32_t* positions, float* log_sum_exp) {
   thread_local std::vector<float> buffer;
-  const FloatBlock weights = Scratch(count, first + count, buffer);
-  Gemm(weights, scale, q.Rows(first, count), false, k.Rows(0, weights.cols), true, 0);
-  for (int64_t row = 0; row < count; ++row) {
-    const int64_t visible = first + row + 1;
-    const int64_t start = positions == nullptr ? 0 : first + row - positions[first + row];
-    const float total = Softmax(weights.Row(row) + start, visible - start, 1);
+  const FloatBlock weights = Scratch(block.count, block.Keys(k).rows, buffer);
+  Gemm(weights, shape.scale(), block.Queries(q), false, block.Keys(k), true, 0);
+  for (int64_t row = 0; row < block.count; ++row) {
+    const auto query = static_cast<int>(block.first + row);
+    const int64_t start =
+        shape.FirstKey(query, positions == nullptr ? query : positions[query]) - block.first_key;
+    const int64_t end = query + 1 - block.first_key;
+    const float total = Softmax(weights.Row(row) + start, end - start, 1);
+    if (log_sum_exp != nullptr) log_sum_exp[query] = total;
     std::fill_n(weights.Row(row), start, 0.0F);
-    if (log_sum_exp != nullptr) log_sum_exp[first + row] = total;
-    std::fill(weights.Row(row) + visible, weights.Row(row) + weights.cols, 0.0F);
+    std::fill(weights.Row(row) + end, weights.Row(row) + weights.cols, 0.0F);
   }
   return weights;
 }
@@ -68,7 +83,7 @@ FloatBlock Zeros(int64_t rows, int64_t cols, std::vector<float>& buffer) {
 }  // namespace
 
 void Attention(const AttentionTensors& tensors, const AttentionShape& shape) {
-  ParallelPieces(int64_t{shape.batch} * shape.kv_heads, 1, [&](int64_t index, int64_t /*end*/) {
+  ParallelChunks(int64_t{shape.batch} * shape.kv_heads, 1, [&](int64_t index, int64_t /*end*/) {
     thread_local std::vector<float> q_buffer, k_buffer, v_buffer, out_buffer;
     const HeadGroup group(shape, index);
     const auto* positions = tensors.positions.Rows(group.sequence * shape.seq, shape.seq).As<int32_t>();
@@ -81,9 +96,9 @@ void Attention(const AttentionTensors& tensors, const AttentionShape& shape) {
       float* log_sum_exp =
           tensors.log_sum_exp.As<float>() + (group.sequence * shape.heads + head) * shape.seq;
       for (int64_t first = 0; first < shape.seq; first += kQueryBlock) {
-        const int64_t count = std::min(kQueryBlock, shape.seq - first);
-        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), positions, log_sum_exp);
-        Gemm(out.Rows(first, count), 1, weights, false, v.Rows(0, weights.cols), false, 0);
+        const QueryBlock block(shape, first);
+        const FloatBlock weights = CausalWeights(q, k, block, shape, positions, log_sum_exp);
+        Gemm(block.Queries(out), 1, weights, false, block.Keys(v), false, 0);
       }
       StoreBlock(tensors.out, part, out);
     }
@@ -92,7 +107,7 @@ void Attention(const AttentionTensors& tensors, const AttentionShape& shape) {
 
 void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                        const AttentionShape& shape) {
-  ParallelPieces(int64_t{shape.batch} * shape.kv_heads, 1, [&](int64_t index, int64_t /*end*/) {
+  ParallelChunks(int64_t{shape.batch} * shape.kv_heads, 1, [&](int64_t index, int64_t /*end*/) {
     thread_local std::vector<float> q_buffer, k_buffer, v_buffer, dout_buffer, scores_buffer;
     thread_local std::vector<float> dq_buffer, dk_buffer, dv_buffer;
     const HeadGroup group(shape, index);
@@ -105,14 +120,14 @@ void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors
       const FloatBlock q = LoadBlock(tensors.qkv, part, q_buffer), dq = OutputBlock(dqkv, part, dq_buffer);
       const FloatBlock head_dout = LoadBlock(dout, part, dout_buffer);
       for (int64_t first = 0; first < shape.seq; first += kQueryBlock) {
-        const int64_t count = std::min(kQueryBlock, shape.seq - first), keys = first + count;
-        const FloatBlock weights = CausalWeights(q, k, first, count, shape.scale(), positions, nullptr);
-        const FloatBlock dscores = Scratch(count, keys, scores_buffer);
-        Gemm(dv.Rows(0, keys), 1, weights, true, head_dout.Rows(first, count), false, 1);
-        Gemm(dscores, 1, head_dout.Rows(first, count), false, v.Rows(0, keys), true, 0);
+        const QueryBlock block(shape, first);
+        const FloatBlock weights = CausalWeights(q, k, block, shape, positions, nullptr);
+        const FloatBlock dscores = Scratch(weights.rows, weights.cols, scores_buffer);
+        Gemm(block.Keys(dv), 1, weights, true, block.Queries(head_dout), false, 1);
+        Gemm(dscores, 1, block.Queries(head_dout), false, block.Keys(v), true, 0);
         SoftmaxBackward(dscores, weights);
-        Gemm(dq.Rows(first, count), shape.scale(), dscores, false, k.Rows(0, keys), false, 0);
-        Gemm(dk.Rows(0, keys), shape.scale(), dscores, true, q.Rows(first, count), false, 1);
+        Gemm(block.Queries(dq), shape.scale(), dscores, false, block.Keys(k), false, 0);
+        Gemm(block.Keys(dk), shape.scale(), dscores, true, block.Queries(q), false, 1);
       }
       StoreBlock(dqkv, part, dq);
     }

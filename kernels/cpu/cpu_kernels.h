@@ -16,17 +16,20 @@ void Attention(const AttentionTensors& tensors, const AttentionShape& shape);
 void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                        const AttentionShape& shape);
 
-void Norm(Tensor y, const NormTensors& norm, float epsilon);
+void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual);
 void NormBackward(const NormTensors& norm, const NormGradients& gradients);
 void HeadNorm(Tensor out, const HeadNormTensors& norm);
 void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate);
-void SumRows(Tensor sums, Tensor x, bool accumulate);
+void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape);
+void QkNorm(Tensor out, const QkNormTensors& norm);
+void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor dweight, bool accumulate);
+void SumRows(Tensor sums, Tensor x, bool accumulate, float scale = 1);
 
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse);
-void SwiGlu(Tensor out, Tensor gate_up);
-void SwiGluBackward(Tensor gate_up, Tensor dout);
-void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate);
-void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens);
+void Glu(Tensor out, Tensor gate_up, GateActivation activation);
+void GluBackward(Tensor gate_up, Tensor dout, GateActivation activation);
+void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale);
+void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale);
 void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary);
 void CrossEntropy(Tensor logits, const LossArguments& loss);
 
@@ -36,6 +39,7 @@ void SumSquares(Tensor sum, Tensor x);
 void Summarize(const std::vector<SummaryTask>& tasks, float zero_below);
 void AdamW(const AdamTensors& tensors, const AdamStep& step);
 void Add(Tensor to, Tensor from);
+void Scale(Tensor to, Tensor from, float factor);
 void Convert(Tensor to, Tensor from);
 void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering);
 

@@ -23,7 +23,9 @@ class CpuOps final : public Ops {
   void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options) override {
     Run(cpu::Matmul, out, a, b, options);
   }
-  void Norm(Tensor y, const NormTensors& norm, float epsilon) override { Run(cpu::Norm, y, norm, epsilon); }
+  void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual) override {
+    Run(cpu::Norm, y, norm, epsilon, residual);
+  }
   void NormBackward(const NormTensors& norm, const NormGradients& gradients) override {
     Run(cpu::NormBackward, norm, gradients);
   }
@@ -43,25 +45,37 @@ class CpuOps final : public Ops {
   void UpdateScales(Tensor scales, bool keep, float loss_scale) override {
     Run(cpu::UpdateAllScales, scales, keep, loss_scale);
   }
-  void SumRows(Tensor sums, Tensor x, bool accumulate) override { Run(cpu::SumRows, sums, x, accumulate); }
+  void SumRows(Tensor sums, Tensor x, bool accumulate, float scale) override {
+    Run(cpu::SumRows, sums, x, accumulate, scale);
+  }
   void HeadNorm(Tensor out, const HeadNormTensors& norm) override { Run(cpu::HeadNorm, out, norm); }
   void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate) override {
     Run(cpu::HeadNormBackward, norm, dout, dweight, accumulate);
   }
-  void SwiGlu(const Operand& out, Tensor gate_up) override { Produce(cpu::SwiGlu, out, gate_up); }
-  void SwiGluBackward(const Operand& gate_up, Tensor dout) override {
-    Produce(cpu::SwiGluBackward, gate_up, dout);
+  void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape) override {
+    Run(cpu::QkDots, dots, qkv, other, weight, shape);
+  }
+  void QkNorm(Tensor out, const QkNormTensors& norm) override { Run(cpu::QkNorm, out, norm); }
+  void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor dweight,
+                      bool accumulate) override {
+    Run(cpu::QkNormBackward, norm, dout, dots, dweight, accumulate);
+  }
+  void Glu(const Operand& out, Tensor gate_up, GateActivation activation) override {
+    Produce(cpu::Glu, out, gate_up, activation);
+  }
+  void GluBackward(const Operand& gate_up, Tensor dout, GateActivation activation) override {
+    Produce(cpu::GluBackward, gate_up, dout, activation);
   }
   void Gelu(const Operand& out, Tensor x) override { Produce(cpu::Gelu, out, x); }
   void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) override {
     Produce(cpu::GeluBackward, x, dout);
-    SumRows(dbias, x.plain, accumulate);
+    SumRows(dbias, x.plain, accumulate, 1);
   }
-  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) override {
-    Run(cpu::Embed, out, table, tokens, accumulate);
+  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) override {
+    Run(cpu::Embed, out, table, tokens, accumulate, scale);
   }
-  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) override {
-    Run(cpu::EmbedBackward, dtable, dout, tokens);
+  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) override {
+    Run(cpu::EmbedBackward, dtable, dout, tokens, scale);
   }
   void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) override {
     Run(cpu::LogSumExp, out, logits, vocabulary);
@@ -75,6 +89,7 @@ class CpuOps final : public Ops {
   }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
   void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
+  void Scale(Tensor to, Tensor from, float factor) override { Run(cpu::Scale, to, from, factor); }
   void Convert(Tensor to, Tensor from) override { Run(cpu::Convert, to, from); }
   void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
     Run(cpu::FillNormal, out, seed, mean, stddev, numbering);
@@ -87,9 +102,9 @@ class CpuOps final : public Ops {
     stream_.Enqueue(std::bind_front(kernel, args...));
   }
 
-  template <typename Kernel, typename Input>
-  void Produce(Kernel kernel, const Operand& out, const Input& input) {
-    Run(kernel, out.plain, input);
+  template <typename Kernel, typename... Args>
+  void Produce(Kernel kernel, const Operand& out, const Args&... args) {
+    Run(kernel, out.plain, args...);
     Quantize(out);
   }
 

@@ -11,7 +11,7 @@ namespace {
 // Calls `body(i)` for each element; the calls are independent.
 template <typename Body>
 void ParallelElements(const Tensor& tensor, Body body) {
-  ParallelPieces(tensor.size(), kGrainElements, [&](int64_t begin, int64_t end) {
+  ParallelChunks(tensor.size(), kGrainElements, [&](int64_t begin, int64_t end) {
     const Body local = body;  // lets the compiler keep what it captures in registers
 #pragma omp simd
     for (int64_t i = begin; i < end; ++i) local(i);
@@ -35,7 +35,7 @@ void GeluBackward(Tensor x, Tensor dout) {
 
 void SumSquares(Tensor sum, Tensor x) {
   std::vector<double> partial(CeilDiv(x.size(), kGrainElements));
-  ParallelPieces(x.size(), kGrainElements, [&](int64_t begin, int64_t end) {
+  ParallelChunks(x.size(), kGrainElements, [&](int64_t begin, int64_t end) {
     const auto* values = x.As<float>();
     double squares = 0;
 #pragma omp simd reduction(+ : squares)
@@ -57,6 +57,12 @@ void Add(Tensor to, Tensor from) {
   WithElementType(to, [&]<typename T>() {
     ParallelElements(to,
                      [=](int64_t i) { to.As<T>()[i] = T(float(to.As<T>()[i]) + float(from.As<T>()[i])); });
+  });
+}
+
+void Scale(Tensor to, Tensor from, float factor) {
+  WithElementType(to, [&]<typename T>() {
+    ParallelElements(to, [=](int64_t i) { to.As<T>()[i] = T(factor * float(from.As<T>()[i])); });
   });
 }
 

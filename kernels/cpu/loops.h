@@ -12,12 +12,12 @@ void WithElementType(const Tensor& tensor, Body body) {
   WithFloatType<BFloat16>(tensor.dtype, body);
 }
 
-// Calls `body(begin, end)` on pieces of [0, count), in parallel. The pieces depend on `grain` alone.
+// Calls `body(begin, end)` on chunks of [0, count), in parallel. The chunks depend on `grain` alone.
 template <typename Body>
-void ParallelPieces(int64_t count, int64_t grain, Body body) {
-  const int64_t pieces = CeilDiv(count, grain);
-#pragma omp parallel for schedule(dynamic) if (pieces > 1)
-  for (int64_t piece = 0; piece < pieces; ++piece) body(piece * grain, std::min(count, (piece + 1) * grain));
+void ParallelChunks(int64_t count, int64_t grain, Body body) {
+  const int64_t chunks = CeilDiv(count, grain);
+#pragma omp parallel for schedule(dynamic) if (chunks > 1)
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) body(chunk * grain, std::min(count, (chunk + 1) * grain));
 }
 
 inline constexpr int64_t kGrainElements = 1 << 15;
@@ -25,7 +25,7 @@ inline constexpr int64_t kGrainElements = 1 << 15;
 // Calls `body(row)` for each row of `tensor`, in parallel.
 template <typename Body>
 void ParallelRows(const Tensor& tensor, Body body) {
-  ParallelPieces(tensor.rows, CeilDiv(kGrainElements, tensor.cols), [&](int64_t begin, int64_t end) {
+  ParallelChunks(tensor.rows, CeilDiv(kGrainElements, tensor.cols), [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) body(row);
   });
 }

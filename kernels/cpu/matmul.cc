@@ -13,10 +13,10 @@ namespace {
 constexpr int64_t kTile = 512;    // rows and columns of output that one thread computes at a time
 constexpr int64_t kDepth = 4096;  // bounds the widened copies of BF16 inputs
 
-// Equal pieces of at most kTile, so that threads finish together.
+// Equal chunks of at most kTile, so that threads finish together.
 int64_t TileSize(int64_t extent) { return RoundUp(CeilDiv(extent, CeilDiv(extent, kTile)), 16); }
 
-// One factor of a tile's product.
+// One factor of a tile's matmul.
 struct Factor {
   FloatBlock block;
   bool depth_is_rows;
@@ -46,7 +46,7 @@ void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions&
   CHECK_EQ(out.cols, options.transpose_b ? b.plain.rows : b.plain.cols);
   const int64_t tile_rows = TileSize(out.rows), tile_cols = TileSize(out.cols);
   const int64_t tiles_across = CeilDiv(out.cols, tile_cols);
-  ParallelPieces(CeilDiv(out.rows, tile_rows) * tiles_across, 1, [&](int64_t index, int64_t /*end*/) {
+  ParallelChunks(CeilDiv(out.rows, tile_rows) * tiles_across, 1, [&](int64_t index, int64_t /*end*/) {
     thread_local std::vector<float> a_buffer, b_buffer, out_buffer;
     const int64_t row = index / tiles_across * tile_rows, col = index % tiles_across * tile_cols;
     const Rectangle tile{row, col, std::min(tile_rows, out.rows - row), std::min(tile_cols, out.cols - col)};
@@ -56,7 +56,7 @@ void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions&
       const int64_t count = std::min(kDepth, depth - done);
       const Factor left = LoadFactor(a, options.transpose_a, {row, done, tile.rows, count}, a_buffer);
       const Factor right = LoadFactor(b, !options.transpose_b, {col, done, tile.cols, count}, b_buffer);
-      Gemm(sums, 1, left.block, left.depth_is_rows, right.block, !right.depth_is_rows,
+      Gemm(sums, options.scale, left.block, left.depth_is_rows, right.block, !right.depth_is_rows,
            done == 0 && options.addend.empty() ? 0 : 1);
     }
     if (!options.bias.empty()) AddToEachRow(sums, LoadBlock(options.bias, {0, col, 1, tile.cols}, a_buffer));

@@ -29,33 +29,62 @@ Moments MomentsOf(const T* x, int64_t width, bool centered, float epsilon) {
   return {mean, 1 / std::sqrt(squares / static_cast<float>(width) + epsilon)};
 }
 
-// `bias` may be null.
+// A norm's weights, as they multiply.
 template <typename T>
-void NormalizeRow(T* y, const T* x, const T* weight, const T* bias, int64_t width, Moments moments) {
+struct Gains {
+  const T* weight;
+  float offset;
+
+  float operator[](int64_t i) const { return float(weight[i]) + offset; }
+};
+
+// `addend` may be null.
+template <typename T>
+void NormalizeRow(T* y, const T* x, Gains<T> gains, const T* addend, int64_t width, Moments moments) {
 #pragma omp simd
   for (int64_t i = 0; i < width; ++i) {
-    y[i] = T(moments.Normalize(x[i]) * float(weight[i]) + (bias == nullptr ? 0 : float(bias[i])));
+    y[i] = T(moments.Normalize(x[i]) * gains[i] + (addend == nullptr ? 0 : float(addend[i])));
   }
+}
+
+// The means over a row of dy * gain, and of that times the normalised x.
+struct GradientMeans {
+  float plain, along_x;
+};
+
+template <typename T>
+GradientMeans GradientMeansOf(const T* x, Gains<T> gains, const T* dy, int64_t width, Moments moments,
+                              bool centered) {
+  float sum = 0, dot = 0;
+#pragma omp simd reduction(+ : sum, dot)
+  for (int64_t i = 0; i < width; ++i) {
+    sum += float(dy[i]) * gains[i];
+    dot += float(dy[i]) * gains[i] * moments.Normalize(x[i]);
+  }
+  return {centered ? sum / static_cast<float>(width) : 0, dot / static_cast<float>(width)};
 }
 
 // `dx` may be `x`, and `residual` may be null.
 template <typename T>
-void RowInputGradient(T* dx, const T* x, const T* weight, const T* dy, const T* residual, int64_t width,
-                      Moments moments, bool centered) {
-  float sum = 0, dot = 0;
-#pragma omp simd reduction(+ : sum, dot)
-  for (int64_t i = 0; i < width; ++i) {
-    sum += float(dy[i]) * float(weight[i]);
-    dot += float(dy[i]) * float(weight[i]) * moments.Normalize(x[i]);
-  }
-  const float mean = centered ? sum / static_cast<float>(width) : 0,
-              along_x = dot / static_cast<float>(width);
+void RowInputGradient(T* dx, const T* x, Gains<T> gains, const T* dy, const T* residual, int64_t width,
+                      Moments moments, GradientMeans means) {
 #pragma omp simd
   for (int64_t i = 0; i < width; ++i) {
     const float through_norm =
-        moments.inv_rms * (float(dy[i]) * float(weight[i]) - mean - moments.Normalize(x[i]) * along_x);
+        moments.inv_rms * (float(dy[i]) * gains[i] - means.plain - moments.Normalize(x[i]) * means.along_x);
     dx[i] = T(residual == nullptr ? through_norm : through_norm + float(residual[i]));
   }
+}
+
+// Calls `body(part, first column, width)` on a row's queries (part 0) and on its keys (part 1).
+template <typename Body>
+void ForQueriesAndKeys(const AttentionShape& shape, Body body) {
+  body(0, int64_t{0}, shape.query_width());
+  body(1, shape.query_width(), shape.kv_width());
+}
+
+Moments QkMoments(const QkNormTensors& norm, int64_t token, int part) {
+  return {0, 1 / std::sqrt(norm.MeanOf(norm.squares.As<float>(), token, part) + norm.epsilon)};
 }
 
 // sums[column] (+)= the sum over rows of `term(row, column)`, in row order.
@@ -63,7 +92,7 @@ template <typename Term>
 void SumOverRows(Tensor sums, int64_t rows, bool accumulate, Term term) {
   constexpr int64_t kColumns = 256;
   auto* totals = sums.As<float>();
-  ParallelPieces(sums.cols, kColumns, [&](int64_t begin, int64_t end) {
+  ParallelChunks(sums.cols, kColumns, [&](int64_t begin, int64_t end) {
     if (!accumulate) std::fill(totals + begin, totals + end, 0.0F);
     for (int64_t row = 0; row < rows; ++row) {
 #pragma omp simd
@@ -74,19 +103,21 @@ void SumOverRows(Tensor sums, int64_t rows, bool accumulate, Term term) {
 
 }  // namespace
 
-void SumRows(Tensor sums, Tensor x, bool accumulate) {
+void SumRows(Tensor sums, Tensor x, bool accumulate, float scale) {
   WithElementType(x, [&]<typename T>() {
-    SumOverRows(sums, x.rows, accumulate, [=](int64_t row, int64_t i) { return float(RowOf<T>(x, row)[i]); });
+    SumOverRows(sums, x.rows, accumulate,
+                [=](int64_t row, int64_t i) { return scale * float(RowOf<T>(x, row)[i]); });
   });
 }
 
-void Norm(Tensor y, const NormTensors& norm, float epsilon) {
+void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual) {
   WithElementType(y, [&]<typename T>() {
     ParallelRows(y, [&](int64_t row) {
       const T* x = RowOf<T>(norm.x, row);
       const Moments moments = norm.statistics.As<Moments>()[row] =
           MomentsOf(x, y.cols, !norm.bias.empty(), epsilon);
-      NormalizeRow(RowOf<T>(y, row), x, norm.weight.As<T>(), norm.bias.As<T>(), y.cols, moments);
+      NormalizeRow(RowOf<T>(y, row), x, {norm.weight.As<T>(), norm.weight_offset},
+                   residual.empty() ? norm.bias.As<T>() : RowOf<T>(residual, row), y.cols, moments);
     });
   });
 }
@@ -102,10 +133,12 @@ void NormBackward(const NormTensors& norm, const NormGradients& gradients) {
       return float(RowOf<T>(gradients.dy, row)[i]) * moments[row].Normalize(RowOf<T>(norm.x, row)[i]);
     });
     ParallelRows(norm.x, [&](int64_t row) {
-      RowInputGradient(RowOf<T>(gradients.dx, row), RowOf<T>(norm.x, row), norm.weight.As<T>(),
-                       RowOf<T>(gradients.dy, row),
+      const T *x = RowOf<T>(norm.x, row), *dy = RowOf<T>(gradients.dy, row);
+      const Gains<T> gains{norm.weight.As<T>(), norm.weight_offset};
+      RowInputGradient(RowOf<T>(gradients.dx, row), x, gains, dy,
                        gradients.residual.empty() ? nullptr : RowOf<T>(gradients.residual, row), norm.x.cols,
-                       moments[row], !norm.bias.empty());
+                       moments[row],
+                       GradientMeansOf(x, gains, dy, norm.x.cols, moments[row], !norm.bias.empty()));
     });
   });
 }
@@ -118,7 +151,8 @@ void HeadNorm(Tensor out, const HeadNormTensors& norm) {
       T* y = RowOf<T>(out, row);
       for (int64_t at = 0; at < values; at += dim) {
         const T* weight = norm.weight.As<T>() + (at < norm.shape.query_width() ? 0 : dim);
-        NormalizeRow<T>(y + at, x + at, weight, nullptr, dim, MomentsOf(x + at, dim, false, norm.epsilon));
+        NormalizeRow<T>(y + at, x + at, {weight, norm.weight_offset}, nullptr, dim,
+                        MomentsOf(x + at, dim, false, norm.epsilon));
       }
       std::copy(x + values, x + out.cols, y + values);
     });
@@ -137,11 +171,63 @@ void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, 
         const Moments moments = MomentsOf(x + at, dim, false, norm.epsilon);
         for (int64_t i = 0; i < dim; ++i)
           dweight.As<float>()[which + i] += float(dy[at + i]) * moments.Normalize(x[at + i]);
-        RowInputGradient<T>(x + at, x + at, norm.weight.As<T>() + which, dy + at, nullptr, dim, moments,
-                            false);
+        const Gains<T> gains{norm.weight.As<T>() + which, norm.weight_offset};
+        RowInputGradient<T>(x + at, x + at, gains, dy + at, nullptr, dim, moments,
+                            GradientMeansOf<T>(x + at, gains, dy + at, dim, moments, false));
       }
       std::copy(dy + values, dy + dout.cols, x + values);
     }
+  });
+}
+
+void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape) {
+  WithElementType(qkv, [&]<typename T>() {
+    ParallelRows(qkv, [&](int64_t row) {
+      const T *x = RowOf<T>(qkv, row), *y = RowOf<T>(other, row), *gains = weight.As<T>();
+      ForQueriesAndKeys(shape, [&](int part, int64_t first, int64_t width) {
+        float dot = 0;
+#pragma omp simd reduction(+ : dot)
+        for (int64_t i = first; i < first + width; ++i)
+          dot += float(x[i]) * float(y[i]) * (gains == nullptr ? 1 : float(gains[i]));
+        RowOf<float>(dots, row)[part] = dot;
+      });
+    });
+  });
+}
+
+void QkNorm(Tensor out, const QkNormTensors& norm) {
+  WithElementType(out, [&]<typename T>() {
+    ParallelRows(out, [&](int64_t row) {
+      const T* x = RowOf<T>(norm.qkv, row);
+      T* y = RowOf<T>(out, row);
+      ForQueriesAndKeys(norm.shape, [&](int part, int64_t first, int64_t width) {
+        NormalizeRow<T>(y + first, x + first, {norm.weight.As<T>() + first, 0}, nullptr, width,
+                        QkMoments(norm, row, part));
+      });
+      std::copy(x + norm.weight.cols, x + out.cols, y + norm.weight.cols);
+    });
+  });
+}
+
+void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor dweight, bool accumulate) {
+  std::vector<Moments> moments(2 * dout.rows);
+  for (int64_t i = 0; i < std::ssize(moments); ++i)
+    moments[i] = QkMoments(norm, i / 2, static_cast<int>(i % 2));
+  WithElementType(dout, [&]<typename T>() {
+    SumOverRows(dweight, dout.rows, accumulate, [&](int64_t row, int64_t i) {
+      const Moments& of_part = moments[2 * row + (i < norm.shape.query_width() ? 0 : 1)];
+      return float(RowOf<T>(dout, row)[i]) * of_part.Normalize(RowOf<T>(norm.qkv, row)[i]);
+    });
+    ParallelRows(dout, [&](int64_t row) {
+      T* x = RowOf<T>(norm.qkv, row);
+      const T* dy = RowOf<T>(dout, row);
+      ForQueriesAndKeys(norm.shape, [&](int part, int64_t first, int64_t width) {
+        const Moments& of_part = moments[2 * row + part];
+        RowInputGradient<T>(x + first, x + first, {norm.weight.As<T>() + first, 0}, dy + first, nullptr,
+                            width, of_part, {0, of_part.inv_rms * norm.MeanOf(dots.As<float>(), row, part)});
+      });
+      std::copy(dy + norm.weight.cols, dy + dout.cols, x + norm.weight.cols);
+    });
   });
 }
 

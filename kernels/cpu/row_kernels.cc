@@ -22,13 +22,14 @@ T* RowOfToken(const Tensor& table, const TokenIds& tokens, int64_t position) {
 }  // namespace
 
 void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) {
-  const int64_t half = shape.head_dim / 2, rotated_width = shape.query_width() + shape.kv_width();
+  const int64_t half = table.cols / 2, rotated_width = shape.query_width() + shape.kv_width();
   const float direction = inverse ? -1 : 1;
   WithElementType(qkv, [&]<typename T>() {
     ParallelRows(qkv, [&](int64_t row) {
       const T* from = RowOf<T>(qkv, row);
       T* to = RowOf<T>(out, row);
       const float* angles = RowOf<float>(table, row % shape.seq);
+      if (to != from) std::copy_n(from, qkv.cols, to);
       for (int64_t head = 0; head < rotated_width; head += shape.head_dim) {
 #pragma omp simd
         for (int64_t i = 0; i < half; ++i) {
@@ -38,58 +39,61 @@ void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, boo
           to[head + half + i] = T(second);
         }
       }
-      if (to != from) std::copy(from + rotated_width, from + qkv.cols, to + rotated_width);
     });
   });
 }
 
-void SwiGlu(Tensor out, Tensor gate_up) {
+void Glu(Tensor out, Tensor gate_up, GateActivation activation) {
   WithElementType(out, [&]<typename T>() {
-    ParallelRows(out, [&](int64_t row) {
-      const T *gate = RowOf<T>(gate_up, row), *up = gate + out.cols;
-      T* to = RowOf<T>(out, row);
+    WithGluFormula(activation, [&]<typename Formula>() {
+      ParallelRows(out, [&](int64_t row) {
+        const T *gate = RowOf<T>(gate_up, row), *up = gate + out.cols;
+        T* to = RowOf<T>(out, row);
 #pragma omp simd
-      for (int64_t i = 0; i < out.cols; ++i) to[i] = T(SwiGluValue(float(gate[i]), float(up[i])));
+        for (int64_t i = 0; i < out.cols; ++i) to[i] = T(Formula::Value(float(gate[i]), float(up[i])));
+      });
     });
   });
 }
 
-void SwiGluBackward(Tensor gate_up, Tensor dout) {
+void GluBackward(Tensor gate_up, Tensor dout, GateActivation activation) {
   WithElementType(dout, [&]<typename T>() {
-    ParallelRows(dout, [&](int64_t row) {
-      T *gates = RowOf<T>(gate_up, row), *ups = gates + dout.cols;
-      const T* from = RowOf<T>(dout, row);
+    WithGluFormula(activation, [&]<typename Formula>() {
+      ParallelRows(dout, [&](int64_t row) {
+        T *gates = RowOf<T>(gate_up, row), *ups = gates + dout.cols;
+        const T* from = RowOf<T>(dout, row);
 #pragma omp simd
-      for (int64_t i = 0; i < dout.cols; ++i) {
-        auto gate = float(gates[i]), up = float(ups[i]);
-        SwiGluGradient(float(from[i]), gate, up);
-        gates[i] = T(gate);
-        ups[i] = T(up);
-      }
+        for (int64_t i = 0; i < dout.cols; ++i) {
+          auto gate = float(gates[i]), up = float(ups[i]);
+          Formula::Gradient(float(from[i]), gate, up);
+          gates[i] = T(gate);
+          ups[i] = T(up);
+        }
+      });
     });
   });
 }
 
-void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) {
+void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) {
   WithElementType(out, [&]<typename T>() {
     ParallelRows(out, [&](int64_t row) {
       const T* from = RowOfToken<T>(table, tokens, row);
       T* to = RowOf<T>(out, row);
       for (int64_t i = 0; i < out.cols; ++i) {
-        const T value = from != nullptr ? from[i] : T(0);
-        to[i] = accumulate ? T(float(to[i]) + float(value)) : value;
+        const float value = from != nullptr ? scale * float(from[i]) : 0;
+        to[i] = T(accumulate ? float(to[i]) + value : value);
       }
     });
   });
 }
 
-void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) {
+void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) {
   WithElementType(dout, [&]<typename T>() {
     for (int64_t row = 0; row < dout.rows; ++row) {
       const T* from = RowOf<T>(dout, row);
       auto* to = RowOfToken<float>(dtable, tokens, row);
       if (to == nullptr) continue;
-      for (int64_t i = 0; i < dout.cols; ++i) to[i] += float(from[i]);
+      for (int64_t i = 0; i < dout.cols; ++i) to[i] += scale * float(from[i]);
     }
   });
 }

@@ -58,7 +58,7 @@ void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) {
   for (const SummaryTask& task : tasks) {
     std::vector<BinnedSummary> parts(CeilDiv(task.x.size(), kGrainElements));
     WithElementType(task.x, [&]<typename T>() {
-      ParallelPieces(task.x.size(), kGrainElements, [&](int64_t begin, int64_t end) {
+      ParallelChunks(task.x.size(), kGrainElements, [&](int64_t begin, int64_t end) {
         parts[begin / kGrainElements] = SummarizeRange<T>(task, begin, end, zero_below);
       });
     });

@@ -1,26 +1,32 @@
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/common/elementwise.cuh"
 #include "kernels/cuda/quantize.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
 
-// An item is a pack from the first half of a head, with its partner from the second half.
+// An item is a pack from the first half of a head's rotary part, with its partner from the second half. After
+// those come the packs of the rest of the head, if it is to be copied.
 template <typename T>
 struct RopeItem {
   T* out;
   const T* qkv;
   const float* table;
   AttentionShape shape;
-  int packs_per_half;
+  int half, packs_per_half, items_per_head;
   float direction;
 
   __device__ void operator()(int64_t row, int item) const {
-    const int head = item / packs_per_half, offset = item % packs_per_half * kPack;
-    const int half = shape.head_dim / 2, available = half - offset;
-    const int64_t at = row * shape.qkv_width() + head * shape.head_dim + offset;
+    const int head = item / items_per_head, pack = item % items_per_head;
+    const int64_t start = row * shape.qkv_width() + head * shape.head_dim;
+    if (pack >= packs_per_half) {
+      const int column = 2 * half + (pack - packs_per_half) * kPack, rest = shape.head_dim - column;
+      return Store(out + start + column, rest, Load(qkv + start + column, rest));
+    }
+    const int offset = pack * kPack, available = half - offset;
+    const int64_t at = start + offset;
     Pack first = Load(qkv + at, available), second = Load(qkv + at + half, available);
     if (head < shape.heads + shape.kv_heads) {
-      const float* angles = table + static_cast<int>(row) % shape.seq * int64_t{shape.head_dim} + offset;
+      const float* angles = table + static_cast<int>(row) % shape.seq * int64_t{2} * half + offset;
       const Pack cosine = Load(angles, available), sine = Load(angles + half, available);
 #pragma unroll
       for (int i = 0; i < kPack; ++i) Rotate(cosine[i], direction * sine[i], first[i], second[i]);
@@ -30,8 +36,8 @@ struct RopeItem {
   }
 };
 
-template <typename T>
-struct SwiGluItem {
+template <typename T, typename Formula>
+struct GluItem {
   T* out;
   const T* gate_up;
   int width;
@@ -42,13 +48,13 @@ struct SwiGluItem {
     Pack gate = Load(gates, available);
     const Pack up = Load(gates + width, available);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) gate[i] = SwiGluValue(gate[i], up[i]);
+    for (int i = 0; i < kPack; ++i) gate[i] = Formula::Value(gate[i], up[i]);
     Store(out + row * width + column, available, gate);
   }
 };
 
-template <typename T>
-struct SwiGluBackwardItem {
+template <typename T, typename Formula>
+struct GluBackwardItem {
   T* gate_up;
   const T* dout;
   int width;
@@ -59,15 +65,15 @@ struct SwiGluBackwardItem {
     Pack gate = Load(gates, available), up = Load(gates + width, available);
     const Pack from = Load(dout + row * width + column, available);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) SwiGluGradient(from[i], gate[i], up[i]);
+    for (int i = 0; i < kPack; ++i) Formula::Gradient(from[i], gate[i], up[i]);
     Store(gates, available, gate);
     Store(gates + width, available, up);
   }
 };
 
 // The forward pass has one part, and the backward pass two: the gates' gradients and the ups'.
-template <bool kBackward>
-struct SwiGluSource {
+template <typename Formula, bool kBackward>
+struct GluSource {
   static constexpr int kParts = kBackward ? 2 : 1;
 
   struct Loaded {
@@ -88,9 +94,9 @@ struct SwiGluSource {
 #pragma unroll
     for (int i = 0; i < kPack; ++i) {
       if constexpr (kBackward) {
-        SwiGluGradient(loaded.dout[i], gate[i], up[i]);
+        Formula::Gradient(loaded.dout[i], gate[i], up[i]);
       } else {
-        gate[i] = SwiGluValue(gate[i], up[i]);
+        gate[i] = Formula::Value(gate[i], up[i]);
       }
     }
     out[0] = gate;
@@ -115,35 +121,44 @@ struct GeluPack {
 
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
           bool inverse) {
-  const auto packs_per_half = static_cast<int>(CeilDiv(shape.head_dim / 2, kPack));
-  const int64_t heads = shape.heads + shape.kv_heads * (out.data == qkv.data ? 1 : 2);
+  const bool copies = out.data != qkv.data;
+  const auto half = static_cast<int>(table.cols / 2), packs_per_half = static_cast<int>(CeilDiv(half, kPack));
+  const int items_per_head =
+      packs_per_half + (copies ? static_cast<int>(CeilDiv(shape.head_dim - table.cols, kPack)) : 0);
+  const int64_t heads = shape.heads + shape.kv_heads * (copies ? 2 : 1);
   WithElementType(qkv, [&]<typename T>() {
-    ForEachItem(context, qkv.rows, heads * packs_per_half,
-                RopeItem<T>{out.As<T>(), qkv.As<T>(), table.As<float>(), shape, packs_per_half,
-                            inverse ? -1.0F : 1.0F});
+    ForEachItem(context, qkv.rows, heads * items_per_head,
+                RopeItem<T>{out.As<T>(), qkv.As<T>(), table.As<float>(), shape, half, packs_per_half,
+                            items_per_head, inverse ? -1.0F : 1.0F});
   });
 }
 
-void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up) {
+void Glu(const Context& context, const Operand& operand, Tensor gate_up, GateActivation activation) {
   const Tensor out = operand.plain;
-  if (operand.is_fp8())
-    return QuantizeFrom(context, operand,
-                        SwiGluSource<false>{gate_up.As<__nv_bfloat16>(), nullptr, out.cols});
-  WithElementType(out, [&]<typename T>() {
-    ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
-                SwiGluItem<T>{out.As<T>(), gate_up.As<T>(), static_cast<int>(out.cols)});
+  WithGluFormula(activation, [&]<typename Formula>() {
+    if (operand.is_fp8()) {
+      return QuantizeFrom(context, operand,
+                          GluSource<Formula, false>{gate_up.As<__nv_bfloat16>(), nullptr, out.cols});
+    }
+    WithElementType(out, [&]<typename T>() {
+      ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
+                  GluItem<T, Formula>{out.As<T>(), gate_up.As<T>(), static_cast<int>(out.cols)});
+    });
   });
 }
 
-void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout) {
+void GluBackward(const Context& context, const Operand& operand, Tensor dout, GateActivation activation) {
   const Tensor gate_up = operand.plain;
-  if (operand.is_fp8()) {
-    return QuantizeFrom(context, operand,
-                        SwiGluSource<true>{gate_up.As<__nv_bfloat16>(), dout.As<__nv_bfloat16>(), dout.cols});
-  }
-  WithElementType(dout, [&]<typename T>() {
-    ForEachItem(context, dout.rows, CeilDiv(dout.cols, kPack),
-                SwiGluBackwardItem<T>{gate_up.As<T>(), dout.As<T>(), static_cast<int>(dout.cols)});
+  WithGluFormula(activation, [&]<typename Formula>() {
+    if (operand.is_fp8()) {
+      return QuantizeFrom(
+          context, operand,
+          GluSource<Formula, true>{gate_up.As<__nv_bfloat16>(), dout.As<__nv_bfloat16>(), dout.cols});
+    }
+    WithElementType(dout, [&]<typename T>() {
+      ForEachItem(context, dout.rows, CeilDiv(dout.cols, kPack),
+                  GluBackwardItem<T, Formula>{gate_up.As<T>(), dout.As<T>(), static_cast<int>(dout.cols)});
+    });
   });
 }
 

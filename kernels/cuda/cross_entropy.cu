@@ -1,9 +1,9 @@
 #include <cfloat>
 
+#include "kernels/cuda/common/pack.cuh"
+#include "kernels/cuda/common/reduce.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/pack.cuh"
 #include "kernels/cuda/quantize.cuh"
-#include "kernels/cuda/reduce.cuh"
 
 namespace eagerpipe::cuda {
 namespace {

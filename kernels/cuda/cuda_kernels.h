@@ -17,29 +17,39 @@ struct Context {
   Tensor workspace;  // free for any operation's use until it ends
 };
 
-void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon);
+void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon, Tensor residual);
 void NormBackward(const Context& context, const NormTensors& norm, const NormGradients& gradients);
 
 void HeadNorm(const Context& context, Tensor out, const HeadNormTensors& norm);
 void HeadNormBackward(const Context& context, const HeadNormTensors& norm, Tensor dout, Tensor dweight,
                       bool accumulate);
-void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate);
+void QkDots(const Context& context, Tensor dots, Tensor qkv, Tensor other, Tensor weight,
+            const AttentionShape& shape);
+void QkNorm(const Context& context, Tensor out, const QkNormTensors& norm);
+void QkNormBackward(const Context& context, const QkNormTensors& norm, Tensor dout, Tensor dots,
+                    Tensor dweight, bool accumulate);
+void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate, float scale = 1);
 
 // Adds up `rows` FP32 rows of partial sums for each of up to three vectors of one width, in a fixed order.
 // Each vector's rows follow the last one's.
 void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
-                    int rows, bool accumulate);
+                    int rows, bool accumulate, float scale = 1);
+
+// How many partial rows a kernel that sums over `rows` leaves. It depends on the shape alone, so the order
+// of the sums is the same on every GPU.
+int64_t PartialRowsFor(int64_t rows);
 
 void Quantize(const Context& context, const Operand& operand);
 void UpdateAllScales(const Context& context, Tensor scales, bool keep, float loss_scale);
 void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape,
           bool inverse);
-void SwiGlu(const Context& context, const Operand& operand, Tensor gate_up);
-void SwiGluBackward(const Context& context, const Operand& operand, Tensor dout);
+void Glu(const Context& context, const Operand& operand, Tensor gate_up, GateActivation activation);
+void GluBackward(const Context& context, const Operand& operand, Tensor dout, GateActivation activation);
 void Gelu(const Context& context, Tensor out, Tensor x);
 void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, bool accumulate);
 
-// Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions`.
+// Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions` and the
+// window.
 void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape);
 
 // Some of a micro-batch's tokens, in order, on the device: `tokens[range[0]]` up to `tokens[range[1]]`.
@@ -66,8 +76,9 @@ void PlainAttention(const Context& context, const AttentionTensors& tensors, con
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                             const AttentionShape& shape, const TokenList& tokens);
 
-void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate);
-void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens);
+void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate,
+           float scale);
+void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens, float scale);
 void LogSumExp(const Context& context, Tensor out, Tensor logits, int64_t vocabulary);
 void CrossEntropy(const Context& context, const Operand& operand, const LossArguments& loss);
 
@@ -75,6 +86,7 @@ void SumSquares(const Context& context, Tensor sum, Tensor x);
 void Summarize(const Context& context, const std::vector<SummaryTask>& tasks, float zero_below);
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);
 void Add(const Context& context, Tensor to, Tensor from);
+void Scale(const Context& context, Tensor to, Tensor from, float factor);
 void Convert(const Context& context, Tensor to, Tensor from);
 void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev,
                 Numbering numbering);

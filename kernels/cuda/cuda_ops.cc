@@ -4,13 +4,13 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/cuda/attention_paths.h"
 #include "kernels/cuda/create_cuda_ops.h"
-#include "kernels/cuda/cublas_matmul.h"
 #include "kernels/cuda/cuda_kernels.h"
+#include "kernels/cuda/vendor/attention_paths.h"
+#include "kernels/cuda/vendor/cublas_matmul.h"
 #include "kernels/cuda/workspace_limits.h"
 #include "kernels/device/cuda_stream.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {
@@ -19,9 +19,11 @@ class CudaOps final : public Ops {
  public:
   CudaOps(Device& gpu, const cuda::Context& context, const OpsOptions& options,
           std::unique_ptr<cuda::CublasMatmul> matmul)
-      : gpu_(gpu), context_(context), deterministic_(options.deterministic), matmul_(std::move(matmul)) {
-    if (options.attention) attentions_.push_back(*options.attention);
-  }
+      : gpu_(gpu),
+        context_(context),
+        deterministic_(options.deterministic),
+        matmul_(std::move(matmul)),
+        attentions_(options.attention) {}
 
   void SetTuning(bool on) override { matmul_->SetTuning(on); }
 
@@ -45,8 +47,8 @@ class CudaOps final : public Ops {
     CheckLaunches();
   }
 
-  void Norm(Tensor y, const NormTensors& norm, float epsilon) override {
-    Launch(cuda::Norm, y, norm, epsilon);
+  void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual) override {
+    Launch(cuda::Norm, y, norm, epsilon, residual);
   }
   void NormBackward(const NormTensors& norm, const NormGradients& gradients) override {
     Launch(cuda::NormBackward, norm, gradients);
@@ -60,16 +62,26 @@ class CudaOps final : public Ops {
   void UpdateScales(Tensor scales, bool keep, float loss_scale) override {
     Launch(cuda::UpdateAllScales, scales, keep, loss_scale);
   }
-  void SumRows(Tensor sums, Tensor x, bool accumulate) override {
-    Launch(cuda::SumRows, sums, x, accumulate);
+  void SumRows(Tensor sums, Tensor x, bool accumulate, float scale) override {
+    Launch(cuda::SumRows, sums, x, accumulate, scale);
   }
   void HeadNorm(Tensor out, const HeadNormTensors& norm) override { Launch(cuda::HeadNorm, out, norm); }
   void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, bool accumulate) override {
     Launch(cuda::HeadNormBackward, norm, dout, dweight, accumulate);
   }
-  void SwiGlu(const Operand& out, Tensor gate_up) override { Launch(cuda::SwiGlu, out, gate_up); }
-  void SwiGluBackward(const Operand& gate_up, Tensor dout) override {
-    Launch(cuda::SwiGluBackward, gate_up, dout);
+  void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape) override {
+    Launch(cuda::QkDots, dots, qkv, other, weight, shape);
+  }
+  void QkNorm(Tensor out, const QkNormTensors& norm) override { Launch(cuda::QkNorm, out, norm); }
+  void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor dweight,
+                      bool accumulate) override {
+    Launch(cuda::QkNormBackward, norm, dout, dots, dweight, accumulate);
+  }
+  void Glu(const Operand& out, Tensor gate_up, GateActivation activation) override {
+    Launch(cuda::Glu, out, gate_up, activation);
+  }
+  void GluBackward(const Operand& gate_up, Tensor dout, GateActivation activation) override {
+    Launch(cuda::GluBackward, gate_up, dout, activation);
   }
   void Gelu(const Operand& out, Tensor x) override {
     Launch(cuda::Gelu, out.plain, x);
@@ -79,11 +91,11 @@ class CudaOps final : public Ops {
     Launch(cuda::GeluBackward, x.plain, dout, dbias, accumulate);
     Quantize(x);
   }
-  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) override {
-    Launch(cuda::Embed, out, table, tokens, accumulate);
+  void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) override {
+    Launch(cuda::Embed, out, table, tokens, accumulate, scale);
   }
-  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens) override {
-    Launch(cuda::EmbedBackward, dtable, dout, tokens);
+  void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) override {
+    Launch(cuda::EmbedBackward, dtable, dout, tokens, scale);
   }
   void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary) override {
     Launch(cuda::LogSumExp, out, logits, vocabulary);
@@ -101,6 +113,7 @@ class CudaOps final : public Ops {
     Launch(cuda::AdamW, tensors, step);
   }
   void Add(Tensor to, Tensor from) override { Launch(cuda::Add, to, from); }
+  void Scale(Tensor to, Tensor from, float factor) override { Launch(cuda::Scale, to, from, factor); }
   void Convert(Tensor to, Tensor from) override { Launch(cuda::Convert, to, from); }
   void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
     Launch(cuda::FillNormal, out, seed, mean, stddev, numbering);

@@ -1,4 +1,4 @@
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/common/elementwise.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
@@ -11,12 +11,14 @@ struct EmbedItem {
   int64_t first_token, table_rows;
   int width;
   bool accumulate;
+  float scale;
 
   __device__ void operator()(int64_t row, int item) const {
     const int column = item * kPack, available = width - column;
     T* to = out + row * width + column;
     const int64_t source = tokens[row] - first_token;
     Pack sum = source >= 0 && source < table_rows ? Load(table + source * width + column, available) : Pack{};
+    sum.Scale(scale);
     if (accumulate) sum += Load(to, available);
     Store(to, available, sum);
   }
@@ -26,7 +28,7 @@ struct EmbedItem {
 template <typename T>
 __global__ void __launch_bounds__(kThreads)
     EmbedBackwardKernel(float* dtable, const T* dout, const int32_t* tokens, int64_t first_token,
-                        int64_t table_rows, int count, int width) {
+                        int64_t table_rows, int count, int width, float scale) {
   const int position = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
   const int32_t token = tokens[position];
   const int64_t table_row = token - first_token;
@@ -49,7 +51,8 @@ __global__ void __launch_bounds__(kThreads)
       const int mine = first + thread % kWarp;
       for (unsigned rows = __ballot_sync(~0U, mine < end && tokens[mine] == token); rows != 0;
            rows &= rows - 1) {
-        sum += Load(dout + int64_t{first + __ffs(static_cast<int>(rows)) - 1} * width + column, available);
+        const int64_t row = first + __ffs(static_cast<int>(rows)) - 1;
+        sum.AddScaled(scale, Load(dout + row * width + column, available));
       }
     }
     Store(sums, available, sum);
@@ -58,19 +61,20 @@ __global__ void __launch_bounds__(kThreads)
 
 }  // namespace
 
-void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate) {
+void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate,
+           float scale) {
   WithElementType(out, [&]<typename T>() {
     ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
                 EmbedItem<T>{out.As<T>(), table.As<T>(), tokens.ids.As<int32_t>(), tokens.first, table.rows,
-                             static_cast<int>(out.cols), accumulate});
+                             static_cast<int>(out.cols), accumulate, scale});
   });
 }
 
-void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens) {
+void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) {
   WithElementType(dout, [&]<typename T>() {
     EmbedBackwardKernel<<<static_cast<unsigned>(dout.rows), kThreads, 0, context.stream>>>(
         dtable.As<float>(), dout.As<T>(), tokens.ids.As<int32_t>(), tokens.first, dtable.rows,
-        static_cast<int>(dout.rows), static_cast<int>(dout.cols));
+        static_cast<int>(dout.rows), static_cast<int>(dout.cols), scale);
   });
 }
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/cuda/common/head_lanes.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/head_lanes.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
@@ -12,7 +12,7 @@ struct HeadNormArguments {
   T* qkv;
   const T* weight;
   AttentionShape shape;
-  float epsilon;
+  float epsilon, weight_offset;
   HeadLanes lanes;
 
   __device__ int HeadsPerToken() const { return shape.heads + 2 * shape.kv_heads; }
@@ -27,7 +27,10 @@ struct HeadNormArguments {
   }
 
   __device__ Pack Weight(int kind) const {
-    return Load(weight + kind * shape.head_dim + Offset(), shape.head_dim - Offset());
+    Pack pack = Load(weight + kind * shape.head_dim + Offset(), shape.head_dim - Offset());
+#pragma unroll
+    for (int i = 0; i < kPack; ++i) pack[i] += weight_offset;
+    return pack;
   }
 
   // The mean over a head of a[i] * b[i].
@@ -38,7 +41,8 @@ struct HeadNormArguments {
 
 template <typename T>
 HeadNormArguments<T> ArgumentsOf(const HeadNormTensors& norm) {
-  return {norm.qkv.As<T>(), norm.weight.As<T>(), norm.shape, norm.epsilon, HeadLanes(norm.shape)};
+  return {norm.qkv.As<T>(), norm.weight.As<T>(), norm.shape,
+          norm.epsilon,     norm.weight_offset,  HeadLanes(norm.shape)};
 }
 
 template <typename T>

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "kernels/cuda/common/pack.cuh"
+#include "kernels/cuda/common/reduce.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/workspace_limits.h"
 
 namespace eagerpipe::cuda {
@@ -39,17 +39,18 @@ struct NormArguments {
   float2* statistics;          // each row's mean and 1 / rms
   int64_t rows;
   int width;
+  float weight_offset;
 };
 
 template <typename T>
 NormArguments<T> ArgumentsOf(const NormTensors& norm) {
-  return {norm.x.As<T>(), norm.weight.As<T>(),          norm.bias.As<T>(), norm.statistics.As<float2>(),
-          norm.x.rows,    static_cast<int>(norm.x.cols)};
+  return {norm.x.As<T>(), norm.weight.As<T>(),           norm.bias.As<T>(), norm.statistics.As<float2>(),
+          norm.x.rows,    static_cast<int>(norm.x.cols), norm.weight_offset};
 }
 
 template <typename T, typename Tiling>
 __global__ void __launch_bounds__(Tiling::kRowThreads)
-    NormKernel(T* y, const NormArguments<T> args, float epsilon) {
+    NormKernel(T* y, const NormArguments<T> args, float epsilon, const T* residual) {
   const int64_t row_start = int64_t{blockIdx.x} * args.width;
   const auto width = static_cast<float>(args.width);
   Pack x[Tiling::kRowPacks];
@@ -76,8 +77,9 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
     const int column = Tiling::Column(p), available = args.width - column;
     const Pack weight = Load(args.weight + column, available);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) x[p][i] = x[p][i] * inv_rms * weight[i];
+    for (int i = 0; i < kPack; ++i) x[p][i] = x[p][i] * inv_rms * (weight[i] + args.weight_offset);
     if (args.bias != nullptr) x[p] += Load(args.bias + column, available);
+    if (residual != nullptr) x[p] += Load(residual + row_start + column, available);
     Store(y + row_start + column, available, x[p]);
   }
 }
@@ -108,7 +110,7 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
       residual[p] = residual_rows == nullptr ? StoredPack<T>{} : LoadStored(residual_rows + at, available);
     }
     const auto normalized = [&](int p, int i) { return (x[p][i] - statistics.x) * statistics.y; };
-    const auto weighted = [&](int p, int i) { return dy[p][i] * weight[p][i]; };
+    const auto weighted = [&](int p, int i) { return dy[p][i] * (weight[p][i] + args.weight_offset); };
     float sum = 0, dot = 0;
 #pragma unroll
     for (int p = 0; p < kPacks; ++p) {
@@ -147,11 +149,11 @@ __global__ void __launch_bounds__(Tiling::kRowThreads)
 
 }  // namespace
 
-void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon) {
+void Norm(const Context& context, Tensor y, const NormTensors& norm, float epsilon, Tensor residual) {
   WithElementType(y, [&]<typename T>() {
     WithTiling(y.cols, [&]<typename Tiling>() {
       NormKernel<T, Tiling><<<static_cast<unsigned>(y.rows), Tiling::kRowThreads, 0, context.stream>>>(
-          y.As<T>(), ArgumentsOf<T>(norm), epsilon);
+          y.As<T>(), ArgumentsOf<T>(norm), epsilon, residual.As<T>());
     });
   });
 }

@@ -1,6 +1,6 @@
 #include "kernels/cuda/create_cuda_ops.h"
 #include "kernels/device/gpu.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "kernels/cuda/elementwise.cuh"
-#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/common/elementwise.cuh"
+#include "kernels/cuda/common/reduce.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
@@ -60,6 +60,19 @@ struct AddPack {
 };
 
 template <typename T>
+struct ScalePack {
+  T* to;
+  const T* from;
+  float factor;
+
+  __device__ void operator()(int64_t at, int64_t available) const {
+    Pack pack = Load(from + at, available);
+    pack.Scale(factor);
+    Store(to + at, available, pack);
+  }
+};
+
+template <typename T>
 struct ConvertPack {
   T* to;
   const float* from;
@@ -110,6 +123,12 @@ void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& s
 void Add(const Context& context, Tensor to, Tensor from) {
   WithElementType(
       to, [&]<typename T>() { ForEachPack(context, to.size(), AddPack<T>{to.As<T>(), from.As<T>()}); });
+}
+
+void Scale(const Context& context, Tensor to, Tensor from, float factor) {
+  WithElementType(to, [&]<typename T>() {
+    ForEachPack(context, to.size(), ScalePack<T>{to.As<T>(), from.As<T>(), factor});
+  });
 }
 
 void Convert(const Context& context, Tensor to, Tensor from) {

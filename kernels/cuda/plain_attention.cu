@@ -1,16 +1,11 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "kernels/cuda/common/head_lanes.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/head_lanes.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
-
-__device__ void AddScaled(Pack& sum, float factor, const Pack& pack) {
-#pragma unroll
-  for (int i = 0; i < kPack; ++i) sum[i] += factor * pack[i];
-}
 
 // A lane's view of one sequence in a tensor whose rows are tokens.
 template <typename T>
@@ -68,7 +63,8 @@ struct PlainArguments {
     return (int64_t{sequence} * shape.heads + head) * shape.seq + position;
   }
   __device__ int FirstKey(int sequence, int query) const {
-    return positions == nullptr ? 0 : query - positions[int64_t{sequence} * shape.seq + query];
+    return shape.FirstKey(query,
+                          positions == nullptr ? query : positions[int64_t{sequence} * shape.seq + query]);
   }
   __device__ float Score(const Pack& q, const Pack& k) const { return shape.scale() * lanes.Dot(q, k); }
   __device__ float Weight(const Pack& q, const Pack& k, int64_t row) const {
@@ -97,7 +93,7 @@ __global__ void __launch_bounds__(kThreads) PlainForwardKernel(const PlainArgume
       sum = sum * decay + weight;
       largest = next_largest;
     }
-    AddScaled(out, 1 / sum, weighted);
+    out.AddScaled(1 / sum, weighted);
     args.Heads(args.out, shape.query_width(), task.sequence).Write(task.position, task.head, out);
     if (args.lanes.Offset() == 0)
       args.log_sum_exp[args.Row(task.sequence, task.head, task.position)] = largest + logf(sum);
@@ -122,7 +118,7 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
     for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key) {
       const Pack k = qkv.Read(key, key_head), v = qkv.Read(key, key_head + shape.kv_heads);
       const float weight = args.Weight(q, k, row);
-      AddScaled(dq, shape.scale() * weight * (args.lanes.Dot(dout, v) - mean), k);
+      dq.AddScaled(shape.scale() * weight * (args.lanes.Dot(dout, v) - mean), k);
     }
     args.Heads(args.dqkv, shape.qkv_width(), task.sequence).Write(task.position, task.head, dq);
   });
@@ -146,8 +142,8 @@ __global__ void __launch_bounds__(kThreads) PlainKeyValueGradientKernel(const Pl
         const int64_t row = args.Row(task.sequence, head, query);
         const Pack q = qkv.Read(query, head), dout = douts.Read(query, head);
         const float weight = args.Weight(q, k, row);
-        AddScaled(dv, weight, dout);
-        AddScaled(dk, shape.scale() * weight * (args.lanes.Dot(dout, v) - args.out_dot_dout[row]), q);
+        dv.AddScaled(weight, dout);
+        dk.AddScaled(shape.scale() * weight * (args.lanes.Dot(dout, v) - args.out_dot_dout[row]), q);
       }
     }
     const auto dqkv = args.Heads(args.dqkv, shape.qkv_width(), task.sequence);

@@ -2,8 +2,8 @@
 
 #include <cuda_fp8.h>
 
+#include "kernels/cuda/common/pack.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/pack.cuh"
 
 // Quantising and transposing, fused onto the end of any elementwise computation.
 namespace eagerpipe::cuda {

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/cuda/elementwise.cuh"
+#include "kernels/cuda/common/elementwise.cuh"
 #include "kernels/cuda/workspace_limits.h"
 
 namespace eagerpipe::cuda {
@@ -16,7 +16,7 @@ struct SumTargets {
 
 __global__ void __launch_bounds__(kSumColumns* kSumLanes)
     SumPartialRowsKernel(const SumTargets targets, const float* all_partial, int rows, int width,
-                         bool accumulate) {
+                         bool accumulate, float scale) {
   float* sums = blockIdx.y == 0 ? targets.sums[0] : blockIdx.y == 1 ? targets.sums[1] : targets.sums[2];
   const float* partial = all_partial + int64_t{blockIdx.y} * rows * width;
   __shared__ float by_lane[kSumLanes][kSumColumns];
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kSumColumns* kSumLanes)
     __syncthreads();
     if (lane < lanes / 2) sum += by_lane[lane + lanes / 2][threadIdx.x];
   }
-  if (lane == 0 && column < width) sums[column] = accumulate ? sums[column] + sum : sum;
+  if (lane == 0 && column < width) sums[column] = accumulate ? sums[column] + scale * sum : scale * sum;
 }
 
 // Partial row r gets the sum of rows r, r + groups, and so on. With kGelu, `x` is first overwritten with
@@ -71,22 +71,27 @@ struct SumRowsItem {
 };
 
 template <bool kGelu>
-void SumRowsInGroups(const Context& context, Tensor sums, Tensor x, Tensor dout, bool accumulate) {
-  constexpr int64_t kMinRowsPerGroup = 32;
-  const int64_t groups = std::min(CeilDiv(x.rows, kMinRowsPerGroup), kMaxPartialRows);
+void SumRowsInGroups(const Context& context, Tensor sums, Tensor x, Tensor dout, bool accumulate,
+                     float scale) {
+  const int64_t groups = PartialRowsFor(x.rows);
   auto* partial = context.workspace.As<float>();
   WithElementType(x, [&]<typename T>() {
     ForEachItem(
         context, groups, CeilDiv(x.cols, kPack),
         SumRowsItem<T, kGelu>{partial, x.As<T>(), dout.As<T>(), x.rows, groups, static_cast<int>(x.cols)});
   });
-  SumPartialRows(context, {sums}, partial, static_cast<int>(groups), accumulate);
+  SumPartialRows(context, {sums}, partial, static_cast<int>(groups), accumulate, scale);
 }
 
 }  // namespace
 
+int64_t PartialRowsFor(int64_t rows) {
+  constexpr int64_t kMinRowsPerGroup = 32;
+  return std::min(CeilDiv(rows, kMinRowsPerGroup), kMaxPartialRows);
+}
+
 void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
-                    int rows, bool accumulate) {
+                    int rows, bool accumulate, float scale) {
   SumTargets targets{};
   dim3 blocks(static_cast<unsigned>(CeilDiv(sums.begin()->cols, kSumColumns)), 0);
   for (const Tensor& tensor : sums) {
@@ -94,15 +99,15 @@ void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, 
   }
   const unsigned lanes = std::bit_ceil<unsigned>(std::min(rows, kSumLanes));
   SumPartialRowsKernel<<<blocks, dim3(kSumColumns, lanes), 0, context.stream>>>(
-      targets, partial, rows, static_cast<int>(sums.begin()->cols), accumulate);
+      targets, partial, rows, static_cast<int>(sums.begin()->cols), accumulate, scale);
 }
 
-void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate) {
-  SumRowsInGroups<false>(context, sums, x, {}, accumulate);
+void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate, float scale) {
+  SumRowsInGroups<false>(context, sums, x, {}, accumulate, scale);
 }
 
 void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, bool accumulate) {
-  SumRowsInGroups<true>(context, dbias, x, dout, accumulate);
+  SumRowsInGroups<true>(context, dbias, x, dout, accumulate, 1);
 }
 
 }  // namespace eagerpipe::cuda

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "kernels/cuda/common/pack.cuh"
+#include "kernels/cuda/common/reduce.cuh"
 #include "kernels/cuda/cuda_kernels.h"
-#include "kernels/cuda/pack.cuh"
-#include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/workspace_limits.h"
 
 namespace eagerpipe::cuda {

@@ -7,7 +7,7 @@
 
 namespace eagerpipe {
 
-// Hands out consecutive pieces of one block, which it does not own. With no block it only counts, so the
+// Hands out consecutive chunks of one block, which it does not own. With no block it only counts, so the
 // code that lays a rank out also gives its size without a device. A copy hands out the same memory again:
 // that is how buffers that are never live together share it.
 class Arena {

@@ -7,7 +7,7 @@
 #include "absl/strings/escaping.h"
 #include "kernels/device/cuda_stream.h"
 #include "kernels/device/gpu.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {

@@ -3,7 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "kernels/device/device.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

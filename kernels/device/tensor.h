@@ -7,7 +7,7 @@
 
 namespace eagerpipe {
 
-// One of `count` equal parts, or the rank of a group that holds it.
+// Part `index` of `count` equal parts. It also stands for rank `index` in a group of `count` ranks.
 struct Share {
   int index = 0, count = 1;
 };

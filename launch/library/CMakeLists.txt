@@ -2,9 +2,9 @@
 add_library(eagerpipe_shared SHARED schedules.cc trainer.cc)
 add_library(eagerpipe::eagerpipe ALIAS eagerpipe_shared)
 target_include_directories(eagerpipe_shared PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
+eagerpipe_include_folder(eagerpipe_shared PRIVATE launch/library)
 target_link_libraries(eagerpipe_shared PUBLIC MPI::MPI_CXX PRIVATE eagerpipe_launch)
 target_compile_features(eagerpipe_shared INTERFACE cxx_std_17)
-target_compile_options(eagerpipe_shared PRIVATE $<$<CONFIG:Release>:-O1>)
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(eagerpipe_shared PRIVATE -Wl,--version-script=${exports})

@@ -3,8 +3,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
-#include "kernels/device/status.h"
 #include "launch/library/errors.h"
+#include "runtime/base/status.h"
 #include "scheduler/registry.h"
 #include "scheduler/schedule_csv.h"
 

@@ -3,14 +3,14 @@
 #include <utility>
 
 #include "comm/mpi_group.h"
-#include "kernels/device/status.h"
-#include "launch/flag_parser.h"
+#include "launch/commands/train_command.h"
+#include "launch/flags/flag_parser.h"
 #include "launch/library/errors.h"
-#include "launch/start_up.h"
-#include "launch/stop_request.h"
-#include "launch/training_job.h"
-#include "launch/version.h"
-#include "runtime/profile/trace_merge.h"
+#include "launch/process/start_up.h"
+#include "launch/process/stop_request.h"
+#include "launch/process/version.h"
+#include "runtime/base/status.h"
+#include "runtime/report/trace_merge.h"
 
 namespace eagerpipe {
 namespace {
@@ -63,7 +63,7 @@ class LibraryRun {
   ~LibraryRun() {
     resting_.reset();
     peers_.watchdog().Report("while closing its links");
-    job_.reset();
+    loop_.reset();
     StopRequest::ReturnSignals(/*obeyed=*/interrupted_);
   }
 
@@ -72,27 +72,27 @@ class LibraryRun {
     EP_RETURN_IF_ERROR(StartUp(kTrain, settings_, peers_, Glog::kTheCallers));
     const std::string schedule = settings_->schedule.value_or("");
     TakeScheduleFailure(schedule).IgnoreError();  // an earlier run's
-    auto job = TrainingJob::Start(*settings_, peers_);
-    if (!job.ok()) EP_RETURN_IF_ERROR(peers_.Agree(TakeScheduleFailure(schedule)));
-    EP_ASSIGN_OR_RETURN(job_, std::move(job));
-    Run& run = job_->run();
+    auto loop = StartTrainingLoop(*settings_, peers_);
+    if (!loop.ok()) EP_RETURN_IF_ERROR(peers_.Agree(TakeScheduleFailure(schedule)));
+    EP_ASSIGN_OR_RETURN(loop_, std::move(loop));
+    Run& run = loop_->run();
     std::string folder = peers_.Gather(run.is_first_rank() ? run.output().path() : "", "while starting")[0];
     resting_.emplace(peers_.watchdog());
     return folder;
   }
 
-  bool running() const { return job_->running(); }
+  bool running() const { return loop_->running(); }
 
   void Step(std::vector<api::StepRecord>& records) {
     resting_.reset();
-    job_->run().trainer().RestartClock();
-    AddRecord(job_->Step(), job_->run(), records);
+    loop_->run().trainer().RestartClock();
+    AddRecord(loop_->Step(), loop_->run(), records);
     resting_.emplace(peers_.watchdog());
   }
 
   api::Ending Finish() {
     resting_.reset();
-    const absl::Status status = job_->Finish();
+    const absl::Status status = loop_->Finish();
     interrupted_ = absl::IsCancelled(status);
     if (!interrupted_) ThrowIfError(status);
     return interrupted_ ? api::Ending::kInterrupted : api::Ending::kDone;
@@ -102,7 +102,7 @@ class LibraryRun {
   std::unique_ptr<Group> group_;
   absl::StatusOr<Settings> settings_;
   Peers peers_;
-  std::unique_ptr<TrainingJob> job_;
+  std::unique_ptr<TrainingLoop> loop_;
   std::optional<Watchdog::Pause> resting_;
   bool interrupted_ = false;
 };

@@ -7,11 +7,11 @@
 #include <fstream>
 
 #include "absl/strings/str_join.h"
-#include "kernels/device/status.h"
-#include "models/json_file.h"
-#include "runtime/checkpoint/blocks.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/new_rows.h"
+#include "runtime/checkpoint/regions.h"
 #include "runtime/checkpoint/safetensors.h"
 
 namespace eagerpipe {
@@ -51,6 +51,8 @@ absl::StatusOr<Checkpoint> Checkpoint::Open(const std::filesystem::path& folder)
     EP_RETURN_IF_ERROR(AsDamage(checkpoint.AddModelFile(name, checksum)));
   for (const auto& [name, checksum] : manifest->headers)
     EP_RETURN_IF_ERROR(AsDamage(checkpoint.AddStateFile(name, checksum)));
+  if (!manifest->passed_through.empty()) EP_RETURN_IF_ERROR(AsDamage(checkpoint.AddPassedThrough()));
+  if (manifest->version < 4) EP_RETURN_IF_ERROR(checkpoint.MigrateWindows());
   return checkpoint;
 }
 
@@ -58,6 +60,30 @@ absl::Status Checkpoint::AddModelFile(const std::string& name, const std::string
   const std::filesystem::path path = folder_ / kModelFolder / name;
   EP_ASSIGN_OR_RETURN(hf_files_.texts[name], ReadTextFile(path));
   return CompareChecksums(path, Checksum(BytesOf(hf_files_.texts[name])), checksum);
+}
+
+// The mapping keeps the bytes even if the checkpoint is removed meanwhile.
+absl::Status Checkpoint::AddPassedThrough() {
+  const std::filesystem::path path = folder_ / kPassedThroughFile;
+  MappedTensors& passed = hf_files_.passed_through;
+  EP_RETURN_IF_ERROR(passed.AddFile(path));
+  TextByName found;
+  for (const auto& [name, tensor] : passed.tensors) found[name] = PassedChecksum(tensor);
+  return found == manifest_.passed_through
+             ? absl::OkStatus()
+             : absl::DataLossError(path.string() + " does not match its checksums");
+}
+
+// Before version 4, a manifest's model did not say which layers have a window. The model's own config does.
+absl::Status Checkpoint::MigrateWindows() {
+  const auto config =
+      ParseJsonObject(hf_files_.texts.contains(kHfConfigFile) ? hf_files_.texts[kHfConfigFile] : "");
+  if (!config.ok() || !HfConfigOf(manifest_.model).contains("max_window_layers")) return absl::OkStatus();
+  nlohmann::json keys;
+  for (const char* key : {"max_window_layers", "layer_types"})
+    keys[key] = config->value(key, nlohmann::json());
+  EP_ASSIGN_OR_RETURN(manifest_.model, WithKeys(manifest_.model, keys));
+  return absl::OkStatus();
 }
 
 absl::Status Checkpoint::AddStateFile(const std::string& name, const std::string& header_checksum) {
@@ -72,10 +98,10 @@ absl::Status Checkpoint::AddStateFile(const std::string& name, const std::string
   if (!*file) return CannotRead(path);
   for (const auto& [key, tensor] : *tensors) {
     if (tensor.dtype != "F32") return Invalid("tensor %s of %s is not F32", key, path);
-    const auto [whole_name, block] = ParseBlockName(key);
+    const auto [whole_name, region] = ParseRegionName(key);
     tensors_.emplace(
         whole_name, Entry{absl::StrCat("tensor ", key, " of ", path), file, tensor.data.data() - bytes.data(),
-                          tensor.shape, manifest_.tensors[key], block});
+                          tensor.shape, manifest_.tensors[key], region});
   }
   return absl::OkStatus();
 }
@@ -90,13 +116,13 @@ absl::StatusOr<std::vector<Checkpoint::Source>> Checkpoint::SourcesOf(const Stat
   std::vector<Source> sources;
   int64_t covered = 0;
   for (auto [at, end] = tensors_.equal_range(part.name); at != end; ++at) {
-    const Block block = at->second.block.value_or(part.whole);
-    if (at->second.shape != ShapeInFile(block, part.is_vector) || Overlap(block, part.block).size() == 0)
+    const Region region = at->second.region.value_or(part.whole);
+    if (at->second.shape != ShapeInFile(region, part.is_vector) || Overlap(region, part.region).size() == 0)
       continue;
-    sources.emplace_back(&at->second, block);
-    covered += Overlap(block, part.block).size();
+    sources.emplace_back(&at->second, region);
+    covered += Overlap(region, part.region).size();
   }
-  if (covered == part.block.size()) return sources;
+  if (covered == part.region.size()) return sources;
   return Invalid("%s has no tensor %s of shape [%s]", folder_.string(), part.name,
                  absl::StrJoin(ShapeInFile(part.whole, part.is_vector), ", "));
 }
@@ -119,17 +145,17 @@ absl::Status Checkpoint::ReadChecked(const Entry& entry,
 absl::StatusOr<std::vector<float>> Checkpoint::Assemble(const StateTensor& part) const {
   constexpr int64_t kBandElements = 1 << 20;
   EP_ASSIGN_OR_RETURN(const std::vector<Source> sources, SourcesOf(part));
-  std::vector<float> values(part.block.size()), band;
+  std::vector<float> values(part.region.size()), band;
   for (const Source& source : sources) {
     EP_RETURN_IF_ERROR(ReadChecked(*source.first, [&](const ReadNext& read) {
-      const Block& saved = source.second;
+      const Region& saved = source.second;
       const int64_t most = CeilDiv(kBandElements, saved.cols);
       for (int64_t done = 0; done < saved.rows; done += most) {
-        const Block rows{saved.first_row + done, std::min(most, saved.rows - done), saved.first_col,
-                         saved.cols};
+        const Region rows{saved.first_row + done, std::min(most, saved.rows - done), saved.first_col,
+                          saved.cols};
         band.resize(rows.size());
         read(band);
-        CopyOverlap(values, part.block, band, rows);
+        CopyOverlap(values, part.region, band, rows);
       }
     }));
   }
@@ -140,28 +166,28 @@ absl::StatusOr<std::vector<float>> Checkpoint::Assemble(const StateTensor& part)
 absl::Status Checkpoint::UploadGrown(const StateTensor& part, HostCopier& copier) const {
   StateTensor old = part;
   old.whole.rows = manifest_.model.vocabulary;
-  old.block = Overlap(part.block, old.whole);
-  old.tensor = part.tensor.Rows(0, old.block.rows);
-  if (old.block.size() > 0) EP_RETURN_IF_ERROR(Upload(old, copier));
-  if (old.block == part.block) return absl::OkStatus();
+  old.region = Overlap(part.region, old.whole);
+  old.tensor = part.tensor.Rows(0, old.region.rows);
+  if (old.region.size() > 0) EP_RETURN_IF_ERROR(Upload(old, copier));
+  if (old.region == part.region) return absl::OkStatus();
 
   const int64_t cols = old.whole.cols;
   std::vector<float> start(cols);
   if (part.kind == StateTensor::Kind::kMaster) {
-    old.block = old.whole;
+    old.region = old.whole;
     EP_ASSIGN_OR_RETURN(const std::vector<float> all, Assemble(old));
     start = MeanRow(old.whole.rows, cols, [&](int64_t row, std::span<float> values) {
       std::copy_n(&all[row * cols], cols, values.begin());
     });
   }
-  FillNewRows(part.tensor, part.block, old.whole.rows, [&] { return start; }, copier);
+  FillNewRows(part.tensor, part.region, old.whole.rows, [&] { return start; }, copier);
   return absl::OkStatus();
 }
 
 absl::Status Checkpoint::Upload(const StateTensor& part, HostCopier& copier) const {
   if (part.has_token_rows && part.whole.rows > manifest_.model.vocabulary) return UploadGrown(part, copier);
   EP_ASSIGN_OR_RETURN(const std::vector<Source> sources, SourcesOf(part));
-  if (sources[0].second == part.block) {  // the same grid needs no copy on the host
+  if (sources[0].second == part.region) {  // the same grid needs no copy on the host
     return ReadChecked(*sources[0].first, [&](const ReadNext& read) {
       copier.Upload(part.tensor, [&](int64_t /*first*/, std::span<float> values) { read(values); });
     });

@@ -12,8 +12,8 @@
 #include "absl/status/statusor.h"
 #include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/manifest.h"
-#include "runtime/host_copy.h"
-#include "runtime/state_tensor.h"
+#include "runtime/engine/host_copy.h"
+#include "runtime/engine/state_tensor.h"
 
 namespace eagerpipe {
 
@@ -28,10 +28,11 @@ class Checkpoint {
   const Manifest& manifest() const { return manifest_; }
   const HfFiles& hf_files() const { return hf_files_; }
 
-  // Whether it is of an FP8 run that had worked out its scales, with as many replicas and tensor ranks.
+  // Whether it is of an FP8 run that had worked out its scales, with the same data- and tensor-parallel
+  // sizes.
   bool HasScales(const Grid& grid) const;
 
-  // These put a block together from whichever were saved. After an error, `part` holds garbage. It may be
+  // These put a region together from whichever were saved. After an error, `part` holds garbage. It may be
   // of a larger vocabulary; see new_rows.h.
   absl::Status Upload(const StateTensor& part, HostCopier& copier) const;
   absl::StatusOr<std::vector<float>> ReadWeight(const ParameterSpec& spec) const;
@@ -43,12 +44,14 @@ class Checkpoint {
     int64_t offset = 0;
     std::vector<int64_t> shape;
     std::string checksum;
-    std::optional<Block> block;  // unless it is the whole tensor
+    std::optional<Region> region;  // unless it is the whole tensor
   };
-  using Source = std::pair<const Entry*, Block>;
+  using Source = std::pair<const Entry*, Region>;
   using ReadNext = std::function<void(std::span<float>)>;
 
   absl::Status AddModelFile(const std::string& name, const std::string& checksum);
+  absl::Status AddPassedThrough();
+  absl::Status MigrateWindows();
   absl::Status AddStateFile(const std::string& name, const std::string& header_checksum);
   absl::Status UploadGrown(const StateTensor& part, HostCopier& copier) const;
   absl::StatusOr<std::vector<Source>> SourcesOf(const StateTensor& part) const;

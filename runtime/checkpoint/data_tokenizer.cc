@@ -4,8 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/escaping.h"
-#include "kernels/device/status.h"
-#include "runtime/data/data_paths.h"
+#include "runtime/base/files.h"
+#include "runtime/base/status.h"
 #include "runtime/data/vocabulary.h"
 
 namespace eagerpipe {
@@ -127,8 +127,7 @@ absl::StatusOr<std::vector<std::string>> TakeTokenizerOfData(std::vector<TokenFi
     for (const std::string& marker : record.stop_strings) {
       notes.push_back(absl::StrFormat(
           "turns end in \"%s\", which is plain text to this tokenizer. %s that as a stop string, or add it "
-          "to the "
-          "tokenizer as a special token and tokenise again",
+          "to the tokenizer as a special token and tokenise again",
           absl::CEscape(marker),
           record.stop_sequences.empty() ? "Give whatever serves the export"
                                         : "transformers will stop after it; give other servers"));

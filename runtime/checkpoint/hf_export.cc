@@ -5,13 +5,15 @@
 #include <limits>
 #include <nlohmann/json.hpp>
 
-#include "kernels/device/status.h"
-#include "models/json_file.h"
-#include "models/parameter_table.h"
-#include "runtime/checkpoint/blocks.h"
-#include "runtime/checkpoint/files.h"
+#include "models/params/parameter_spec.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/hf_import.h"
+#include "runtime/checkpoint/hf_names.h"
+#include "runtime/checkpoint/regions.h"
 #include "runtime/checkpoint/safetensors.h"
+#include "runtime/checkpoint/shared_folder.h"
 
 namespace eagerpipe {
 namespace {
@@ -22,8 +24,9 @@ constexpr const char* kStagingFolder = ".export.partial";
 struct ExportedTensor {
   TensorHeading heading;
   std::string parameter;
-  Block block;  // of the parameter
+  Region region;  // of the parameter
   bool transposed = false;
+  const StoredTensor* passed = nullptr;  // the source's bytes, in place of a parameter
 };
 
 struct ExportShard {
@@ -43,20 +46,23 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
   const std::vector<ParameterSpec> table = ParameterTable(target.model);
   std::vector<ExportedTensor> tensors;
   for (const ParameterSpec& spec : table) {
-    const std::vector<Block> blocks = BlocksOfParts(spec);
-    for (size_t i = 0; i < blocks.size(); ++i) {
+    const std::vector<Region> regions = RegionsOfParts(spec);
+    for (size_t i = 0; i < regions.size(); ++i) {
       const HfPart& part = spec.parts[i];
       TensorHeading heading{part.name, "BF16", HfShape(spec, part)};
-      if (const auto source = FindHfTensor(target.files.dtypes, part.name);
+      if (const auto source = FindHfTensor(target.model.naming, target.files.dtypes, part.name);
           source != target.files.dtypes.end()) {
         std::tie(heading.name, heading.dtype) = *source;
-      } else if (spec.is_tied_copy) {
+      } else if (spec.alias_of) {
         continue;
       }
       heading.dtype = ExportedDtype(target, heading.dtype);
-      tensors.push_back({heading, spec.is_tied_copy ? table[0].name : spec.name, blocks[i], part.transposed});
+      tensors.push_back(
+          {heading, spec.alias_of ? table[*spec.alias_of].name : spec.name, regions[i], part.transposed});
     }
   }
+  for (const auto& [name, stored] : target.files.passed_through.tensors)
+    tensors.push_back({.heading = {name, stored.dtype, stored.shape}, .passed = &stored});
   return tensors;
 }
 
@@ -135,12 +141,12 @@ absl::Status StageAllButWeights(const HfExport& target, const std::vector<Export
 }
 
 // `values` are `source`'s. `offset` is where the tensor starts in the file.
-absl::Status WriteOverlap(OutputFile& file, int64_t offset, const ExportedTensor& tensor, const Block& source,
-                          std::span<const float> values) {
-  const auto flipped = [](const Block& block) {
-    return Block{block.first_col, block.cols, block.first_row, block.rows};
+absl::Status WriteOverlap(OutputFile& file, int64_t offset, const ExportedTensor& tensor,
+                          const Region& source, std::span<const float> values) {
+  const auto flipped = [](const Region& region) {
+    return Region{region.first_col, region.cols, region.first_row, region.rows};
   };
-  Block both = Overlap(source, tensor.block), stored = tensor.block;
+  Region both = Overlap(source, tensor.region), stored = tensor.region;
   std::vector<float> transposed;  // a source is never wider than the tensor, so its rows are whole
   values = values.subspan(source.IndexOf(both.first_row, both.first_col), both.size());
   if (tensor.transposed) {
@@ -163,20 +169,23 @@ absl::Status WriteOverlap(OutputFile& file, int64_t offset, const ExportedTensor
   return absl::OkStatus();
 }
 
-absl::Status StageWeights(const HfExport& target, const ExportShard& shard, const HfExport::Weights& mine) {
+absl::Status StageWeights(const HfExport& target, const ExportShard& shard, const HfExport::Weights& mine,
+                          bool writes_passed) {
   EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(target.folder / kStagingFolder / shard.file));
-  const HfExport::WeightBlock* held = nullptr;  // in `values`
+  const HfExport::WeightRegion* held = nullptr;  // in `values`
   std::vector<float> values;
   int64_t end = std::ssize(shard.header);
   for (const ExportedTensor& tensor : shard.tensors) {
     const int64_t offset = std::exchange(end, end + tensor.heading.bytes());
+    if (tensor.passed != nullptr && writes_passed)
+      EP_RETURN_IF_ERROR(file.WriteAt(offset, tensor.passed->data));
     for (auto [at, last] = mine.equal_range(tensor.parameter); at != last; ++at) {
-      const HfExport::WeightBlock& source = at->second;
-      if (Overlap(source.block, tensor.block).size() == 0) continue;
+      const HfExport::WeightRegion& source = at->second;
+      if (Overlap(source.region, tensor.region).size() == 0) continue;
       if (std::exchange(held, &source) != &source) {
         EP_ASSIGN_OR_RETURN(values, source.read());
       }
-      EP_RETURN_IF_ERROR(WriteOverlap(file, offset, tensor, source.block, values));
+      EP_RETURN_IF_ERROR(WriteOverlap(file, offset, tensor, source.region, values));
     }
   }
   return file.Sync();
@@ -270,7 +279,8 @@ absl::Status HfExport::Write(const Weights& mine, int64_t step, Peers& peers) co
   // In turn, because network file systems can lose writes that meet in one page of a file.
   for (int rank = 0; status.ok() && rank < peers.size(); ++rank) {
     status = on_rank(rank, [&] {
-      for (const ExportShard& shard : shards) EP_RETURN_IF_ERROR(StageWeights(*this, shard, mine));
+      for (const ExportShard& shard : shards)
+        EP_RETURN_IF_ERROR(StageWeights(*this, shard, mine, /*writes_passed=*/rank == 0));
       return absl::OkStatus();
     });
   }

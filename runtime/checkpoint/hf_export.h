@@ -9,7 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "comm/peers.h"
-#include "models/sharding.h"
+#include "models/params/sharding.h"
 #include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/manifest.h"
 
@@ -25,12 +25,12 @@ struct HfExport {
   Launches launches;                 // an export of one of their steps may be replaced; no other model is
   int64_t shard_bytes = 5'000'000'000;
 
-  // Blocks of the master weights, by their name in the parameter table. Each is on exactly one rank.
-  struct WeightBlock {
-    Block block;
+  // Regions of the master weights, by their name in the parameter table. Each is on exactly one rank.
+  struct WeightRegion {
+    Region region;
     std::function<absl::StatusOr<std::vector<float>>()> read;
   };
-  using Weights = std::multimap<std::string, WeightBlock>;
+  using Weights = std::multimap<std::string, WeightRegion>;
 
   // Collective. Refuses a folder that the ranks do not share, or in which something would be overwritten.
   absl::Status CheckFolder(Peers& peers) const;

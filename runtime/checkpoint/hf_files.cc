@@ -7,9 +7,9 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/match.h"
-#include "kernels/device/status.h"
-#include "models/json_file.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/hf_import.h"
 
 namespace eagerpipe {
@@ -24,6 +24,8 @@ bool IsTokenizerFile(const std::string& name, const std::string& config) {
                                     "chat_template*",
                                     "merges*",
                                     "normalizer.json",
+                                    "preprocessor_config.json",
+                                    "processor_config.json",
                                     "special_tokens_map*",
                                     "tekken*",
                                     "tokenization*",
@@ -55,23 +57,8 @@ absl::Status AddTexts(const std::filesystem::path& root, const std::filesystem::
 }
 
 bool IsModelsOwn(const std::pair<const std::string, std::string>& file) {
-  return file.first == kHfConfigFile || file.first == kHfGenerationFile;
-}
-
-// The source's own keys, such as its special tokens, are kept.
-absl::StatusOr<std::string> ExportedConfig(const std::optional<std::filesystem::path>& source,
-                                           const ModelConfig& model) {
-  const nlohmann::json ours = HfConfigOf(model);
-  nlohmann::json config = ours;
-  if (source) {
-    EP_ASSIGN_OR_RETURN(config, ReadJsonObject(*source));
-  }
-  // transformers 4 would ignore version 5's spelling of RoPE, and silently take its defaults.
-  config.erase("rope_parameters");
-  for (const char* key : {"architectures", "rope_theta", "rope_scaling"}) {
-    if (ours.contains(key)) config[key] = ours[key];
-  }
-  return config.dump(2) + "\n";
+  return file.first == kHfConfigFile || file.first == kHfGenerationFile ||
+         file.first.ends_with("processor_config.json");
 }
 
 }  // namespace
@@ -113,12 +100,15 @@ absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSour
   if (std::error_code ignored; std::filesystem::exists(typed, ignored))
     config = model.folder ? *model.folder / kHfConfigFile : std::filesystem::absolute(typed, ignored);
   HfFiles files = from_checkpoint.value_or(HfFiles());
-  if (model.folder && !from_checkpoint) {
-    EP_ASSIGN_OR_RETURN(const HfWeights weights,
-                        HfWeights::Open(*model.folder, ParameterTable(model.config)));
+  const bool lacks_passed =
+      !model.config.naming.passed_prefixes.empty() && files.passed_through.tensors.empty();
+  if (model.folder && (!from_checkpoint || lacks_passed)) {
+    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(*model.folder, model.config));
     files.dtypes = weights.Dtypes();
+    files.passed_through = weights.PassedThrough();
   }
-  EP_ASSIGN_OR_RETURN(files.texts[kHfConfigFile], ExportedConfig(config, model.config));
+  if (model.config.naming.passed_prefixes.empty()) files.passed_through = {};
+  files.texts[kHfConfigFile] = HfConfigOf(model.config).dump(2) + "\n";
   // The neighbours of a config under another name may be any model's.
   if (config && config->filename() == kHfConfigFile && !files.HasTokenizer())
     EP_RETURN_IF_ERROR(files.TakeTokenizerOfModel(config->parent_path()));

@@ -8,7 +8,8 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "models/hf_config.h"
+#include "models/families/hf_config.h"
+#include "runtime/checkpoint/safetensors.h"
 
 namespace eagerpipe {
 
@@ -18,10 +19,11 @@ inline constexpr const char* kHfTokenizerFile = "tokenizer.json";
 inline constexpr const char* kHfWeightsFile = "model.safetensors";
 inline constexpr const char* kHfIndexFile = "model.safetensors.index.json";
 
-// All that an export needs beside the weights.
+// All that an export needs beside the trained weights.
 struct HfFiles {
   std::map<std::string, std::string> texts;  // by file: the config, the tokenizer and the generation settings
   std::map<std::string, std::string> dtypes;  // by the source's name for a tensor; empty for random weights
+  MappedTensors passed_through;  // the source's tensors that do not train, such as a vision tower
 
   bool HasTokenizer() const;
 
@@ -39,13 +41,5 @@ struct HfFiles {
 // the checkpoint's files are taken, except for the config, and a tokenizer if it has none.
 absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSource& model,
                                        const std::optional<HfFiles>& from_checkpoint);
-
-// Finds a part's tensor. GPT-2's own files leave out the prefix that transformers writes.
-template <typename ByName>
-auto FindHfTensor(const ByName& tensors, const std::string& name) {
-  constexpr std::string_view kPrefix = "transformer.";
-  return tensors.find(name.starts_with(kPrefix) && !tensors.contains(name) ? name.substr(kPrefix.size())
-                                                                           : name);
-}
 
 }  // namespace eagerpipe

@@ -6,12 +6,13 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
-#include "kernels/device/status.h"
-#include "models/json_file.h"
-#include "runtime/checkpoint/blocks.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/shell_quote.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/hf_files.h"
+#include "runtime/checkpoint/hf_names.h"
 #include "runtime/checkpoint/new_rows.h"
-#include "runtime/shell_quote.h"
+#include "runtime/checkpoint/regions.h"
 
 namespace eagerpipe {
 namespace {
@@ -37,15 +38,9 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::pat
   return names;
 }
 
-// Older files store RoPE's frequencies and GPT-2's causal mask, which follow from the config.
-bool IsDerivedBuffer(const std::string& name) {
-  return name.ends_with("rotary_emb.inv_freq") || name.ends_with(".attn.bias") ||
-         name.ends_with(".attn.masked_bias");
-}
-
-// `wanted` lies inside `held`, the block that `stored` is.
-void UploadBlock(Tensor to, const Block& wanted, const StoredTensor& stored, const Block& held,
-                 HostCopier& copier) {
+// `wanted` lies inside `held`, the region that `stored` is.
+void UploadRegion(Tensor to, const Region& wanted, const StoredTensor& stored, const Region& held,
+                  HostCopier& copier) {
   copier.Upload(to, [&](int64_t first, std::span<float> values) {
     for (int64_t done = 0, count = 0; done < std::ssize(values); done += count) {
       const int64_t row = (first + done) / wanted.cols, col = (first + done) % wanted.cols;
@@ -55,7 +50,7 @@ void UploadBlock(Tensor to, const Block& wanted, const StoredTensor& stored, con
   });
 }
 
-void UploadTransposed(Tensor to, const Block& wanted, const StoredTensor& stored, const Block& held,
+void UploadTransposed(Tensor to, const Region& wanted, const StoredTensor& stored, const Region& held,
                       HostCopier& copier) {
   std::vector<float> all(held.size()), values(wanted.size());
   stored.Read(0, all);
@@ -78,43 +73,44 @@ std::vector<float> Transposed(std::span<const float> matrix, int64_t rows) {
   return result;
 }
 
-absl::StatusOr<HfWeights> HfWeights::Open(const std::filesystem::path& folder,
-                                          const std::vector<ParameterSpec>& table) {
+absl::StatusOr<HfWeights> HfWeights::Open(const std::filesystem::path& folder, const ModelConfig& model) {
   HfWeights weights;
+  weights.naming_ = model.naming;
   EP_ASSIGN_OR_RETURN(const std::set<std::string> names, WeightFileNames(folder));
-  for (const std::string& name : names) EP_RETURN_IF_ERROR(weights.AddFile(folder / name));
+  for (const std::string& name : names) EP_RETURN_IF_ERROR(weights.stored_.AddFile(folder / name));
+  const std::vector<ParameterSpec> table = ParameterTable(model);
   weights.FindTiedEmbedding(table);
   EP_RETURN_IF_ERROR(WithContext(folder.string(), weights.CheckAgainst(table)));
   return weights;
 }
 
-absl::Status HfWeights::AddFile(const std::filesystem::path& path) {
-  EP_ASSIGN_OR_RETURN(files_.emplace_back(), MappedFile::Open(path));
-  auto tensors = ParseSafetensors(files_.back().bytes());
-  EP_RETURN_IF_ERROR(WithContext(path.string(), tensors.status()));
-  tensors_.merge(*tensors);
-  if (tensors->empty()) return absl::OkStatus();
-  return Invalid("%s: tensor %s is also in another file", path.string(), tensors->begin()->first);
-}
-
-// safetensors keeps one name of a shared tensor, which may be the head's.
+// safetensors keeps one name of a shared tensor, which may be the head's. It then gets the embedding's, spelt
+// as the folder spells the next parameter's.
 void HfWeights::FindTiedEmbedding(const std::vector<ParameterSpec>& table) {
-  const std::string &embedding = table[0].parts[0].name, &neighbour = table[1].parts[0].name;
-  if (!table.back().is_tied_copy || FindHfTensor(tensors_, embedding) != tensors_.end()) return;
-  auto head = tensors_.extract(table.back().parts[0].name);
-  const auto found = FindHfTensor(tensors_, neighbour);
-  if (head.empty() || found == tensors_.end()) return;
-  head.key() = embedding.substr(neighbour.size() - found->first.size());  // with a prefix if that has one
-  tensors_.insert(std::move(head));
+  auto& tensors = stored_.tensors;
+  for (const ParameterSpec& alias : table) {
+    if (!alias.alias_of) continue;
+    const std::string& embedding = table[*alias.alias_of].parts[0].name;
+    const auto head = FindHfTensor(naming_, tensors, alias.parts[0].name);
+    if (head == tensors.end() || FindHfTensor(naming_, tensors, embedding) != tensors.end()) continue;
+    const std::vector<std::string> next = SpellingsOf(naming_, table[*alias.alias_of + 1].parts[0].name);
+    const auto used =
+        std::ranges::find_if(next, [&](const std::string& name) { return tensors.contains(name); });
+    if (used == next.end()) continue;
+    auto renamed = tensors.extract(head);
+    renamed.key() = SpellingsOf(naming_, embedding)[used - next.begin()];
+    tensors.insert(std::move(renamed));
+  }
 }
 
 absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) const {
   std::set<std::string> used;
   for (const ParameterSpec& spec : table) {
     for (const HfPart& part : spec.parts) {
-      const auto found = FindHfTensor(tensors_, part.name);
-      if (found == tensors_.end() && spec.is_tied_copy) continue;
-      if (found == tensors_.end()) return Invalid("config.json needs tensor %s, which is missing", part.name);
+      const auto found = FindHfTensor(naming_, stored_.tensors, part.name);
+      if (found == stored_.tensors.end() && spec.alias_of) continue;
+      if (found == stored_.tensors.end())
+        return Invalid("config.json needs tensor %s, which is missing", part.name);
       const StoredTensor& tensor = found->second;
       const std::vector<int64_t> shape = HfShape(spec, part);
       if (tensor.shape != shape) {
@@ -123,58 +119,67 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
       }
       if (!tensor.IsFloat())
         return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", part.name, tensor.dtype);
-      if (spec.is_tied_copy && !std::ranges::equal(tensor.data, TensorOf(table[0].parts[0]).data)) {
+      if (spec.alias_of && !std::ranges::equal(tensor.data, TensorOf(table[*spec.alias_of].parts[0]).data)) {
         return Invalid("tensor %s differs from the embedding, but tie_word_embeddings is true", part.name);
       }
       used.insert(found->first);
     }
   }
-  for (const auto& [name, tensor] : tensors_) {
-    if (!used.contains(name) && !IsDerivedBuffer(name))
+  for (const auto& [name, tensor] : stored_.tensors) {
+    if (used.contains(name) || IsDerivedBuffer(naming_, name)) continue;
+    if (!IsPassedThrough(naming_, name))
       return Invalid("tensor %s has no place in the model of config.json", name);
+    if (!tensor.IsFloat())
+      return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", name, tensor.dtype);
   }
   return absl::OkStatus();
 }
 
 const StoredTensor& HfWeights::TensorOf(const HfPart& part) const {
-  return FindHfTensor(tensors_, part.name)->second;
+  return FindHfTensor(naming_, stored_.tensors, part.name)->second;
 }
 
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
   const ParameterSpec& spec = *parameter.spec;
-  std::vector<Block> parts = BlocksOfParts(spec);
+  std::vector<Region> parts = RegionsOfParts(spec);
   const StoredTensor& first = TensorOf(spec.parts[0]);
   if (spec.has_token_rows) parts[0].rows = first.shape[0];
   const auto mean_row = [&] {
     return MeanRow(parts[0].rows, spec.cols,
                    [&](int64_t row, std::span<float> values) { first.Read(row * spec.cols, values); });
   };
-  for (const Piece& piece : parameter.pieces) {
+  for (const LocalRegion& local : parameter.own_regions) {
     if (spec.has_token_rows)
-      FillNewRows(piece.In(parameter.own.master), piece.block, parts[0].rows, mean_row, copier);
+      FillNewRows(local.In(parameter.own.master), local.region, parts[0].rows, mean_row, copier);
     for (size_t i = 0; i < parts.size(); ++i) {
-      const Block both = Overlap(piece.block, parts[i]);
+      const Region both = Overlap(local.region, parts[i]);
       if (both.size() == 0) continue;
       const Tensor to =
-          piece.In(parameter.own.master).Rows(both.first_row - piece.block.first_row, both.rows);
-      (spec.parts[i].transposed ? UploadTransposed : UploadBlock)(to, both, TensorOf(spec.parts[i]), parts[i],
-                                                                  copier);
+          local.In(parameter.own.master).Rows(both.first_row - local.region.first_row, both.rows);
+      (spec.parts[i].transposed ? UploadTransposed : UploadRegion)(to, both, TensorOf(spec.parts[i]),
+                                                                   parts[i], copier);
     }
   }
 }
 
 std::map<std::string, std::string> HfWeights::Dtypes() const {
   std::map<std::string, std::string> dtypes;
-  for (const auto& [name, tensor] : tensors_) {
-    if (!IsDerivedBuffer(name)) dtypes[name] = tensor.dtype;
+  for (const auto& [name, tensor] : stored_.tensors) {
+    if (!IsDerivedBuffer(naming_, name) && !IsPassedThrough(naming_, name)) dtypes[name] = tensor.dtype;
   }
   return dtypes;
+}
+
+MappedTensors HfWeights::PassedThrough() const {
+  MappedTensors passed = stored_;
+  std::erase_if(passed.tensors, [&](const auto& tensor) { return !IsPassedThrough(naming_, tensor.first); });
+  return passed.tensors.empty() ? MappedTensors() : passed;
 }
 
 std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
                                                                      const ModelConfig& config) {
   return [folder, config](const Parameters& parameters, HostCopier& copier) {
-    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, ParameterTable(config)));
+    EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, config));
     for (const Parameter& parameter : parameters.owned()) weights.Load(parameter, copier);
     return absl::OkStatus();
   };

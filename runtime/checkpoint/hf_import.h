@@ -6,9 +6,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "models/parameters.h"
+#include "models/layers/config.h"
+#include "models/params/parameters.h"
 #include "runtime/checkpoint/safetensors.h"
-#include "runtime/host_copy.h"
+#include "runtime/engine/host_copy.h"
 
 namespace eagerpipe {
 
@@ -16,9 +17,9 @@ namespace eagerpipe {
 // parameter is loaded, so a rank reads only its own tensors.
 class HfWeights {
  public:
-  // Refuses a folder unless its tensors are exactly those of `table`, in name, shape and a float type.
-  static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder,
-                                        const std::vector<ParameterSpec>& table);
+  // Refuses a folder unless its tensors are exactly the model's, in name, shape and a float type, beside
+  // those that its family drops or passes through.
+  static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder, const ModelConfig& model);
 
   // Fills this rank's part of the master weights. They may be of a larger vocabulary; see new_rows.h.
   void Load(const Parameter& parameter, HostCopier& copier) const;
@@ -26,14 +27,16 @@ class HfWeights {
   // By the folder's name for each weight.
   std::map<std::string, std::string> Dtypes() const;
 
+  // See `HfNaming::passed_prefixes`.
+  MappedTensors PassedThrough() const;
+
  private:
-  absl::Status AddFile(const std::filesystem::path& path);
   void FindTiedEmbedding(const std::vector<ParameterSpec>& table);
   absl::Status CheckAgainst(const std::vector<ParameterSpec>& table) const;
   const StoredTensor& TensorOf(const HfPart& part) const;
 
-  std::vector<MappedFile> files_;
-  std::map<std::string, StoredTensor> tensors_;
+  HfNaming naming_;
+  MappedTensors stored_;
 };
 
 // `matrix` has `rows` rows.

@@ -7,16 +7,17 @@
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "kernels/device/status.h"
-#include "models/hf_config.h"
-#include "models/json_file.h"
+#include "models/families/hf_config.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/safetensors.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr int64_t kManifestVersion = 3;  // version 1 is 2 without blocks of tensors
+constexpr int64_t kManifestVersion = 4;  // version 1 is 2 without regions of tensors
 
 constexpr std::array kDecayStyleNames = {"constant", "linear", "cosine"};
 
@@ -94,7 +95,7 @@ absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
         "it has format version %d, and this release reads up to version %d; use a newer eagerpipe", version,
         kManifestVersion));
   }
-  Manifest manifest;
+  Manifest manifest{.version = version};
   json.at("run").get_to(manifest.run);
   manifest.progress = {CountAt(json, "step"), CountAt(json, "samples"), CountAt(json, "updates")};
   EP_ASSIGN_OR_RETURN(manifest.model, ParseHfConfig(json.at("model").get<nlohmann::json::object_t>()));
@@ -108,6 +109,7 @@ absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
   manifest.model_files = FilesAt(json, "model_files");
   manifest.headers = FilesAt(json, "headers");
   json.at("tensors").get_to(manifest.tensors);
+  if (version >= 4) json.at("passed_through").get_to(manifest.passed_through);
   if (version >= 3) {
     ReadKeysOfVersion3(json, manifest);
   } else {
@@ -128,6 +130,12 @@ TextByName KeysAndValues(const std::string& words) {
 std::string ChecksumText(uint64_t hash) { return absl::StrFormat("%016x", hash); }
 
 std::string Checksum(Bytes bytes) { return ChecksumText(XXH3_64bits(bytes.data(), bytes.size())); }
+
+std::string PassedChecksum(const StoredTensor& tensor) {
+  const std::string heading = absl::StrCat(tensor.dtype, " ", absl::StrJoin(tensor.shape, ","));
+  return ChecksumText(XXH3_64bits_withSeed(tensor.data.data(), tensor.data.size(),
+                                           XXH3_64bits(heading.data(), heading.size())));
+}
 
 std::string SealManifest(const std::string& rest) {
   return absl::StrCat(R"({"checksum": ")", Checksum(std::as_bytes(std::span(rest))), "\",\n", rest);
@@ -157,6 +165,7 @@ std::string ManifestText(const Manifest& manifest) {
                                        {"records", manifest.records},
                                        {"source_dtypes", manifest.source_dtypes},
                                        {"model_files", manifest.model_files},
+                                       {"passed_through", manifest.passed_through},
                                        {"headers", manifest.headers},
                                        {"tensors", manifest.tensors}};
   const std::string text = json.dump(1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);

@@ -6,13 +6,15 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "models/config.h"
-#include "runtime/data/mapped_file.h"
-#include "runtime/learning_rate.h"
+#include "models/layers/config.h"
+#include "runtime/base/mapped_file.h"
+#include "runtime/checkpoint/safetensors.h"
+#include "runtime/engine/learning_rate.h"
 
 namespace eagerpipe {
 
 inline constexpr const char* kManifestFile = "manifest.json";
+inline constexpr const char* kPassedThroughFile = "passed-through.safetensors";
 inline constexpr const char* kModelFolder = "model";
 
 using TextByName = std::map<std::string, std::string>;
@@ -39,7 +41,8 @@ using Launches = std::map<std::string, int64_t>;
 
 // What a checkpoint says of itself. Checksums are XXH3-64 in hexadecimal.
 struct Manifest {
-  std::string run;  // a random name that lasts while the run continues in one folder
+  int64_t version = 0;  // of the format that it was read from
+  std::string run;      // a random name that lasts while the run continues in one folder
   Origin origin;
   Launches launches;
   Progress progress;
@@ -51,9 +54,10 @@ struct Manifest {
   TextByName settings;       // by flag
   std::string records;       // the run's output folder
   TextByName source_dtypes;
-  TextByName model_files;  // the checksum of each file in kModelFolder
-  TextByName headers;      // by safetensors file, the checksum of all before its data
-  TextByName tensors;      // the checksum of each tensor's bytes
+  TextByName model_files;     // the checksum of each file in kModelFolder
+  TextByName passed_through;  // the checksum of each tensor in kPassedThroughFile, if there are any
+  TextByName headers;         // by safetensors file, the checksum of all before its data
+  TextByName tensors;         // the checksum of each tensor's bytes
 };
 
 // From `key=value` words, such as a fingerprint.
@@ -61,6 +65,8 @@ TextByName KeysAndValues(const std::string& words);
 
 std::string ChecksumText(uint64_t hash);
 std::string Checksum(Bytes bytes);
+// Of its type, its shape and its bytes.
+std::string PassedChecksum(const StoredTensor& tensor);
 
 std::string ManifestText(const Manifest& manifest);
 

@@ -17,13 +17,13 @@ std::vector<float> MeanRow(int64_t rows, int64_t cols,
   return values;
 }
 
-void FillNewRows(Tensor tensor, const Block& block, int64_t old_rows,
+void FillNewRows(Tensor tensor, const Region& region, int64_t old_rows,
                  const std::function<std::vector<float>()>& row, HostCopier& copier) {
-  const int64_t kept = std::clamp<int64_t>(old_rows - block.first_row, 0, block.rows);
-  if (kept == block.rows) return;
+  const int64_t kept = std::clamp<int64_t>(old_rows - region.first_row, 0, region.rows);
+  if (kept == region.rows) return;
   const std::vector<float> repeated = row();
-  copier.Upload(tensor.Rows(kept, block.rows - kept), [&](int64_t first, std::span<float> values) {
-    for (float& value : values) value = repeated[first++ % block.cols];
+  copier.Upload(tensor.Rows(kept, region.rows - kept), [&](int64_t first, std::span<float> values) {
+    for (float& value : values) value = repeated[first++ % region.cols];
   });
 }
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "models/sharding.h"
-#include "runtime/host_copy.h"
+#include "models/params/sharding.h"
+#include "runtime/engine/host_copy.h"
 
 // The rows of tokens that were added to a vocabulary. They start as the mean of the others, which moves the
 // model's predictions least.
@@ -15,8 +15,8 @@ namespace eagerpipe {
 std::vector<float> MeanRow(int64_t rows, int64_t cols,
                            const std::function<void(int64_t row, std::span<float> values)>& read);
 
-// `tensor` holds `block`. Its rows from `old_rows` on become `row()`, which is called only if there are any.
-void FillNewRows(Tensor tensor, const Block& block, int64_t old_rows,
+// `tensor` holds `region`. Its rows from `old_rows` on become `row()`, which is called only if there are any.
+void FillNewRows(Tensor tensor, const Region& region, int64_t old_rows,
                  const std::function<std::vector<float>()>& row, HostCopier& copier);
 
 }  // namespace eagerpipe

@@ -7,8 +7,8 @@
 #include <numeric>
 
 #include "kernels/device/dtype.h"
-#include "kernels/device/status.h"
-#include "models/json_file.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {
@@ -107,6 +107,15 @@ absl::StatusOr<std::map<std::string, StoredTensor>> ParseSafetensors(Bytes file)
     covered += size;
   }
   return tensors;
+}
+
+absl::Status MappedTensors::AddFile(const std::filesystem::path& path) {
+  EP_ASSIGN_OR_RETURN(files.emplace_back(), MappedFile::Open(path));
+  auto added = ParseSafetensors(files.back().bytes());
+  EP_RETURN_IF_ERROR(WithContext(path.string(), added.status()));
+  tensors.merge(*added);
+  if (added->empty()) return absl::OkStatus();
+  return Invalid("%s: tensor %s is also in another file", path.string(), added->begin()->first);
 }
 
 int64_t TensorHeading::elements() const {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/data/mapped_file.h"
+#include "runtime/base/mapped_file.h"
 
 namespace eagerpipe {
 
@@ -29,6 +29,15 @@ struct StoredTensor {
 
 // Checks every length against `file`, which the tensors point into. A header has at most 100 MB.
 absl::StatusOr<std::map<std::string, StoredTensor>> ParseSafetensors(Bytes file);
+
+// Tensors, with the files that they point into.
+struct MappedTensors {
+  std::vector<MappedFile> files;
+  std::map<std::string, StoredTensor> tensors;
+
+  // Refuses a tensor that it has already.
+  absl::Status AddFile(const std::filesystem::path& path);
+};
 
 // A float tensor to be written.
 struct TensorHeading {

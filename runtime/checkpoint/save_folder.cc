@@ -4,7 +4,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/strip.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
+#include "runtime/checkpoint/shared_folder.h"
 
 namespace eagerpipe {
 namespace {

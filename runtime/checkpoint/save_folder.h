@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "comm/peers.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/base/files.h"
 
 // A folder of checkpoints. One is written as step-N.partial and is finished by its renaming to step-N.
 namespace eagerpipe {

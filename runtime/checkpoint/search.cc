@@ -3,7 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/checkpoint/save_folder.h"
 
 namespace eagerpipe {

@@ -6,11 +6,10 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "kernels/device/status.h"
-#include "runtime/checkpoint/blocks.h"
+#include "runtime/base/status.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/checkpoint/regions.h"
 #include "runtime/checkpoint/safetensors.h"
-#include "runtime/profile/output_folder.h"
-#include "runtime/profile/stopwatch.h"
 
 namespace eagerpipe {
 
@@ -24,7 +23,7 @@ CheckpointWriter::CheckpointWriter(const SaveFolder& folder, int keep, const HfF
       state_(trainer.State()) {
   std::erase_if(state_, [](const StateTensor& part) { return part.is_duplicate; });
   for (StateTensor& part : state_) {
-    if (part.block != part.whole) part.name = BlockName(part.name, part.block);
+    if (part.region != part.whole) part.name = RegionName(part.name, part.region);
   }
 }
 
@@ -43,11 +42,12 @@ absl::StatusOr<std::unique_ptr<CheckpointWriter>> CheckpointWriter::Create(const
   return writer;
 }
 
-absl::Status CheckpointWriter::Start(Manifest manifest) {
+absl::Status CheckpointWriter::Start(Manifest manifest, std::filesystem::path metrics_file) {
   Stopwatch stopwatch;
   EP_RETURN_IF_ERROR(Wait());
   step_ = manifest.progress.step;
   manifest_ = std::move(manifest);
+  metrics_file_ = std::move(metrics_file);
   report_ = {.step = step_, .waited_ms = stopwatch.LapMilliseconds()};
   CopyToHost();
   report_.copy_ms = stopwatch.LapMilliseconds();
@@ -70,7 +70,7 @@ absl::Status CheckpointWriter::WriteState() {
   Stopwatch stopwatch;
   std::vector<TensorHeading> headings;
   for (const StateTensor& part : state_)
-    headings.push_back({part.name, "F32", ShapeInFile(part.block, part.is_vector)});
+    headings.push_back({part.name, "F32", ShapeInFile(part.region, part.is_vector)});
   const std::string name = absl::StrFormat("state-%05d.safetensors", peers_.rank());
   const std::string header = SafetensorsHeader(headings);
   manifest_.headers[name] = Checksum(BytesOf(header));
@@ -90,14 +90,32 @@ absl::Status CheckpointWriter::WriteState() {
   return absl::OkStatus();
 }
 
+// Each checkpoint has its own copy, so that it exports without the folder that the run began from.
+absl::Status CheckpointWriter::WritePassedThrough() {
+  const auto& tensors = hf_files_.passed_through.tensors;
+  if (tensors.empty()) return absl::OkStatus();
+  std::vector<TensorHeading> headings;
+  for (const auto& [name, tensor] : tensors) headings.push_back({name, tensor.dtype, tensor.shape});
+  const std::string header = SafetensorsHeader(headings);
+  EP_ASSIGN_OR_RETURN(OutputFile file, OutputFile::Open(folder_.Partial(step_) / kPassedThroughFile));
+  EP_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(header)));
+  int64_t offset = std::ssize(header);
+  for (const auto& [name, tensor] : tensors) {
+    EP_RETURN_IF_ERROR(file.WriteAt(std::exchange(offset, offset + std::ssize(tensor.data)), tensor.data));
+    manifest_.passed_through[name] = PassedChecksum(tensor);
+  }
+  return file.Sync();
+}
+
 absl::Status CheckpointWriter::FinishFolder(int keep) {
   const std::filesystem::path partial = folder_.Partial(step_);
   EP_RETURN_IF_ERROR(WriteAllDurably(partial / kModelFolder, hf_files_.texts));
   for (const auto& [name, text] : hf_files_.texts) manifest_.model_files[name] = Checksum(BytesOf(text));
+  EP_RETURN_IF_ERROR(WritePassedThrough());
   manifest_.source_dtypes = hf_files_.dtypes;
   EP_RETURN_IF_ERROR(WriteDurably(partial / kManifestFile, ManifestText(manifest_)));
   // A resumed run never repeats these steps, so their lines must last too. Without them it still saves.
-  SyncPath(std::filesystem::path(manifest_.records) / kMetricsFile).IgnoreError();
+  SyncPath(metrics_file_).IgnoreError();
   return folder_.Finish(step_, keep);
 }
 

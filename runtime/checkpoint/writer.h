@@ -10,7 +10,7 @@
 #include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/checkpoint/save_folder.h"
-#include "runtime/trainer.h"
+#include "runtime/engine/trainer.h"
 
 namespace eagerpipe {
 
@@ -32,7 +32,8 @@ class CheckpointWriter {
                                                                   Device& device, Peers& peers);
 
   // Between steps. Waits for an earlier save first. The checksums of `manifest` are filled in here.
-  absl::Status Start(Manifest manifest);
+  // `metrics_file` is flushed to the disk with the checkpoint.
+  absl::Status Start(Manifest manifest, std::filesystem::path metrics_file);
 
   // Moves a save on without waiting. After an error, that save is given up.
   absl::Status Poll();
@@ -52,6 +53,7 @@ class CheckpointWriter {
   void CopyToHost();
   absl::Status WriteState();
   void GatherChecksums(TextByName& checksums);
+  absl::Status WritePassedThrough();
   absl::Status FinishFolder(int keep);
   std::string When() const;
 
@@ -68,6 +70,7 @@ class CheckpointWriter {
 
   // The thread has these to itself while it runs.
   Manifest manifest_;
+  std::filesystem::path metrics_file_;
   SaveReport report_;
   std::future<absl::Status> thread_;  // last, so that it ends before the rest is destroyed
 };

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

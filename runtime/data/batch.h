@@ -5,7 +5,7 @@
 
 #include "absl/status/statusor.h"
 #include "kernels/device/device.h"
-#include "models/layer.h"
+#include "models/layers/layer.h"
 
 namespace eagerpipe {
 
@@ -27,7 +27,7 @@ class Batch {
   // The unmasked ones.
   int64_t CountTargets() const;
 
-  // Makes the loss a mean over `targets`, which all replicas have together.
+  // Makes the loss a mean over `targets`, which all data-parallel ranks have together.
   void ScaleLoss(int64_t targets);
   float loss_scale() const { return *loss_scale_.As<float>(); }
 

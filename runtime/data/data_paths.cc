@@ -11,7 +11,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "kernels/device/status.h"
+#include "runtime/base/files.h"
+#include "runtime/base/status.h"
 #include "runtime/data/token_file.h"
 
 namespace eagerpipe {
@@ -65,11 +66,6 @@ absl::StatusOr<DataSource> FindSource(const std::vector<std::string>& items, dou
 }
 
 }  // namespace
-
-bool PathExists(const std::string& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored);
-}
 
 absl::StatusOr<std::vector<DataSource>> FindSources(const std::vector<std::string>& items) {
   if (items.empty()) return Invalid("expected a path");

@@ -14,8 +14,6 @@ struct DataSource {
   double weight = 1;
 };
 
-bool PathExists(const std::string& path);
-
 // `items` are paths, or weights and paths in turn. A path is a file, a Megatron prefix or a glob of either.
 absl::StatusOr<std::vector<DataSource>> FindSources(const std::vector<std::string>& items);
 

@@ -4,7 +4,7 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/data/permutation.h"
 #include "runtime/data/shrink_guard.h"
 

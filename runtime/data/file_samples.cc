@@ -4,7 +4,7 @@
 #include <numeric>
 #include <vector>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/data/batch.h"
 
 namespace eagerpipe {

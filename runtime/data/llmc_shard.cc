@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "absl/status/statusor.h"
-#include "runtime/data/mapped_file.h"
+#include "runtime/base/mapped_file.h"
 
 namespace eagerpipe {
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <numeric>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/data/mapped_file.h"
+#include "runtime/base/mapped_file.h"
 #include "runtime/data/range.h"
 
 namespace eagerpipe {

@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/data/data_paths.h"
 #include "runtime/data/llmc_shard.h"
 #include "runtime/data/shrink_guard.h"

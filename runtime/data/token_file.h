@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "runtime/data/mapped_file.h"
+#include "runtime/base/mapped_file.h"
 #include "runtime/data/megatron_index.h"
 #include "runtime/data/token_record.h"
 

@@ -4,8 +4,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "kernels/device/status.h"
-#include "models/json_file.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe {
 

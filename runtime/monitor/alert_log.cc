@@ -2,12 +2,13 @@
 
 #include <glog/logging.h>
 
+#include <cstdlib>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "kernels/device/status.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/monitor/line_files.h"
-#include "runtime/profile/output_folder.h"
 
 namespace eagerpipe::monitor {
 namespace {
@@ -20,12 +21,20 @@ constexpr size_t kFollowers = 7;      // the bad tensors after the first that a 
 
 std::string Finding(Rule rule, const Alert& alert) {
   const Summary& summary = alert.reading.summary;
-  if (rule == Rule::kNotFinite)
-    return summary.nans > 0 ? absl::StrFormat("is NaN in %.0f of %.0f places", summary.nans, summary.count)
-                            : "holds an infinity";
-  return absl::StrFormat(
-      "has %s %.4g, %s of %.4g", NameOf(alert.statistic), ValueOf(alert.statistic, summary),
-      rule == Rule::kOverLimit ? "past the threshold" : "against its average", alert.reference);
+  const auto compared = [&](const char* with) {
+    return absl::StrFormat("has %s %.4g, %s of %.4g", NameOf(alert.statistic),
+                           ValueOf(alert.statistic, summary), with, alert.reference);
+  };
+  switch (rule) {
+    case Rule::kNotFinite:
+      return summary.nans > 0 ? absl::StrFormat("is NaN in %.0f of %.0f places", summary.nans, summary.count)
+                              : "holds an infinity";
+    case Rule::kOverLimit:
+      return compared("past the threshold");
+    case Rule::kTurbulence:
+      return compared("against its average");
+  }
+  std::abort();
 }
 
 std::string Sentence(int64_t step, Rule rule, const Alert& alert, const Labels& labels) {
@@ -45,7 +54,7 @@ Record RecordOf(int64_t step, Rule rule, const Alert& alert, const Labels& label
           {"stage", key.stage},
           {"layer", labels.LayerOf(key)},
           {"rank", key.rank},
-          {"replica", labels.ReplicaOf(key)},
+          {"replica", labels.DpRankOf(key)},
           {"kind", NamesOf(key.kind).file},
           {"name", labels.SubjectOf(key).name},
           {"message", Sentence(step, rule, alert, labels)}};

@@ -25,7 +25,7 @@ std::optional<Alert> AlertScanner::FindTurbulence(const Reading& reading, const 
     if (statistic != Statistic::kNorm && statistic != Statistic::kMean) continue;
     const double value = std::abs(ValueOf(statistic, reading.summary));
     double& average = averages_[{reading.key, statistic}];
-    if (average == 0) average = value;  // nothing is a rise over zero
+    if (average == 0) average = value;  // a rise from zero raises no alert
     if (!alert && value > (1 + *config.alerts.turbulence) * average) alert = {reading, statistic, average};
     average = std::lerp(average, value, kWeightOfTheNewest);
   }

@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "runtime/profile/output_folder.h"
+#include "runtime/base/json_file.h"
 
 namespace eagerpipe::monitor {
 namespace {
@@ -18,7 +18,7 @@ Catalogue::Catalogue(const RunSpec& spec, const std::vector<ParameterSpec>& tabl
       AddLayer(spec, parameter.layer, parameter);
   }
   for (const ParameterSpec& parameter : table) {
-    if (parameter.layer > 0) AddInnerModule(spec, parameter);
+    AddInnerModule(spec, parameter);
     AddParameter(parameter);
   }
 }
@@ -28,57 +28,55 @@ int Catalogue::Add(Subject subject) {
   return static_cast<int>(subjects_.size()) - 1;
 }
 
-void Catalogue::AddActivation(const RunSpec& spec, int layer, Spot spot, std::string name, int64_t width) {
-  const LayerKind kind = KindOfLayer(spec.model, layer);
-  layers_[layer].activations[static_cast<int>(spot)] =
+void Catalogue::AddActivation(const RunSpec& spec, int layer, HookPoint point, std::string name,
+                              int64_t width) {
+  const bool is_quantized = spec.fp8 && TraitsOf(spec.model, spec.model.SpecOf(layer)).mixer_quantizes;
+  layers_[layer].activations[static_cast<int>(point)] =
       Add({.name = std::move(name),
            .layer = layer,
            .shape = {spec.micro_batch_size, spec.seq, width},
-           .has_value = IsWritten(kind, spot, /*is_gradient=*/false, spec.fp8),
-           .has_gradient = IsWritten(kind, spot, /*is_gradient=*/true, spec.fp8)});
+           .has_value = !is_quantized || point != HookPoint::kOutProjectionInput,
+           .has_gradient = !is_quantized || point != HookPoint::kInProjectionOutput});
 }
 
 void Catalogue::AddLayer(const RunSpec& spec, int layer, const ParameterSpec& first_matrix) {
-  const bool is_head = KindOfLayer(spec.model, layer) == LayerKind::kHead;
-  const std::string name = ParentOf(first_matrix.name), hf_matrix = ParentOf(first_matrix.parts[0].name);
+  const bool is_first = layer == 0, is_last = layer == spec.model.layers() - 1;
+  const std::string name = NameOfLayer(spec.model, layer), hf_matrix = ParentOf(first_matrix.parts[0].name);
   layers_[layer].subject = Add({name, layer});
-  if (layer > 0) AddActivation(spec, layer, Spot::kInput, name + ".input", spec.model.hidden);
-  if (!is_head) AddActivation(spec, layer, Spot::kOutput, name + ".output", spec.model.hidden);
-  Module module{{name}, Activation(layer, Spot::kInput), Activation(layer, Spot::kOutput)};
-  if (!is_head) module.names.push_back(layer == 0 ? hf_matrix : ParentOf(hf_matrix));
+  if (!is_first) AddActivation(spec, layer, HookPoint::kInput, name + ".input", spec.model.hidden);
+  if (!is_last) AddActivation(spec, layer, HookPoint::kOutput, name + ".output", spec.model.hidden);
+  Module module{{name}, Activation(layer, HookPoint::kInput), Activation(layer, HookPoint::kOutput)};
+  if (!is_last) module.names.push_back(is_first ? hf_matrix : ParentOf(hf_matrix));
   modules_.push_back(std::move(module));
 }
 
-// A layer's last product adds the residual as it writes, so its own output exists only in the head.
+// A tensor between two modules is named after the first that declares it.
 void Catalogue::AddInnerModule(const RunSpec& spec, const ParameterSpec& parameter) {
   const int layer = parameter.layer;
-  Module module{.names = {parameter.name}, .is_inside_a_layer = true};
-  if (parameter.role == Role::kNorm) {
-    AddActivation(spec, layer, Spot::kNormed, parameter.name + ".output", parameter.cols);
-    module.input = Activation(layer, Spot::kInput);
-    module.output = Activation(layer, Spot::kNormed);
-  } else if (parameter.is_vector) {
-    return;
-  } else if (Activation(layer, Spot::kWide) == kNone) {
-    AddActivation(spec, layer, Spot::kWide, parameter.name + ".output", parameter.rows);
-    module.input = Activation(layer, Spot::kNormed);
-    module.output = Activation(layer, Spot::kWide);
-  } else {
-    AddActivation(spec, layer, Spot::kCore, parameter.name + ".input", parameter.cols);
-    module.input = Activation(layer, Spot::kCore);
-  }
+  const LayerTraits traits = TraitsOf(spec.model, spec.model.SpecOf(layer));
+  const auto hooked = std::ranges::find(traits.hooked_modules, parameter.role, &HookedModule::role);
+  if (hooked == traits.hooked_modules.end()) return;
+  const auto subject = [&](const std::optional<HookPoint>& point, const char* side, int64_t width) {
+    if (point && Activation(layer, *point) == kNone)
+      AddActivation(spec, layer, *point, parameter.name + side, width);
+    return point ? Activation(layer, *point) : kNone;
+  };
+  Module module{.names = {parameter.name},
+                .input = subject(hooked->input, ".input", parameter.cols),
+                .output = subject(hooked->output, ".output", WholeOf(parameter).rows),
+                .is_inside_a_layer = true};
   for (const HfPart& part : parameter.parts) module.names.push_back(ParentOf(part.name));
   modules_.push_back(std::move(module));
 }
 
 void Catalogue::AddParameter(const ParameterSpec& parameter) {
   std::vector<int>& parts = parts_.emplace_back();
-  Block block{.cols = WholeOf(parameter).cols};
+  Region region{.cols = WholeOf(parameter).cols};
   for (const HfPart& part : parameter.parts) {
-    block.first_row += std::exchange(block.rows, part.rows);
-    parts.push_back(Add({part.name, parameter.layer, HfShape(parameter, part), block}));
+    region.first_row += std::exchange(region.rows, part.rows);
+    parts.push_back(Add({part.name, parameter.layer, HfShape(parameter, part), region}));
     Module module{.names = {parameter.name, part.name}, .parameters = {parts.back()}};
-    if (parameter.is_tied_copy) module.parameters.push_back(parts_[0][0]);
+    if (parameter.alias_of) module.parameters.push_back(parts_[*parameter.alias_of][0]);
     modules_.push_back(std::move(module));
   }
 }

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "models/layer.h"
-#include "runtime/run_spec.h"
+#include "models/layers/declaration.h"
+#include "runtime/engine/run_spec.h"
 
 namespace eagerpipe::monitor {
 
@@ -16,7 +16,7 @@ struct Subject {
   std::string name;
   int layer = 0;
   std::vector<int64_t> shape;                  // of the whole; an activation's is one micro-batch's
-  Block block;                                 // where it lies in its parameter
+  Region region;                               // where it lies in its parameter
   bool has_value = true, has_gradient = true;  // in memory, for an activation
 };
 
@@ -37,7 +37,9 @@ class Catalogue {
   const std::vector<Module>& modules() const { return modules_; }
 
   // kNone if the layer has no such tensor.
-  int Activation(int layer, Spot spot) const { return layers_[layer].activations[static_cast<int>(spot)]; }
+  int Activation(int layer, HookPoint point) const {
+    return layers_[layer].activations[static_cast<int>(point)];
+  }
   int WholeLayer(int layer) const { return layers_[layer].subject; }
   const std::string& LayerName(int layer) const { return subjects_[WholeLayer(layer)].name; }
   std::span<const int> PartsOf(int parameter) const { return parts_[parameter]; }
@@ -48,11 +50,11 @@ class Catalogue {
  private:
   struct LayerSubjects {
     int subject = kNone;
-    std::array<int, kSpots> activations = {kNone, kNone, kNone, kNone, kNone};
+    std::array<int, kHookPoints> activations = {kNone, kNone, kNone, kNone, kNone, kNone};
   };
 
   int Add(Subject subject);
-  void AddActivation(const RunSpec& spec, int layer, Spot spot, std::string name, int64_t width);
+  void AddActivation(const RunSpec& spec, int layer, HookPoint point, std::string name, int64_t width);
   void AddLayer(const RunSpec& spec, int layer, const ParameterSpec& first_matrix);
   void AddInnerModule(const RunSpec& spec, const ParameterSpec& parameter);
   void AddParameter(const ParameterSpec& parameter);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_join.h"
-#include "models/json_file.h"
+#include "runtime/base/json_file.h"
 #include "runtime/monitor/section.h"
 
 namespace eagerpipe::monitor {
@@ -14,8 +14,7 @@ std::string WordIn(const nlohmann::json& value) { return value.is_string() ? Pla
 
 class ConfigParser {
  public:
-  ConfigParser(const nlohmann::json& object, const FindNearest& nearest)
-      : nearest_(nearest), file_(Open(object, "")) {}
+  explicit ConfigParser(const nlohmann::json& object) : file_(Open(object, "")) {}
 
   absl::StatusOr<Config> Parse(int ranks) {
     ReadKinds();
@@ -40,7 +39,7 @@ class ConfigParser {
 
  private:
   Section Open(const nlohmann::json& object, std::string where) {
-    return {object, std::move(where), status_, nearest_};
+    return {object, std::move(where), status_};
   }
 
   void ReadKinds() {
@@ -161,7 +160,6 @@ class ConfigParser {
     args.Close();
   }
 
-  const FindNearest& nearest_;
   absl::Status status_;
   Section file_;
   Config config_;
@@ -169,9 +167,9 @@ class ConfigParser {
 
 }  // namespace
 
-absl::StatusOr<Config> ParseConfig(const std::string& text, int ranks, const FindNearest& nearest) {
+absl::StatusOr<Config> ParseConfig(const std::string& text, int ranks) {
   EP_ASSIGN_OR_RETURN(const nlohmann::json object, ParseJsonObject(text));
-  return ConfigParser(object, nearest).Parse(ranks);
+  return ConfigParser(object).Parse(ranks);
 }
 
 }  // namespace eagerpipe::monitor

@@ -2,7 +2,6 @@
 
 #include <bitset>
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,10 +11,6 @@
 #include "runtime/monitor/reading.h"
 
 namespace eagerpipe::monitor {
-
-// The one of `known` that is most like `word`.
-using FindNearest =
-    std::function<std::string(const std::string& word, const std::vector<std::string>& known)>;
 
 // A name in the file, and which sides of the modules under it are wanted.
 struct Target {
@@ -70,6 +65,6 @@ struct Config {
 };
 
 // For a run of `ranks` ranks. Keys and their words ignore case.
-absl::StatusOr<Config> ParseConfig(const std::string& text, int ranks, const FindNearest& nearest);
+absl::StatusOr<Config> ParseConfig(const std::string& text, int ranks);
 
 }  // namespace eagerpipe::monitor

@@ -2,12 +2,12 @@
 
 #include "runtime/monitor/config.h"
 #include "runtime/monitor/labels.h"
-#include "runtime/profile/event_file.h"
+#include "runtime/report/event_file.h"
 
 namespace eagerpipe::monitor {
 
 // Adds one point a step to each tensor's curves, tagged <kind>/<name>/<statistic>. An activation's point
-// covers all micro-batches and replicas. What differs between ranks has a curve for each.
+// covers all micro-batches and data-parallel ranks. What differs between ranks has a curve for each.
 void AddCurves(EventFile& events, int64_t step, const StepReadings& readings, const Config& config,
                const Labels& labels);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string>
 
-#include "runtime/layout.h"
+#include "runtime/engine/execution_plan.h"
 #include "runtime/monitor/catalogue.h"
 #include "runtime/monitor/reading.h"
 
@@ -17,9 +17,9 @@ struct Labels {
 
   const Subject& SubjectOf(const Key& key) const { return catalogue.subjects()[key.subject]; }
   const std::string& LayerOf(const Key& key) const { return catalogue.LayerName(SubjectOf(key).layer); }
-  int ReplicaOf(const Key& key) const { return grid.PlaceOf(key.rank).replica.index; }
+  int DpRankOf(const Key& key) const { return grid.PlaceOf(key.rank).dp.index; }
 
-  // Which of its rank's stages.
+  // The index of the key's stage among its rank's stages.
   int VirtualStageOf(const Key& key) const {
     const auto first = staging.stage_rank.begin();
     return static_cast<int>(std::count(first, first + key.stage, staging.stage_rank[key.stage]));

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <fstream>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe::monitor {
 namespace {

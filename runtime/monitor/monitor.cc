@@ -3,7 +3,7 @@
 #include <glog/logging.h>
 
 #include "absl/strings/str_join.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/profile/exchange.h"
 
 namespace eagerpipe::monitor {
@@ -18,18 +18,17 @@ std::vector<Value> GatherOnFirstRank(const std::vector<Value>& values, Peers& pe
 
 }  // namespace
 
-Monitor::Monitor(const RunSpec& spec, const Layout& layout, Peers& peers, FindNearest nearest)
+Monitor::Monitor(const RunSpec& spec, const Layout& layout, Peers& peers)
     : spec_(spec),
       layout_(layout),
       peers_(peers),
-      nearest_(std::move(nearest)),
       catalogue_(spec, layout.table),
       tracing_(Selection::ForTracing(catalogue_)) {}
 
 absl::StatusOr<Selection> Monitor::Read(const std::string& text, int64_t first_step) const {
-  EP_ASSIGN_OR_RETURN(Config config, ParseConfig(text, peers_.size(), nearest_));
+  EP_ASSIGN_OR_RETURN(Config config, ParseConfig(text, peers_.size()));
   config.steps.first = std::max(config.steps.first, first_step);
-  return Selection::Create(std::move(config), catalogue_, nearest_);
+  return Selection::Create(std::move(config), catalogue_);
 }
 
 absl::Status Monitor::Start(Trainer& trainer, Device& device, const std::filesystem::path& folder,
@@ -50,7 +49,7 @@ absl::Status Monitor::Select(Selection selection) {
   return peers_.Agree(records_ ? records_->ListNames() : absl::OkStatus(), "while listing the model's names");
 }
 
-// What made one step skip often does the same to the next, so that is traced whatever the selection.
+// What made one step skip its update often recurs, so the step after it is traced whatever the selection.
 void Monitor::BeforeStep(int64_t step) {
   const bool is_asked_for = selection_->config().kinds.any() && selection_->config().steps.Has(step);
   const bool traces = trainer_->skipped_last_step();

@@ -8,6 +8,7 @@
 
 #include "runtime/monitor/recorder.h"
 #include "runtime/monitor/records.h"
+#include "runtime/planner/layout.h"
 
 namespace eagerpipe::monitor {
 
@@ -15,7 +16,7 @@ namespace eagerpipe::monitor {
 class Monitor {
  public:
   // The references outlive this.
-  Monitor(const RunSpec& spec, const Layout& layout, Peers& peers, FindNearest nearest);
+  Monitor(const RunSpec& spec, const Layout& layout, Peers& peers);
 
   // What the text of a monitor file selects in this run. As an edit, its steps count from `first_step` on.
   absl::StatusOr<Selection> Read(const std::string& text, int64_t first_step = 1) const;
@@ -39,7 +40,6 @@ class Monitor {
   const RunSpec& spec_;
   const Layout& layout_;
   Peers& peers_;
-  FindNearest nearest_;
   Catalogue catalogue_;
   Selection tracing_;
   std::optional<Selection> selection_;

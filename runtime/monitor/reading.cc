@@ -2,11 +2,30 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
 
 #include "absl/strings/str_cat.h"
 
 namespace eagerpipe::monitor {
 namespace {
+
+const char* ExchangeName(Exchange exchange) {
+  switch (exchange) {
+    case Exchange::kNothing:
+      return "";
+    case Exchange::kReceive:
+      return "recv";
+    case Exchange::kAllGather:
+      return "all_gather";
+    case Exchange::kReduceScatter:
+      return "reduce_scatter";
+    case Exchange::kAllReduce:
+      return "all_reduce";
+    case Exchange::kSend:
+      return "send";
+  }
+  std::abort();
+}
 
 template <typename Item, typename Join>
 std::vector<Item> JoinEqualKeys(std::vector<Item> parts, Join join) {
@@ -25,19 +44,33 @@ std::vector<Item> JoinEqualKeys(std::vector<Item> parts, Join join) {
 }  // namespace
 
 KindNames NamesOf(Kind kind) {
-  constexpr std::array<KindNames, kKinds> kNames = {{{"param_origin", "weight"},
-                                                     {"actv", "activation"},
-                                                     {"actv_grad", "activation gradient"},
-                                                     {"grad_unreduced", "unreduced gradient"},
-                                                     {"grad_reduced", "reduced gradient"},
-                                                     {"mg_direction", "sign agreement"},
-                                                     {"exp_avg", "first moment"},
-                                                     {"exp_avg_sq", "second moment"},
-                                                     {"update", "update"},
-                                                     {"ratio", "ratio"},
-                                                     {"param_updated", "updated weight"},
-                                                     {"cc", "exchanged tensor"}}};
-  return kNames[static_cast<int>(kind)];
+  switch (kind) {
+    case Kind::kWeightBefore:
+      return {"param_origin", "weight"};
+    case Kind::kActivation:
+      return {"actv", "activation"};
+    case Kind::kActivationGrad:
+      return {"actv_grad", "activation gradient"};
+    case Kind::kUnreducedGrad:
+      return {"grad_unreduced", "unreduced gradient"};
+    case Kind::kReducedGrad:
+      return {"grad_reduced", "reduced gradient"};
+    case Kind::kSignAgreement:
+      return {"mg_direction", "sign agreement"};
+    case Kind::kMomentum:
+      return {"exp_avg", "first moment"};
+    case Kind::kVariance:
+      return {"exp_avg_sq", "second moment"};
+    case Kind::kUpdate:
+      return {"update", "update"};
+    case Kind::kRatio:
+      return {"ratio", "ratio"};
+    case Kind::kWeightAfter:
+      return {"param_updated", "updated weight"};
+    case Kind::kExchanged:
+      return {"cc", "exchanged tensor"};
+  }
+  std::abort();
 }
 
 double ValueOf(Statistic statistic, const Summary& summary) {
@@ -53,17 +86,16 @@ double ValueOf(Statistic statistic, const Summary& summary) {
     case Statistic::kZeros:
       return summary.zeros / summary.count;
     case Statistic::kNans:
-      break;
+      return summary.nans;
   }
-  return summary.nans;
+  std::abort();
 }
 
 // The squares of FP32 numbers cannot overflow FP64.
 bool IsFinite(const Summary& summary) { return std::isfinite(summary.squares); }
 
 std::string OperationOf(const Key& key) {
-  constexpr std::array kNames = {"", "recv", "all_gather", "reduce_scatter", "all_reduce", "send"};
-  const char* name = kNames[static_cast<int>(key.exchange)];
+  const char* name = ExchangeName(key.exchange);
   const char* pass = key.period == Period::kUpdated ? "update." : key.backward ? "backward." : "forward.";
   if (key.exchange == Exchange::kReceive || key.exchange == Exchange::kSend) return absl::StrCat(pass, name);
   return absl::StrCat(pass, key.period == Period::kMicroBatches ? absl::StrCat(key.call, ".") : "", name,

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "kernels/summary.h"
-#include "models/layer.h"
+#include "models/layers/layer.h"
 #include "scheduler/plan.h"
 
 namespace eagerpipe::monitor {
@@ -45,11 +45,13 @@ bool IsFinite(const Summary& summary);
 enum class Period : uint8_t { kStart, kMicroBatches, kAccumulated, kSummed, kReduced, kUpdated };
 enum class Exchange : uint8_t { kNothing, kReceive, kAllGather, kReduceScatter, kAllReduce, kSend };
 
-// Places along a layer, in the forward pass's order. Its spots lie before the last.
-inline constexpr int kLinkBefore = 0, kParameters = 1, kFirstSpot = 2, kLinkAfter = kFirstSpot + kSpots;
-inline int PlaceOf(Spot spot) { return kFirstSpot + static_cast<int>(spot); }
+// Places along a layer, in the forward pass's order: the link before it, its parameters, each of its hook
+// points, and the link after it.
+inline constexpr int kLinkBefore = 0, kParameters = 1, kFirstHookPoint = 2,
+                     kLinkAfter = kFirstHookPoint + kHookPoints;
+inline int PlaceOf(HookPoint point) { return kFirstHookPoint + static_cast<int>(point); }
 
-// It grows as a pass goes through the model.
+// A sort key that grows as a forward or a backward pass goes through the model.
 inline int ProgressAt(int layer, int place, bool backward) {
   return (layer * (kLinkAfter + 1) + place) * (backward ? -1 : 1);
 }

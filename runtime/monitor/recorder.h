@@ -4,18 +4,18 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/engine/trainer.h"
+#include "runtime/engine/watcher.h"
 #include "runtime/monitor/sampler.h"
-#include "runtime/monitor/watcher.h"
-#include "runtime/trainer.h"
 
 namespace eagerpipe::monitor {
 
 // Knows where each of a rank's tensors is whole during a step, and offers it to a sampler there.
 class Recorder final : public Watcher {
  public:
-  // Between steps. It has room for any selection. The references outlive the result.
+  // Between steps. It has memory for any selection. The references outlive the result.
   static absl::StatusOr<std::unique_ptr<Recorder>> Create(const Catalogue& catalogue, const RunSpec& spec,
-                                                          const Layout& layout, Trainer& trainer,
+                                                          const ExecutionPlan& execution, Trainer& trainer,
                                                           Device& device, int rank);
 
   // As in `Sampler`.
@@ -24,7 +24,7 @@ class Recorder final : public Watcher {
 
   bool LooksInside(const Job& job) const override;
   void BeforePiece(int position, int piece) override;
-  void See(Spot spot, bool is_gradient, Tensor tensor, int64_t padding) override;
+  void See(HookPoint point, bool is_gradient, Tensor tensor, int64_t padding) override;
   void AfterPiece() override;
   void AfterJob(std::span<const Tensor> residuals) override;
   void AfterAllJobs() override;
@@ -34,29 +34,30 @@ class Recorder final : public Watcher {
   void AtCollective(CollectiveKind kind, std::span<const SharedTensor> tensors, bool has_run) override;
 
  private:
-  Recorder(const Catalogue& catalogue, const RunSpec& spec, const Layout& layout,
-           const Parameters& parameters, int rank, SummaryQueue queue);
+  Recorder(const Catalogue& catalogue, const RunSpec& spec, const ExecutionPlan& execution,
+           const Trainer& trainer, int rank, SummaryQueue queue);
 
   Key InJob(Kind kind, int layer, int place, bool backward) const;
   Key OutsideJobs(Kind kind, Period period, const Parameter& parameter) const;
-  void OfferActivation(int layer, Spot spot, bool is_gradient, const SummaryTask& task);
-  void OfferMessage(int neighbour, int layer, Spot spot, Tensor tensor);
+  void OfferActivation(int layer, HookPoint point, bool is_gradient, const SummaryTask& task);
+  void OfferMessage(int neighbour, int layer, HookPoint point, Tensor tensor);
   void OfferGradient(const Parameter& parameter, bool is_last_pass);
   void OfferUnreduced(const Key& key, const Parameter& parameter);
   void OfferExchanged(Period period, Exchange exchange, bool is_result, const ParameterView& view);
   void OfferTiedTransfers();
   void OfferOwn(Kind kind, Period period, const Parameter& parameter, Tensor x, Tensor y = {},
                 const SummaryFormula& formula = {});
-  bool IsPartialInTensorGroup(const Parameter& parameter) const;
+  bool IsPartialInTpGroup(const Parameter& parameter) const;
   bool IsReducedAsItIs(const Parameter& parameter) const;
 
   const Catalogue& catalogue_;
   const RunSpec& spec_;
   const Staging& staging_;
   const Parameters& parameters_;
+  const OptimizerState& optimizer_state_;
   int pipeline_rank_;
   const std::vector<PlannedJob>& jobs_;
-  Members alone_, tensor_group_, stage_group_;
+  Members alone_, tp_group_, stage_group_;
   std::map<int, std::vector<const Parameter*>>
       computed_;                        // by layer: those whose gradients this rank computes
   std::map<int, int> last_weight_job_;  // by stage

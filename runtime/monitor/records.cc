@@ -2,7 +2,7 @@
 
 #include <glog/logging.h>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 #include "runtime/monitor/curves.h"
 #include "runtime/monitor/line_files.h"
 

@@ -8,7 +8,7 @@
 
 #include "runtime/monitor/alert_log.h"
 #include "runtime/monitor/tables.h"
-#include "runtime/profile/event_file.h"
+#include "runtime/report/event_file.h"
 
 namespace eagerpipe::monitor {
 

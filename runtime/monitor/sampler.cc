@@ -32,11 +32,11 @@ void Sampler::Offer(Key key, const Members& holders, const SummaryTask& task) {
 void Sampler::Offer(Key key, const Members& holders, const ParameterView& view) {
   for (const int part : catalogue_.PartsOf(view.parameter.index)) {
     key.subject = part;
-    for (const Piece& piece : view.pieces) {
-      const Block both = Overlap(piece.block, catalogue_.subjects()[part].block);
+    for (const LocalRegion& local : view.regions) {
+      const Region both = Overlap(local.region, catalogue_.subjects()[part].region);
       if (both.size() == 0) continue;
       const auto rows_of = [&](Tensor all) {
-        return all.empty() ? all : piece.In(all).Rows(both.first_row - piece.block.first_row, both.rows);
+        return all.empty() ? all : local.In(all).Rows(both.first_row - local.region.first_row, both.rows);
       };
       Offer(key, holders, SummaryTask{rows_of(view.x), rows_of(view.y), view.formula});
     }

@@ -3,16 +3,16 @@
 #include <span>
 #include <vector>
 
-#include "models/parameters.h"
+#include "models/params/parameters.h"
 #include "runtime/monitor/selection.h"
 #include "runtime/monitor/summary_queue.h"
 
 namespace eagerpipe::monitor {
 
-// A rank's part of a parameter's weight, gradient or moments. `pieces` say what the tensors hold.
+// A rank's part of a parameter's weight, gradient or moments. `regions` say what the tensors hold.
 struct ParameterView {
   const Parameter& parameter;
-  std::span<const Piece> pieces;
+  std::span<const LocalRegion> regions;
   Tensor x, y;
   SummaryFormula formula;
 };

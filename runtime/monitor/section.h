@@ -9,7 +9,8 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "models/key_reader.h"
+#include "runtime/base/key_reader.h"
+#include "runtime/base/text.h"
 #include "runtime/monitor/config.h"
 
 namespace eagerpipe::monitor {
@@ -26,8 +27,8 @@ class Section {
   using Json = nlohmann::json;
 
   // `where` names the object in messages, and is empty for the whole file. The references outlive this.
-  Section(const Json& object, std::string where, absl::Status& status, const FindNearest& nearest)
-      : where_(std::move(where)), file_status_(status), nearest_(nearest) {
+  Section(const Json& object, std::string where, absl::Status& status)
+      : where_(std::move(where)), file_status_(status) {
     if (!object.is_object()) {
       if (!object.is_null())
         file_status_.Update(Invalid("%s is %s; it must be an object", where_, object.dump()));
@@ -78,7 +79,7 @@ class Section {
     absl::Status status;
     for (const auto& [key, value] : object_.items()) {
       if (std::ranges::find(known_, key) == known_.end())
-        status.Update(Invalid("unknown key '%s'; the nearest is '%s'", key, nearest_(key, known_)));
+        status.Update(Invalid("unknown key '%s'; the nearest is '%s'", key, Nearest(key, known_)));
     }
     status.Update(status_);
     file_status_.Update(where_.empty() ? status : WithContext("in " + where_, status));
@@ -94,7 +95,6 @@ class Section {
   std::string where_;
   absl::Status status_;
   absl::Status& file_status_;
-  const FindNearest& nearest_;
   std::vector<std::string> known_;
 };
 

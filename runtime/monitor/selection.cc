@@ -7,7 +7,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/strip.h"
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
+#include "runtime/base/text.h"
 
 namespace eagerpipe::monitor {
 namespace {
@@ -26,13 +27,13 @@ bool Matches(const std::string& pattern, const std::vector<std::string>& names) 
   });
 }
 
-absl::Status NamesNothing(const std::string& target, const Catalogue& catalogue, const FindNearest& nearest) {
+absl::Status NamesNothing(const std::string& target, const Catalogue& catalogue) {
   constexpr int kSuggestions = 3;
   std::vector<std::string> names, suggestions;
   for (const Module& module : catalogue.modules())
     names.insert(names.end(), module.names.begin(), module.names.end());
   while (suggestions.size() < kSuggestions)
-    std::erase(names, suggestions.emplace_back(nearest(target, names)));
+    std::erase(names, suggestions.emplace_back(Nearest(target, names)));
   return Invalid(
       "the target '%s' names nothing in this model; the nearest are %s, and print_struct lists all", target,
       absl::StrJoin(suggestions, ", "));
@@ -51,11 +52,10 @@ Selection::Selection(Config config, const Catalogue& catalogue) : config_(std::m
   }
 }
 
-absl::StatusOr<Selection> Selection::Create(Config config, const Catalogue& catalogue,
-                                            const FindNearest& nearest) {
+absl::StatusOr<Selection> Selection::Create(Config config, const Catalogue& catalogue) {
   Selection selection(std::move(config), catalogue);
   for (const Target& target : selection.config_.targets) {
-    if (!selection.ChooseTarget(target, catalogue)) return NamesNothing(target.name, catalogue, nearest);
+    if (!selection.ChooseTarget(target, catalogue)) return NamesNothing(target.name, catalogue);
   }
   if (selection.config_.kinds.any() && selection.DescribeKinds().empty()) {
     return Invalid(

@@ -15,8 +15,7 @@ namespace eagerpipe::monitor {
 class Selection {
  public:
   // Refuses a target that names nothing, and targets that leave nothing to watch.
-  static absl::StatusOr<Selection> Create(Config config, const Catalogue& catalogue,
-                                          const FindNearest& nearest);
+  static absl::StatusOr<Selection> Create(Config config, const Catalogue& catalogue);
 
   // What it takes to trace a NaN to its layer.
   static Selection ForTracing(const Catalogue& catalogue);

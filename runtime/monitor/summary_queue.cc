@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <span>
 
-#include "kernels/device/status.h"
+#include "runtime/base/status.h"
 
 namespace eagerpipe::monitor {
 namespace {

@@ -5,8 +5,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "kernels/device/status.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/base/files.h"
+#include "runtime/base/status.h"
 #include "runtime/monitor/line_files.h"
 
 namespace eagerpipe::monitor {
@@ -56,11 +56,11 @@ void AppendRow(std::string& rows, int64_t step, const Reading& reading, const Co
                   is_exchanged ? absl::StrCat(static_cast<int64_t>(reading.summary.count))
                                : absl::StrJoin(subject.shape, ", "),
                   "]\",", reading.dtype == DType::kBF16 ? "bfloat16," : "float32,", labels.LayerOf(key), ",",
-                  key.stage, ",", key.rank, ",", labels.ReplicaOf(key),
+                  key.stage, ",", key.rank, ",", labels.DpRankOf(key),
                   is_exchanged ? "," + OperationOf(key) : "", "\n");
 }
 
-// Of a row; or of a file's name, the last that it may hold.
+// The step number in field `index` of a row or of a file's name.
 std::optional<int64_t> StepIn(const std::vector<absl::string_view>& fields, size_t index) {
   int64_t step = 0;
   return index < fields.size() && absl::SimpleAtoi(fields[index], &step) ? std::optional(step) : std::nullopt;

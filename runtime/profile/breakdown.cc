@@ -1,6 +1,7 @@
 #include "runtime/profile/breakdown.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -8,15 +9,42 @@ namespace eagerpipe {
 namespace {
 
 ComputeKind ComputeKindOf(JobKind kind) {
-  if (kind == JobKind::kForward) return ComputeKind::kForward;
-  if (kind == JobKind::kBackward) return ComputeKind::kBackward;
-  return kind == JobKind::kInputGrad ? ComputeKind::kInputGrad : ComputeKind::kWeightGrad;
+  switch (kind) {
+    case JobKind::kForward:
+      return ComputeKind::kForward;
+    case JobKind::kBackward:
+      return ComputeKind::kBackward;
+    case JobKind::kInputGrad:
+      return ComputeKind::kInputGrad;
+    case JobKind::kWeightGrad:
+      return ComputeKind::kWeightGrad;
+  }
+  std::abort();
 }
 
 Traffic TrafficOf(Payload payload) {
-  if (payload == Payload::kActivation) return Traffic::kActivations;
-  if (payload == Payload::kGradient) return Traffic::kGradients;
-  return payload == Payload::kGradientSum ? Traffic::kReplicas : Traffic::kTiedWeights;
+  switch (payload) {
+    case Payload::kActivation:
+      return Traffic::kActivations;
+    case Payload::kGradient:
+      return Traffic::kGradients;
+    case Payload::kTiedWeight:
+    case Payload::kTiedGradient:
+      return Traffic::kTiedWeights;
+    case Payload::kGradReduce:
+      return Traffic::kDataParallel;
+  }
+  std::abort();
+}
+
+Traffic TrafficOf(GroupKind group) {
+  switch (group) {
+    case GroupKind::kTensorParallel:
+      return Traffic::kTensorParallel;
+    case GroupKind::kDataParallel:
+      return Traffic::kDataParallel;
+  }
+  std::abort();
 }
 
 // Goes through a step, counting the spans of each kind that are open.
@@ -82,17 +110,15 @@ class StepSweep {
 StepTiming BreakDown(const RankStep& step, const Plan& plan, int rank) {
   const RankPlan& mine = plan.ranks[rank];
   StepSweep sweep;
-  for (size_t block = 0; block < step.blocks.size(); ++block) {
-    sweep.AddWork(
-        block < mine.jobs.size() ? ComputeKindOf(mine.jobs[block].job.kind) : ComputeKind::kOptimizer,
-        step.blocks[block]);
+  for (size_t task = 0; task < step.tasks.size(); ++task) {
+    sweep.AddWork(task < mine.jobs.size() ? ComputeKindOf(mine.jobs[task].job.kind) : ComputeKind::kOptimizer,
+                  step.tasks[task]);
   }
   for (size_t i = 0; i < step.transfers.size(); ++i)
     sweep.AddTraffic(TrafficOf(plan.transfers[mine.transfers[i]].payload), step.transfers[i].wire);
   for (const AlignedCollective& collective : step.collectives) {
     sweep.AddCollective(collective.span);
-    sweep.AddTraffic(collective.group == GroupKind::kTensor ? Traffic::kTensorGroup : Traffic::kReplicas,
-                     {collective.wire_start, collective.span.end});
+    sweep.AddTraffic(TrafficOf(collective.group), {collective.wire_start, collective.span.end});
   }
   sweep.AddReading(step.data);
   StepTiming timing = sweep.Over(step.whole);

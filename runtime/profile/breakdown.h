@@ -10,7 +10,8 @@ namespace eagerpipe {
 
 // B is I and W in one job, between which there is no event.
 enum class ComputeKind : uint8_t { kForward, kBackward, kInputGrad, kWeightGrad, kOptimizer };
-enum class Traffic : uint8_t { kActivations, kGradients, kTiedWeights, kTensorGroup, kReplicas };
+enum class Traffic : uint8_t { kActivations, kGradients, kTiedWeights, kTensorParallel, kDataParallel };
+// Keys of the JSON files, in the order of the enums.
 inline constexpr std::array kComputeNames = {"forward", "backward", "input_grad", "weight_grad", "optimizer"};
 inline constexpr std::array kTrafficNames = {"activations", "gradients", "tied_weights", "tensor_group",
                                              "replicas"};
@@ -31,7 +32,7 @@ struct StepTiming {
   double collective_wait_ms = 0;  // idle until a collective's last member came
 };
 
-// `rank` is the pipeline's.
+// `rank` is a pipeline-parallel rank.
 StepTiming BreakDown(const RankStep& step, const Plan& plan, int rank);
 
 // The step of median length, so that its parts still add up. `steps` is not empty.

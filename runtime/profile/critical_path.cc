@@ -1,12 +1,24 @@
 #include "runtime/profile/critical_path.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <utility>
 
 namespace eagerpipe {
 namespace {
 
+Cause CauseOf(GroupKind group) {
+  switch (group) {
+    case GroupKind::kTensorParallel:
+      return Cause::kTensorParallel;
+    case GroupKind::kDataParallel:
+      return Cause::kDataParallel;
+  }
+  std::abort();
+}
+
+// Walks back from the end of rank 0's step, and gives each stretch of time to a cause.
 class PathWalk {
  public:
   PathWalk(const ProfiledRun& run, const GridStep& step)
@@ -24,16 +36,16 @@ class PathWalk {
     }
   }
 
-  std::vector<PathPiece> Walk() && {
-    Node node = Block(0, step_[0].update());
-    while (node.index != kNone) node = node.is_transfer ? ThroughTransfer(node) : ThroughBlock(node);
+  std::vector<PathSegment> Walk() && {
+    Node node = Task(0, step_[0].update());
+    while (node.index != kNone) node = node.is_transfer ? ThroughTransfer(node) : ThroughTask(node);
     ThroughStart(node.rank);
-    std::ranges::reverse(pieces_);
-    return std::move(pieces_);
+    std::ranges::reverse(segments_);
+    return std::move(segments_);
   }
 
  private:
-  // A block of a rank, a transfer of the plan in that rank's pipeline, or for kNone the rank's start.
+  // A task of a rank, a transfer of the plan in that rank's pipeline, or for kNone the rank's start.
   struct Node {
     int rank, index;
     double end;
@@ -45,8 +57,8 @@ class PathWalk {
     int previous = kNone;                // on the same stream
   };
 
-  Node Block(int rank, int index) const {
-    return {rank, index, index == kNone ? step_[rank].begin : step_[rank].blocks[index].end};
+  Node Task(int rank, int index) const {
+    return {rank, index, index == kNone ? step_[rank].begin : step_[rank].tasks[index].end};
   }
 
   const AlignedTransfer& EndAt(int rank, int id) const {
@@ -54,10 +66,16 @@ class PathWalk {
     return step_[rank].transfers[receives ? places_[id].at_receiver : places_[id].at_sender];
   }
 
-  // As far as `rank` has to wait for it.
+  // Transfer `id`, ending when it does on the stream of `rank`.
   Node TransferAt(int rank, int id) const { return {rank, id, EndAt(rank, id).stream.end, true}; }
 
-  // What ended after the present cannot have held it up.
+  // What the end of transfer `id` on `rank` waits for.
+  Node Before(int rank, int id) const {
+    const Prerequisite before = PrerequisiteOf(plan_, plan_.transfers[id], run_.PipelineRank(rank));
+    return before.transfer != kNone ? TransferAt(rank, before.transfer) : Task(rank, before.job);
+  }
+
+  // The node that ended last before `time_`. One that ended later cannot have caused the wait.
   Node Latest(const std::vector<Node>& nodes) const {
     constexpr double kSlackMs = 1e-3;
     return std::ranges::max(nodes, {}, [&](const Node& node) {
@@ -65,38 +83,36 @@ class PathWalk {
     });
   }
 
-  // Gives the time back to `start` to a cause.
+  // Attributes the time from `start` to `time_` to a cause, and moves `time_` back to `start`.
   void Blame(Cause cause, int rank, double start, int detail = kNone) {
     start = std::max(start, step_[0].whole.start);
-    if (start < time_) pieces_.push_back({cause, rank, detail, {start, std::exchange(time_, start)}});
+    if (start < time_) segments_.push_back({cause, rank, detail, {start, std::exchange(time_, start)}});
   }
 
-  Node ThroughBlock(const Node& node) {
+  Node ThroughTask(const Node& node) {
     int rank = node.rank;
-    const int block = node.index, norm = step_[rank].norm();
+    const int task = node.index, norm = step_[rank].norm();
     const RankPlan& mine = run_.PlanOf(rank);
-    const Cause work = block < norm ? Cause::kStage : Cause::kOptimizer;
-    const int stage = block < norm ? mine.jobs[block].job.stage : kNone;
-    Blame(Cause::kHost, rank, step_[rank].blocks[block].end);
-    for (auto i = std::ssize(step_[rank].CollectivesIn(block)) - 1; i >= 0; --i) {
-      const AlignedCollective& collective = step_[rank].CollectivesIn(block)[i];
+    const Cause work = task < norm ? Cause::kStage : Cause::kOptimizer;
+    const int stage = task < norm ? mine.jobs[task].job.stage : kNone;
+    Blame(Cause::kHost, rank, step_[rank].tasks[task].end);
+    for (auto i = std::ssize(step_[rank].CollectivesIn(task)) - 1; i >= 0; --i) {
+      const AlignedCollective& collective = step_[rank].CollectivesIn(task)[i];
       if (collective.wire_start >= time_) continue;
       Blame(work, rank, collective.span.end, stage);
-      Blame(collective.group == GroupKind::kTensor ? Cause::kTensorGroup : Cause::kReplicas, rank,
-            collective.wire_start);
+      Blame(CauseOf(collective.group), rank, collective.wire_start);
       rank = collective.last_rank;
     }
-    Blame(work, rank, step_[rank].blocks[block].start, stage);
+    Blame(work, rank, step_[rank].tasks[task].start, stage);
 
-    std::vector<Node> awaited = {Block(rank, block - 1)};
-    if (block < norm) {
-      for (const int id : mine.jobs[block].inputs) awaited.push_back(TransferAt(rank, id));
-      for (const int id : mine.jobs[block].drained) awaited.push_back(TransferAt(rank, id));
-    } else if (block == norm) {
+    std::vector<Node> awaited = {Task(rank, task - 1)};
+    if (task < norm) {
+      mine.jobs[task].ForEachAwaitedTransfer([&](int id) { awaited.push_back(TransferAt(rank, id)); });
+    } else if (task == norm) {
       for (const int id : mine.transfers) awaited.push_back(TransferAt(rank, id));
     } else {
       for (int other = 0; other < std::ssize(step_); ++other)
-        awaited.push_back(Block(other, step_[other].norm()));
+        awaited.push_back(Task(other, step_[other].norm()));
     }
     return Latest(awaited);
   }
@@ -106,27 +122,27 @@ class PathWalk {
     const Transfer& transfer = plan_.transfers[id];
     const AlignedTransfer& timed = EndAt(node.rank, id);
     Blame(Cause::kHost, node.rank, node.end);
-    if (transfer.is_sum()) {
-      Blame(Cause::kReplicas, node.rank, timed.wire.start);
-      return BeforeSum(timed.last_rank, id);
+    if (transfer.is_grad_reduce()) {
+      Blame(Cause::kDataParallel, node.rank, timed.wire.start);
+      return BeforeGradReduce(timed.last_rank, id);
     }
     const int sender = run_.Neighbour(node.rank, transfer.from),
               receiver = run_.Neighbour(node.rank, transfer.to);
     Blame(Cause::kLink, receiver, timed.wire.start, sender);
-    std::vector<Node> awaited = {
-        transfer.follows != kNone ? TransferAt(sender, transfer.follows) : Block(sender, transfer.send_after),
-        Block(receiver, transfer.receive_after)};
+    std::vector<Node> awaited = {Before(sender, id), Before(receiver, id)};
     if (previous != kNone) awaited.push_back(TransferAt(receiver, previous));
     return Latest(awaited);
   }
 
-  // A sum follows a part of its job that has no time of its own, unless it came right behind the sum before.
-  Node BeforeSum(int rank, int id) const {
-    const Node job = Block(rank, plan_.overlap() ? plan_.transfers[id].send_after : step_[rank].norm() - 1);
+  // A gradient reduction waits for one layer of a job, and layers are not timed. So it is taken to follow the
+  // job, unless it started right after the previous reduction.
+  Node BeforeGradReduce(int rank, int id) const {
+    const Node job = Before(rank, id);
     if (places_[id].previous == kNone) return job;
-    const Node sum = TransferAt(rank, places_[id].previous);
-    const bool queued = sum.end > job.end || time_ - sum.end < 0.1 * LengthOf(EndAt(rank, sum.index).wire);
-    return queued ? sum : job;
+    const Node reduce = TransferAt(rank, places_[id].previous);
+    const bool queued =
+        reduce.end > job.end || time_ - reduce.end < 0.1 * LengthOf(EndAt(rank, reduce.index).wire);
+    return queued ? reduce : job;
   }
 
   // No rank starts before every rank has read its batch, and its own last update has ended.
@@ -146,18 +162,18 @@ class PathWalk {
   const GridStep& step_;
   std::vector<Place> places_;  // by transfer
   double time_;                // all after it has been given to a cause
-  std::vector<PathPiece> pieces_;
+  std::vector<PathSegment> segments_;
 };
 
 }  // namespace
 
-std::vector<PathPiece> CriticalPath(const ProfiledRun& run, const GridStep& step) {
+std::vector<PathSegment> CriticalPath(const ProfiledRun& run, const GridStep& step) {
   return PathWalk(run, step).Walk();
 }
 
-std::array<double, kCauseNames.size()> TimeByCause(const std::vector<PathPiece>& path) {
+std::array<double, kCauseNames.size()> TimeByCause(const std::vector<PathSegment>& path) {
   std::array<double, kCauseNames.size()> times{};
-  for (const PathPiece& piece : path) times[static_cast<int>(piece.cause)] += LengthOf(piece.span);
+  for (const PathSegment& segment : path) times[static_cast<int>(segment.cause)] += LengthOf(segment.span);
   return times;
 }
 

@@ -8,12 +8,12 @@
 namespace eagerpipe {
 
 // kHost is any gap between the end of one thing and the start of what waited for it: launches, polling, and
-// the ranks' meetings on the host.
-enum class Cause : uint8_t { kStage, kLink, kTensorGroup, kReplicas, kOptimizer, kData, kHost };
+// the ranks' collectives on the host.
+enum class Cause : uint8_t { kStage, kLink, kTensorParallel, kDataParallel, kOptimizer, kData, kHost };
 inline constexpr std::array kCauseNames = {"stage",     "link", "tensor_group", "replicas",
                                            "optimizer", "data", "host"};
 
-struct PathPiece {
+struct PathSegment {
   Cause cause = Cause::kHost;
   int rank = 0;        // of a link, the receiver
   int detail = kNone;  // the stage, or the link's sender
@@ -21,10 +21,10 @@ struct PathPiece {
 };
 
 // The chain of work that made rank 0's step as long as it was, in the order of time and without gaps. It goes
-// back from the step's end, always to whatever finished last of what the plan makes a piece wait for.
-std::vector<PathPiece> CriticalPath(const ProfiledRun& run, const GridStep& step);
+// back from the step's end, always to the prerequisite in the plan that finished last.
+std::vector<PathSegment> CriticalPath(const ProfiledRun& run, const GridStep& step);
 
 // By `Cause`.
-std::array<double, kCauseNames.size()> TimeByCause(const std::vector<PathPiece>& path);
+std::array<double, kCauseNames.size()> TimeByCause(const std::vector<PathSegment>& path);
 
 }  // namespace eagerpipe

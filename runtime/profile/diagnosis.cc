@@ -6,6 +6,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "runtime/base/median.h"
 
 namespace eagerpipe {
 namespace {
@@ -18,18 +19,46 @@ class Explainer {
 
   Finding Explain(Cause cause, double path_ms) const {
     std::map<std::pair<int, int>, double> times;
-    for (const PathPiece& piece : path_) {
-      if (piece.cause == cause) times[{piece.rank, piece.detail}] += LengthOf(piece.span);
+    for (const PathSegment& segment : path_) {
+      if (segment.cause == cause) times[{segment.rank, segment.detail}] += LengthOf(segment.span);
     }
     const auto [culprit, time] =
         *std::ranges::max_element(times, {}, [](const auto& entry) { return entry.second; });
     Finding finding{cause, culprit.first, culprit.second, path_ms};
-    if (cause == Cause::kStage) {
-      ExplainStage(finding);
-    } else if (cause == Cause::kLink) {
-      ExplainLink(time, finding);
-    } else {
-      ExplainOther(finding);
+    const Grid grid = run_.spec.grid();
+    const auto say = [&](const std::string& headline, const char* what, const char* remedy) {
+      finding.headline = headline;
+      finding.text = absl::StrFormat("%s %s of the critical path. %s", what, Share(path_ms), remedy);
+    };
+    switch (cause) {
+      case Cause::kStage:
+        ExplainStage(finding);
+        break;
+      case Cause::kLink:
+        ExplainLink(time, finding);
+        break;
+      case Cause::kTensorParallel:
+        say("The tensor-parallel group of " + Describe(grid.TpGroupOf(finding.rank)),
+            "Collectives inside jobs, which nothing hides, are",
+            "Keep each group on one host, or lower `--tensor-parallel-size`.");
+        break;
+      case Cause::kDataParallel:
+        say("Traffic in the data-parallel group of " + Describe(grid.DpGroupOf(finding.rank)),
+            "The reduce-scatter of the gradients and the all-gather of the new weights are",
+            "They happen once a step, so more `--micro-batches` spread their cost.");
+        break;
+      case Cause::kOptimizer:
+        say("The optimizer of " + run_.RankOnHost(finding.rank), "The gradients' norm and the update are",
+            "They happen once a step, so more `--micro-batches` spread their cost.");
+        break;
+      case Cause::kData:
+        say("The reading of data by " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
+            "Put `--data-path` on a faster or a local disk.");
+        break;
+      case Cause::kHost:
+        say("Waiting for the hosts", "Gaps between the end of one thing and the launch of the next are",
+            "Give each rank a free core, and each job more work with `--micro-batch-size`.");
+        break;
     }
     return finding;
   }
@@ -69,14 +98,14 @@ class Explainer {
       absl::StrAppendFormat(&finding.text,
                             " against %s on the other ranks of its pipeline, which idle for it.",
                             PerMicroBatch(in_pipeline));
-    } else if (grid.pipeline > 1) {
+    } else if (grid.pp_size > 1) {
       absl::StrAppendFormat(&finding.text,
                             " against %s on the others, so it is not much slower than they are.",
                             PerMicroBatch(in_pipeline));
     } else {
       finding.text += ".";
     }
-    if (grid.pipeline == 1) return;
+    if (grid.pp_size == 1) return;
     absl::StrAppendFormat(&finding.text, " At these job times the schedule leaves a bubble of %.0f%%.",
                           100 * WithFreeLinks().bubble);
   }
@@ -114,34 +143,8 @@ class Explainer {
     return Simulate(run_.plan(), costs, Rules::kSlots).value();
   }
 
-  void ExplainOther(Finding& finding) const {
-    const Grid grid = run_.spec.grid();
-    const auto say = [&](const std::string& headline, const char* what, const char* remedy) {
-      finding.headline = headline;
-      finding.text = absl::StrFormat("%s %s of the critical path. %s", what, Share(finding.path_ms), remedy);
-    };
-    if (finding.cause == Cause::kTensorGroup) {
-      say("The tensor group of " + Describe(grid.TensorGroupOf(finding.rank)),
-          "Collectives inside jobs, which nothing hides, are",
-          "Keep each group on one host, or lower `--tensor-parallel-size`.");
-    } else if (finding.cause == Cause::kReplicas) {
-      say("Traffic between the replicas on " + Describe(grid.ReplicasOf(finding.rank)),
-          "Gradient sums and the gather of the new weights are",
-          "They happen once a step, so more `--micro-batches` spread their cost.");
-    } else if (finding.cause == Cause::kOptimizer) {
-      say("The optimizer of " + run_.RankOnHost(finding.rank), "The gradients' norm and the update are",
-          "They happen once a step, so more `--micro-batches` spread their cost.");
-    } else if (finding.cause == Cause::kData) {
-      say("The reading of data by " + run_.RankOnHost(finding.rank), "Waiting for the batch is",
-          "Put `--data-path` on a faster or a local disk.");
-    } else {
-      say("Waiting for the hosts", "Gaps between the end of one thing and the launch of the next are",
-          "Give each rank a free core, and each job more work with `--micro-batch-size`.");
-    }
-  }
-
   const ProfiledRun& run_;
-  const std::vector<PathPiece>& path_;
+  const std::vector<PathSegment>& path_;
   const MeasuredCosts& measured_;
 };
 

@@ -10,13 +10,13 @@ namespace eagerpipe {
 // One cause of a step's length, with the rank, stage or link that has most of it.
 struct Finding {
   Cause cause = Cause::kHost;
-  int rank = 0, detail = kNone;  // as in `PathPiece`
+  int rank = 0, detail = kNone;  // as in `PathSegment`
   double path_ms = 0;            // of the whole cause
   std::string headline, text;
 };
 
 struct Diagnosis {
-  std::vector<PathPiece> path;
+  std::vector<PathSegment> path;
   MeasuredCosts measured;
   std::vector<Finding> findings;  // the first bounds the step; the others have a twentieth of it or more
   std::vector<FlagChange> changes;

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "runtime/base/median.h"
+
 namespace eagerpipe {
 namespace {
 
@@ -32,7 +34,8 @@ std::vector<StageCost> MeanJobTimes(const Plan& plan, const Costs& costs) {
   return means;
 }
 
-// Scales all layers by what the typical stage of blocks was off by. W follows B where it has no jobs.
+// Scales every layer's costs by the median ratio of measured to modelled time, over the stages that hold
+// transformer blocks and no head. If the schedule has no W jobs, W is scaled as B is.
 void FitBlocks(const Staging& staging, const std::vector<StageCost>& measured,
                const std::vector<StageCost>& modelled, MachineCosts& machine) {
   std::vector<int> of_blocks;
@@ -55,12 +58,13 @@ void FitBlocks(const Staging& staging, const std::vector<StageCost>& measured,
   }
 }
 
-void FitUpdatesAndSums(const Costs& measured, const Costs& modelled, MachineCosts& machine) {
-  const auto all_sums = [](const Costs& costs) {
-    return std::transform_reduce(costs.sums.begin(), costs.sums.end(), 0.0, std::plus(), TotalOf);
+void FitUpdatesAndGradReduces(const Costs& measured, const Costs& modelled, MachineCosts& machine) {
+  const auto grad_reduces_ms = [](const Costs& costs) {
+    return std::transform_reduce(costs.grad_reduces.begin(), costs.grad_reduces.end(), 0.0, std::plus(),
+                                 TotalOf);
   };
   machine.update_per_parameter *= RatioOr1(TotalOf(measured.updates), TotalOf(modelled.updates));
-  machine.replicas_per_byte *= RatioOr1(all_sums(measured), all_sums(modelled));
+  machine.dp_ms_per_byte *= RatioOr1(grad_reduces_ms(measured), grad_reduces_ms(modelled));
 }
 
 }  // namespace
@@ -72,23 +76,23 @@ FittedMachine FitMachine(const ProfiledRun& run, const MeasuredCosts& measured) 
   const auto model = [&] { return MeanJobTimes(run.plan(), StagingCosts(run.spec, machine).Of(staging)); };
   const std::vector<StageCost> actual = MeanJobTimes(run.plan(), measured.costs);
   machine.latency = measured.costs.latency;
-  FitUpdatesAndSums(measured.costs, run.layout.costs, machine);
+  FitUpdatesAndGradReduces(measured.costs, run.layout.costs, machine);
   FitBlocks(staging, actual, model(), machine);
 
-  // The head takes what is left of its stage, within reason; the rest is put down to the device.
+  // The last stage's remaining error goes to the head, up to this factor; any more counts as a slow rank.
   constexpr double kMostHeadError = 3;
-  StageCost& head = machine.layers[static_cast<int>(LayerKind::kHead)];
+  StageCost& head = machine.layers.back();
   const double left = head.total() + actual.back().total() - model().back().total();
   head.Scale(std::clamp(left / std::max(head.total(), 1e-9), 1 / kMostHeadError, kMostHeadError));
 
   const std::vector<StageCost> modelled = model();
-  std::vector<double> taken(run.spec.ranks), expected(run.spec.ranks);
+  std::vector<double> taken(run.spec.pp_size), expected(run.spec.pp_size);
   for (int stage = 0; stage < staging.stages(); ++stage) {
     taken[staging.stage_rank[stage]] += actual[stage].total();
     expected[staging.stage_rank[stage]] += modelled[stage].total();
   }
-  const double too_light_to_tell = 0.1 * TotalOf(expected) / run.spec.ranks;
-  for (int rank = 0; rank < run.spec.ranks; ++rank) {
+  const double too_light_to_tell = 0.1 * TotalOf(expected) / run.spec.pp_size;
+  for (int rank = 0; rank < run.spec.pp_size; ++rank) {
     // A split that followed noise would gain nothing in the next step.
     const double ratio = RatioOr1(taken[rank], expected[rank]);
     const bool is_clear =
@@ -98,15 +102,15 @@ FittedMachine FitMachine(const ProfiledRun& run, const MeasuredCosts& measured) 
   return fitted;
 }
 
-double FittedMachine::StepOf(const Layout& layout, int variant) const {
+double FittedMachine::StepOf(const Layout& layout, int plan_index) const {
   Costs costs = layout.costs;
   for (int stage = 0; stage < layout.staging.stages(); ++stage)
     costs.stages[stage].Scale(slowness[layout.staging.stage_rank[stage]]);
-  return Simulate(layout.plans[variant], costs, Rules::kSlots).value().step;
+  return Simulate(layout.plans[plan_index], costs, Rules::kSlots).value().step;
 }
 
-// The partitioner takes ranks to be alike, so a slow one is given less room: this bisects on the time that a
-// stage may take.
+// The partitioner takes ranks to be alike, so this limits each stage's time on its own rank, and bisects on
+// that limit.
 Cuts FittedMachine::EvenCuts(const RunSpec& spec, const std::vector<int>& stage_rank) const {
   constexpr int kHalvings = 12;
   const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(spec.recompute);

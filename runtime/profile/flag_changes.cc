@@ -4,7 +4,7 @@
 #include <functional>
 
 #include "absl/strings/str_join.h"
-#include "runtime/layer_split.h"
+#include "runtime/planner/layer_split.h"
 #include "runtime/profile/fitted_machine.h"
 #include "scheduler/registry.h"
 
@@ -17,23 +17,22 @@ class ChangeSearch {
  public:
   ChangeSearch(const ProfiledRun& run, const MeasuredCosts& measured)
       : run_(run), fitted_(FitMachine(run, measured)), measured_(measured), present_(run.spec) {
-    Variant variant = run.spec.variants[run.variant];
-    variant.given = run.layout.schedules[run.variant];
-    present_.variants = {variant};
+    present_.schedule = run.schedule();
+    present_.schedule.given = run.layout.schedules[run.plan_index];
+    present_.more_schedules.clear();
     present_.evaluates = false;
     present_.layer_split = SplitOfCuts(run.layout.staging.cuts);
     // Changes are compared with the run at the same fitted costs, so that the fit's errors cancel.
     Layout refitted = run.layout;
     refitted.costs = StagingCosts(run.spec, fitted_.machine).Of(refitted.staging);
-    measured_.simulated_ms = fitted_.StepOf(refitted, run.variant);
+    measured_.simulated_ms = fitted_.StepOf(refitted, run.plan_index);
   }
 
   std::vector<FlagChange> Run(const OtherSchedules& others) && {
-    const Variant& variant = present_.variants[0];
-    if (present_.ranks > 1) {
+    if (present_.pp_size > 1) {
       Offer(WithEvenSplit(present_));
-      if (!variant.overlap) Offer(Changed([](RunSpec& spec) { spec.variants[0].overlap = true; }));
-      for (const Variant& other : others.named) TrySchedule(other);
+      if (!present_.schedule.overlap) Offer(Changed([](RunSpec& spec) { spec.schedule.overlap = true; }));
+      for (const ScheduleChoice& other : others.named) TrySchedule(other);
     }
     if (present_.recompute) Offer(Changed([](RunSpec& spec) { spec.recompute = false; }));
     constexpr size_t kMostChanges = 4;
@@ -42,7 +41,7 @@ class ChangeSearch {
     if (others.doubled) {
       Offer(Changed([&](RunSpec& spec) {
         spec.micro_batches *= 2;
-        spec.variants = {*others.doubled};
+        spec.schedule = *others.doubled;
       }));
     }
     return std::move(changes_);
@@ -56,14 +55,14 @@ class ChangeSearch {
   }
 
   RunSpec WithEvenSplit(RunSpec spec) const {
-    spec.layer_split = SplitOfCuts(fitted_.EvenCuts(spec, spec.variants[0].given->stage_rank));
+    spec.layer_split = SplitOfCuts(fitted_.EvenCuts(spec, spec.schedule.given->stage_rank));
     return spec;
   }
 
-  // With overlap. It keeps the split unless another gains enough to be worth naming.
-  void TrySchedule(const Variant& other) {
+  // Tries `other` with overlap on. It keeps the run's split, unless an even one gains `kLeastGain` more.
+  void TrySchedule(const ScheduleChoice& other) {
     const RunSpec named = Changed([&](RunSpec& spec) {
-      spec.variants = {other};
+      spec.schedule = other;
       spec.stages_per_rank.reset();
     });
     const std::optional<FlagChange> plain = Predict(named), evened = Predict(WithEvenSplit(named));
@@ -76,26 +75,25 @@ class ChangeSearch {
   }
 
   std::optional<FlagChange> Predict(const RunSpec& spec) const {
-    const absl::StatusOr<Layout> layout = MakeLayout(spec, fitted_.machine, run_.rooms);
-    if (!layout.ok() || MostOverfullRoom(*layout, run_.rooms) != nullptr) return std::nullopt;
+    const absl::StatusOr<Layout> layout = MakeLayout(spec, fitted_.machine, run_.budgets);
+    if (!layout.ok() || MostExceededBudget(*layout, run_.budgets) != nullptr) return std::nullopt;
     FlagChange change{.flags = FlagsFor(spec), .step_ms = measured_.Corrected(fitted_.StepOf(*layout))};
     if (change.flags.empty()) return std::nullopt;
     change.gain = measured_.step_ms / change.step_ms * spec.micro_batches / present_.micro_batches - 1;
     if (spec.micro_batches != present_.micro_batches) change.caveat = "doubles the batch";
-    for (int rank = 0; rank < spec.ranks; ++rank)
-      change.memory_bytes = std::max(change.memory_bytes, layout->ArenaBytes(rank));
+    change.memory_bytes = layout->FullestArenaBytes();
     return change;
   }
 
   std::string FlagsFor(const RunSpec& spec) const {
-    const Variant &variant = spec.variants[0], &before = run_.spec.variants[run_.variant];
+    const ScheduleChoice &choice = spec.schedule, &before = run_.schedule();
     std::vector<std::string> flags;
-    const bool is_rescheduled = variant.schedule != before.schedule;
-    if (is_rescheduled) flags.push_back("--schedule " + variant.schedule);
-    if (const auto each = std::ssize(spec.layer_split) / spec.ranks;
+    const bool is_rescheduled = choice.name != before.name;
+    if (is_rescheduled) flags.push_back("--schedule " + choice.name);
+    if (const auto each = std::ssize(spec.layer_split) / spec.pp_size;
         run_.spec.stages_per_rank.value_or(each) != each)
       flags.push_back(absl::StrCat("--stages-per-rank ", each));
-    if (variant.overlap != before.overlap) flags.emplace_back("--send-recv-overlap true");
+    if (choice.overlap != before.overlap) flags.emplace_back("--send-recv-overlap true");
     if (spec.layer_split != present_.layer_split || (is_rescheduled && before.is_auto()))
       flags.push_back("--layer-split " + absl::StrJoin(spec.layer_split, ","));
     if (spec.recompute != present_.recompute) flags.emplace_back("--recompute false");
@@ -109,7 +107,7 @@ class ChangeSearch {
   const ProfiledRun& run_;
   FittedMachine fitted_;
   MeasuredCosts measured_;
-  RunSpec present_;  // the variant alone, with its job order and split spelt out
+  RunSpec present_;  // the profiled schedule alone, with its job order and split spelt out
   std::vector<FlagChange> changes_;
 };
 
@@ -121,13 +119,13 @@ std::optional<OtherSchedules> BuildOtherSchedules(const ProfiledRun& run) {
   if (stages * run.spec.micro_batches > kMostStageMicroBatches ||
       stages * layers * layers > kMostPartitionWork)
     return std::nullopt;
-  const auto build = [](const RunSpec& spec, Variant variant) -> std::optional<Variant> {
-    absl::StatusOr<Schedule> schedule = ScheduleOf(spec, variant);
+  const auto build = [](const RunSpec& spec, ScheduleChoice choice) -> std::optional<ScheduleChoice> {
+    absl::StatusOr<Schedule> schedule = ScheduleOf(spec, choice);
     if (!schedule.ok() || !CheckCoverage(*schedule).ok()) return std::nullopt;
-    variant.given = *std::move(schedule);
-    return variant;
+    choice.given = *std::move(schedule);
+    return choice;
   };
-  const Variant& present = run.spec.variants[run.variant];
+  const ScheduleChoice& present = run.schedule();
   RunSpec spec = run.spec;
   OtherSchedules others;
   spec.micro_batches *= 2;
@@ -135,9 +133,9 @@ std::optional<OtherSchedules> BuildOtherSchedules(const ProfiledRun& run) {
   spec.micro_batches /= 2;
   spec.stages_per_rank.reset();
   for (const std::string& name : ScheduleNames()) {
-    if (name == present.schedule || spec.ranks == 1) continue;
-    if (std::optional<Variant> variant = build(spec, {.schedule = name}))
-      others.named.push_back(*std::move(variant));
+    if (name == present.name || spec.pp_size == 1) continue;
+    if (std::optional<ScheduleChoice> choice = build(spec, {.name = name}))
+      others.named.push_back(*std::move(choice));
   }
   return others;
 }

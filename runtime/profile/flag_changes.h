@@ -20,8 +20,8 @@ struct FlagChange {
 // The schedules to try, each with its job order. A schedule's builder may be a user's code, so they are built
 // on the thread that trains.
 struct OtherSchedules {
-  std::vector<Variant> named;
-  std::optional<Variant> doubled;  // the run's own, for twice the micro-batches
+  std::vector<ScheduleChoice> named;
+  std::optional<ScheduleChoice> doubled;  // the run's own, for twice the micro-batches
 };
 
 // Nothing, if the run is so large that trying them would take long.

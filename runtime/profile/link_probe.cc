@@ -2,19 +2,15 @@
 
 #include <algorithm>
 
-#include "kernels/device/status.h"
-#include "runtime/profile/stopwatch.h"
+#include "runtime/base/median.h"
+#include "runtime/base/status.h"
+#include "runtime/base/stopwatch.h"
 
 namespace eagerpipe {
 namespace {
 
 constexpr int64_t kProbeWords = 4 << 20, kSmallProbeWords = 64;
 constexpr int kLargeRounds = 5, kSmallRounds = 51;
-
-double MedianOf(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 // One rank's end of the measurements. The two ends of a route make the same calls.
 class Prober {
@@ -45,8 +41,8 @@ class Prober {
       large.push_back(RoundTripSeconds(route, kProbeWords));
       if (route.to == peers_.rank()) report.wrong_words += CountWrong(route, round);
     }
-    report.latency_us = MedianOf(small) / 2 * 1e6;
-    report.gigabytes_per_s = static_cast<double>(host_.bytes()) / MedianOf(large) / 1e9;
+    report.latency_us = LowerMedian(small) / 2 * 1e6;
+    report.gigabytes_per_s = static_cast<double>(host_.bytes()) / LowerMedian(large) / 1e9;
     return report;
   }
 

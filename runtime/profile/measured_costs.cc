@@ -5,12 +5,14 @@
 #include <numeric>
 #include <ranges>
 
+#include "runtime/base/median.h"
+
 namespace eagerpipe {
 namespace {
 
-double TimeWithoutWaits(const RankStep& step, int block) {
-  double time = LengthOf(step.blocks[block]);
-  for (const AlignedCollective& collective : step.CollectivesIn(block))
+double TimeWithoutWaits(const RankStep& step, int task) {
+  double time = LengthOf(step.tasks[task]);
+  for (const AlignedCollective& collective : step.CollectivesIn(task))
     time -= collective.wire_start - collective.span.start;
   return time;
 }
@@ -18,7 +20,7 @@ double TimeWithoutWaits(const RankStep& step, int block) {
 void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Costs& costs) {
   struct Totals {
     double forward = 0, backward = 0, weight_grad = 0;
-    int whole_backwards = 0, products = 0;  // B jobs; W jobs that are not merged into another
+    int whole_backwards = 0, matmul_jobs = 0;  // B jobs; W jobs that are not merged into another
   };
   std::map<int, Totals> stages;
   const RankPlan& mine = run.PlanOf(rank);
@@ -29,25 +31,28 @@ void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Cost
      : job.ComputesInputGrad() ? totals.backward
                                : totals.weight_grad) += TimeWithoutWaits(step, position);
     totals.whole_backwards += job.kind == JobKind::kBackward ? 1 : 0;
-    totals.products += job.kind == JobKind::kWeightGrad && mine.jobs[position].merged > 0 ? 1 : 0;
+    totals.matmul_jobs += job.kind == JobKind::kWeightGrad && mine.jobs[position].merged > 0 ? 1 : 0;
   }
   const int micro_batches = run.spec.micro_batches;
   for (const auto& [stage, totals] : stages) {
-    const double product = totals.weight_grad / std::max(1, totals.products);
-    costs.stages[stage] = {totals.forward / micro_batches,
-                           std::max(0.0, totals.backward - totals.whole_backwards * product) / micro_batches,
-                           product, product};
+    const double weight_grad = totals.weight_grad / std::max(1, totals.matmul_jobs);
+    costs.stages[stage] = {
+        totals.forward / micro_batches,
+        std::max(0.0, totals.backward - totals.whole_backwards * weight_grad) / micro_batches, weight_grad,
+        weight_grad};
   }
   costs.updates[run.PipelineRank(rank)] =
       TimeWithoutWaits(step, step.norm()) + TimeWithoutWaits(step, step.update());
   for (size_t i = 0; i < mine.transfers.size(); ++i) {
-    const Transfer& sum = run.plan().transfers[mine.transfers[i]];
-    if (sum.is_sum())
-      costs.sums[mine.jobs[sum.send_after].job.stage][sum.piece] = LengthOf(step.transfers[i].wire);
+    const Transfer& reduce = run.plan().transfers[mine.transfers[i]];
+    if (reduce.is_grad_reduce())
+      costs.grad_reduces[mine.jobs[reduce.send_after].job.stage][reduce.piece] =
+          LengthOf(step.transfers[i].wire);
   }
 }
 
-// From how its micro-batches differ. W jobs are left out, since merging them makes them differ by design.
+// The relative standard error of a rank's time for a micro-batch. W jobs are left out, since merging them
+// makes them differ by design.
 double NoiseOf(const ProfiledRun& run, const RankStep& step, int rank) {
   std::vector<double> times(run.spec.micro_batches);
   for (int position = 0; position < step.norm(); ++position) {
@@ -76,28 +81,23 @@ void AddLinksInto(const ProfiledRun& run, const RankStep& step, int rank, std::m
 
 }  // namespace
 
-double LowerMedian(std::vector<double> values) {
-  const auto middle = values.begin() + (std::ssize(values) - 1) / 2;
-  std::ranges::nth_element(values, middle);
-  return *middle;
-}
-
 double MeasuredCosts::Corrected(double simulated) const {
   return simulated_ms > step_ms ? simulated * step_ms / simulated_ms : simulated + step_ms - simulated_ms;
 }
 
-MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathPiece>& path) {
+MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step,
+                          const std::vector<PathSegment>& path) {
   MeasuredCosts measured{.costs = run.layout.costs, .step_ms = LengthOf(step[0].whole)};
   for (int rank = 0; rank < std::ssize(step); ++rank) {
     double& time = measured.compute_ms.emplace_back();
     for (int position = 0; position < step[rank].norm(); ++position) {
-      time += LengthOf(step[rank].blocks[position]);
+      time += LengthOf(step[rank].tasks[position]);
       for (const AlignedCollective& collective : step[rank].CollectivesIn(position))
         time -= LengthOf(collective.span);
     }
     AddLinksInto(run, step[rank], rank, measured.links);
   }
-  for (int pipeline_rank = 0; pipeline_rank < run.spec.ranks; ++pipeline_rank) {
+  for (int pipeline_rank = 0; pipeline_rank < run.spec.pp_size; ++pipeline_rank) {
     const Members sharers = run.spec.grid().StageGroupOf(run.Neighbour(0, pipeline_rank));
     const int slowest = std::ranges::max(std::views::iota(sharers.first, sharers.first + sharers.count), {},
                                          [&](int rank) { return measured.compute_ms[rank]; });

@@ -24,9 +24,6 @@ struct MeasuredCosts {
   double Corrected(double simulated) const;
 };
 
-MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathPiece>& path);
-
-// The lower of the middle two. `values` is not empty.
-double LowerMedian(std::vector<double> values);
+MeasuredCosts CostsOfStep(const ProfiledRun& run, const GridStep& step, const std::vector<PathSegment>& path);
 
 }  // namespace eagerpipe

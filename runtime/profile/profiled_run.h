@@ -4,27 +4,31 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "runtime/cluster.h"
+#include "runtime/engine/cluster.h"
+#include "runtime/planner/layout.h"
 #include "runtime/profile/rank_step.h"
 
 namespace eagerpipe {
 
-inline std::string LabelOf(const Variant& variant) {
-  return variant.schedule + (variant.overlap ? ", overlap on" : ", overlap off");
+inline std::string LabelOf(const ScheduleChoice& schedule) {
+  return schedule.name + (schedule.overlap ? ", overlap on" : ", overlap off");
 }
 
-// What a step's times belong to: one variant of a run. The references outlive this.
+// What a step's times belong to: one plan of a run. The references outlive this.
 struct ProfiledRun {
   const RunSpec& spec;
   const Layout& layout;
   const std::vector<Placement>& placements;
-  std::vector<MemoryRoom> rooms;  // by pipeline rank, as the layout had to fit them
-  int variant = 0;
+  std::vector<MemoryBudget> budgets;  // by pipeline rank, as the layout had to fit them
+  int plan_index = 0;
 
-  const Plan& plan() const { return layout.plans[variant]; }
-  int PipelineRank(int rank) const { return spec.grid().PlaceOf(rank).pipeline; }
+  const ScheduleChoice& schedule() const {
+    return plan_index == 0 ? spec.schedule : spec.more_schedules[plan_index - 1];
+  }
+  const Plan& plan() const { return layout.plans[plan_index]; }
+  int PipelineRank(int rank) const { return spec.grid().PlaceOf(rank).pp_rank; }
   const RankPlan& PlanOf(int rank) const { return plan().ranks[PipelineRank(rank)]; }
-  const MemoryUse& MemoryOf(int rank) const { return layout.memory[PipelineRank(rank)][variant]; }
+  const MemoryUse& MemoryOf(int rank) const { return layout.memory[PipelineRank(rank)][plan_index]; }
 
   // The rank at `pipeline_rank` in the pipeline of `rank`.
   int Neighbour(int rank, int pipeline_rank) const {

@@ -19,10 +19,10 @@ double TimeAnEvent(Device& device, Stream& stream) {
   return events.back()->MillisecondsSince(*events.front()) / static_cast<double>(events.size() - 1);
 }
 
-void Profiler::Add(int64_t step, int variant, const Activity& activity) {
+void Profiler::Add(int64_t step, int plan_index, const Activity& activity) {
   CHECK(!std::exchange(is_pending_, true));
   pending_.step = step;
-  pending_.variant = variant;
+  pending_.plan_index = plan_index;
   pending_.activity = activity;  // into the same memory each time
   pending_.data = data_reads_[step % 2];
   ++cost_.steps;
@@ -48,12 +48,12 @@ std::optional<StepTiming> Profiler::Settle() {
   if (!std::exchange(is_pending_, false)) return std::nullopt;
   const Stopwatch stopwatch;
   AlignClocksIfDue();
-  const Plan& plan = plans_[pending_.variant];
-  VariantSteps& steps = variants_[pending_.variant];
+  const Plan& plan = plans_[pending_.plan_index];
+  PlanSteps& steps = steps_by_plan_[pending_.plan_index];
   if (steps.recent.size() == kRecentSteps) steps.recent.pop_front();
   const RankStep& step = steps.recent.emplace_back(
       AlignStep(pending_.step, pending_.activity, pending_.data, clock_offset_, plan, grid_, peers_));
-  const StepTiming timing = BreakDown(step, plan, grid_.PlaceOf(peers_.rank()).pipeline);
+  const StepTiming timing = BreakDown(step, plan, grid_.PlaceOf(peers_.rank()).pp_rank);
 
   if (steps.count++ == 0) steps.first = step.step;
   if (steps.sample.size() < kSampledSteps) {
@@ -65,14 +65,14 @@ std::optional<StepTiming> Profiler::Settle() {
   return timing;
 }
 
-std::vector<RankStep> Profiler::Recent(int variant, int64_t warm_up) const {
-  const VariantSteps& steps = variants_[variant];
+std::vector<RankStep> Profiler::Recent(int plan_index, int64_t warm_up) const {
+  const PlanSteps& steps = steps_by_plan_[plan_index];
   return {std::ranges::lower_bound(steps.recent, steps.FirstAfter(warm_up), {}, &RankStep::step),
           steps.recent.end()};
 }
 
-std::vector<StepTiming> Profiler::Timings(int variant, int64_t warm_up) const {
-  const VariantSteps& steps = variants_[variant];
+std::vector<StepTiming> Profiler::Timings(int plan_index, int64_t warm_up) const {
+  const PlanSteps& steps = steps_by_plan_[plan_index];
   std::vector<StepTiming> timings = steps.sample;
   std::erase_if(timings, [&](const StepTiming& timing) { return timing.step < steps.FirstAfter(warm_up); });
   return timings;

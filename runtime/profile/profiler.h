@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "kernels/device/device.h"
+#include "runtime/base/stopwatch.h"
 #include "runtime/profile/breakdown.h"
-#include "runtime/profile/stopwatch.h"
 
 namespace eagerpipe {
 
@@ -30,23 +30,23 @@ class Profiler {
 
   // `plans` and `peers` outlive this.
   Profiler(const Grid& grid, const std::vector<Plan>& plans, Peers& peers)
-      : grid_(grid), plans_(plans), peers_(peers), variants_(plans.size()) {}
+      : grid_(grid), plans_(plans), peers_(peers), steps_by_plan_(plans.size()) {}
 
   // When the host read the batch of `step`, on its own clock.
   void AddDataRead(int64_t step, Span span) { data_reads_[step % 2] = span; }
 
-  // The step before has been settled.
-  void Add(int64_t step, int variant, const Activity& activity);
+  // Requires that the previous step has been settled.
+  void Add(int64_t step, int plan_index, const Activity& activity);
 
   // Collective. Works out the step that was added last, unless that has been done.
   std::optional<StepTiming> Settle();
 
   // The rest are about settled steps. The first `warm_up` are left out, or half if there are too few.
-  const RankStep& Latest(int variant) const { return variants_[variant].recent.back(); }
-  std::vector<RankStep> Recent(int variant, int64_t warm_up) const;
+  const RankStep& Latest(int plan_index) const { return steps_by_plan_[plan_index].recent.back(); }
+  std::vector<RankStep> Recent(int plan_index, int64_t warm_up) const;
 
   // Past `kSampledSteps`, of a random sample.
-  std::vector<StepTiming> Timings(int variant, int64_t warm_up) const;
+  std::vector<StepTiming> Timings(int plan_index, int64_t warm_up) const;
 
   bool has_steps() const { return cost_.steps > 0; }
   const ProfilerCost& cost() const { return cost_; }
@@ -54,12 +54,12 @@ class Profiler {
  private:
   struct PendingStep {
     int64_t step = 0;
-    int variant = 0;
+    int plan_index = 0;
     Activity activity;
     Span data;
   };
 
-  struct VariantSteps {
+  struct PlanSteps {
     int64_t count = 0, first = 0;
     std::vector<StepTiming> sample;
     std::deque<RankStep> recent;
@@ -72,7 +72,7 @@ class Profiler {
   Grid grid_;
   const std::vector<Plan>& plans_;
   Peers& peers_;
-  std::vector<VariantSteps> variants_;
+  std::vector<PlanSteps> steps_by_plan_;
   std::array<Span, 2> data_reads_;  // the next batch is read before a step ends
   PendingStep pending_;
   bool is_pending_ = false;

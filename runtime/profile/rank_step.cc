@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -21,8 +22,8 @@ RankStep OnCommonClock(int64_t number, const Activity& activity, Span data, doub
                 .whole = moved({0, activity.step_ms}),
                 .data = {data.start + clock_offset, data.end + clock_offset},
                 .begin = start + activity.begin};
-  for (const Span& job : activity.jobs) step.blocks.push_back(moved(job));
-  step.blocks.insert(step.blocks.end(), {moved(activity.norm), moved(activity.update)});
+  for (const Span& job : activity.jobs) step.tasks.push_back(moved(job));
+  step.tasks.insert(step.tasks.end(), {moved(activity.norm), moved(activity.update)});
   for (const Span& transfer : activity.transfers) step.transfers.push_back({.stream = moved(transfer)});
   for (TimedCollective collective : activity.collectives) {
     if (collective.job == kNone)
@@ -44,10 +45,10 @@ void FindWireTimes(RankStep& step, const Plan& plan, const Members& pipeline, Pe
   std::map<int, std::string> told;
   for (size_t i = 0; i < ids.size(); ++i) {
     const Transfer& transfer = plan.transfers[ids[i]];
-    if (transfer.is_sum()) continue;
+    if (transfer.is_grad_reduce()) continue;
     mine[i] = step.transfers[i].stream;
     if (transfer.to == me)
-      mine[i].start = transfer.receive_after == kNone ? step.begin : step.blocks[transfer.receive_after].end;
+      mine[i].start = transfer.receive_after == kNone ? step.begin : step.tasks[transfer.receive_after].end;
     told[peer_of(transfer)] += PackValues<Span>({&mine[i], 1});
   }
   SwapWithPeers(peers, told, WhenComparing(step.step));
@@ -61,7 +62,7 @@ void FindWireTimes(RankStep& step, const Plan& plan, const Members& pipeline, Pe
   for (const auto& [peer, bytes] : told) neighbours[peer].spans = UnpackValues<Span>(bytes);
   for (size_t i = 0; i < ids.size(); ++i) {
     const Transfer& transfer = plan.transfers[ids[i]];
-    if (transfer.is_sum()) continue;
+    if (transfer.is_grad_reduce()) continue;
     Neighbour& neighbour = neighbours[peer_of(transfer)];
     const bool sends = transfer.from == me;
     const Span theirs = neighbour.spans[neighbour.next++];
@@ -75,25 +76,34 @@ void FindWireTimes(RankStep& step, const Plan& plan, const Members& pipeline, Pe
   }
 }
 
+Members MembersOf(GroupKind group, const Grid& grid, int rank) {
+  switch (group) {
+    case GroupKind::kTensorParallel:
+      return grid.TpGroupOf(rank);
+    case GroupKind::kDataParallel:
+      return grid.DpGroupOf(rank);
+  }
+  std::abort();
+}
+
+// Finds which member of `group` was the last to start each collective, and when it did.
 void FindLastMembers(RankStep& step, const Plan& plan, GroupKind group, const Grid& grid, Peers& peers) {
   // Calls `each` with the rank's own span, and where the answers go.
   const auto visit = [&](auto each) {
     for (AlignedCollective& collective : step.collectives) {
       if (collective.group == group) each(collective.span, collective.wire_start, collective.last_rank);
     }
-    const std::vector<int>& ids = plan.ranks[grid.PlaceOf(peers.rank()).pipeline].transfers;
-    for (size_t i = 0; i < ids.size() && group == GroupKind::kReplicas; ++i) {
-      if (!plan.transfers[ids[i]].is_sum()) continue;
-      AlignedTransfer& sum = step.transfers[i];
-      sum.wire = sum.stream;
-      each(sum.stream, sum.wire.start, sum.last_rank);
+    const std::vector<int>& ids = plan.ranks[grid.PlaceOf(peers.rank()).pp_rank].transfers;
+    for (size_t i = 0; i < ids.size() && group == GroupKind::kDataParallel; ++i) {
+      if (!plan.transfers[ids[i]].is_grad_reduce()) continue;
+      AlignedTransfer& reduce = step.transfers[i];
+      reduce.wire = reduce.stream;
+      each(reduce.stream, reduce.wire.start, reduce.last_rank);
     }
   };
   std::vector<RankMoment> starts;
   visit([&](const Span& own, double&, int&) { starts.push_back({own.start, peers.rank()}); });
-  KeepLatest(peers,
-             group == GroupKind::kTensor ? grid.TensorGroupOf(peers.rank()) : grid.ReplicasOf(peers.rank()),
-             starts, WhenComparing(step.step));
+  KeepLatest(peers, MembersOf(group, grid, peers.rank()), starts, WhenComparing(step.step));
   visit([latest = starts.begin()](const Span& own, double& wire_start, int& last_rank) mutable {
     wire_start = std::min(latest->time, own.end);
     last_rank = static_cast<int>(latest++->rank);
@@ -102,8 +112,8 @@ void FindLastMembers(RankStep& step, const Plan& plan, GroupKind group, const Gr
 
 }  // namespace
 
-std::span<const AlignedCollective> RankStep::CollectivesIn(int block) const {
-  const auto found = std::ranges::equal_range(collectives, block, {}, &AlignedCollective::job);
+std::span<const AlignedCollective> RankStep::CollectivesIn(int task) const {
+  const auto found = std::ranges::equal_range(collectives, task, {}, &AlignedCollective::job);
   return {found.begin(), found.end()};
 }
 
@@ -111,7 +121,7 @@ RankStep AlignStep(int64_t step, const Activity& activity, Span data, double clo
                    const Grid& grid, Peers& peers) {
   RankStep aligned = OnCommonClock(step, activity, data, clock_offset);
   FindWireTimes(aligned, plan, grid.PipelineOf(peers.rank()), peers);
-  for (const GroupKind group : {GroupKind::kTensor, GroupKind::kReplicas})
+  for (const GroupKind group : {GroupKind::kTensorParallel, GroupKind::kDataParallel})
     FindLastMembers(aligned, plan, group, grid, peers);
   return aligned;
 }
@@ -125,7 +135,7 @@ GridStep CollectStep(const RankStep& mine, Peers& peers) {
   };
   collect(mine.transfers, [](RankStep& step, auto values) { step.transfers = std::move(values); });
   collect(mine.collectives, [](RankStep& step, auto values) { step.collectives = std::move(values); });
-  collect(mine.blocks, [](RankStep& step, auto values) { step.blocks = std::move(values); });
+  collect(mine.tasks, [](RankStep& step, auto values) { step.tasks = std::move(values); });
   collect(std::vector{mine.whole, mine.data, Span{mine.begin}}, [](RankStep& step, const auto& spans) {
     step.whole = spans[0];
     step.data = spans[1];

@@ -5,22 +5,22 @@
 #include <vector>
 
 #include "comm/peers.h"
-#include "runtime/grid.h"
-#include "runtime/profile/activity.h"
+#include "runtime/engine/activity.h"
+#include "runtime/engine/grid.h"
 
 namespace eagerpipe {
 
 inline double LengthOf(const Span& span) { return span.end - span.start; }
 
-// A send, a receive or a gradient sum. Links do not time the wire, so that is worked out from both ends: it
-// starts once the sender has begun, the receiver's buffer is free and the message before has arrived. A sum's
-// starts with its last member.
+// A send, a receive or a gradient reduction. Links do not time the wire, so that is worked out from both
+// ends: it starts once the sender has begun, the receiver's buffer is free and the message before has
+// arrived. A reduction is on the wire once its last member has started.
 struct AlignedTransfer {
   Span stream;  // this end's own events
   Span wire;
   double latency = 0;              // like `wire`, but a wait behind the message before counts
-  bool waited_for_buffer = false;  // so some of its way may have gone unseen
-  int last_rank = kNone;           // of a sum
+  bool waited_for_buffer = false;  // so part of the transfer may not be in `wire`
+  int last_rank = kNone;           // of a reduction: the member that started last
 };
 
 // On the wire from when its last member started. Until then this rank waited.
@@ -33,15 +33,15 @@ struct AlignedCollective : TimedCollective {
 struct RankStep {
   int64_t step = 0;
   Span whole;
-  Span data;                 // the host read the step's batch, mostly before the step began
-  double begin = 0;          // from here its buffers could receive
-  std::vector<Span> blocks;  // the compute stream's work: the jobs, then the norm and the update
+  Span data;                // the host read the step's batch, mostly before the step began
+  double begin = 0;         // from here its buffers could receive
+  std::vector<Span> tasks;  // the compute stream's work: the jobs, then the norm and the update
   std::vector<AlignedTransfer> transfers;      // like `RankPlan::transfers`
-  std::vector<AlignedCollective> collectives;  // in order; `job` is the index of the block
+  std::vector<AlignedCollective> collectives;  // in order; `job` is the index of the task
 
-  int norm() const { return static_cast<int>(blocks.size()) - 2; }
+  int norm() const { return static_cast<int>(tasks.size()) - 2; }
   int update() const { return norm() + 1; }
-  std::span<const AlignedCollective> CollectivesIn(int block) const;
+  std::span<const AlignedCollective> CollectivesIn(int task) const;
 };
 
 // A step of all ranks, by rank.

@@ -1,5 +1,11 @@
+import sys
+from pathlib import Path
+
 import pytest
 from harness import EMULATED_PROGRAM, EMULATES, HAS_GPU, Runner
+
+# Tests in other folders use the tokenising tests' fixtures, and may be collected without them.
+sys.path.append(str(Path(__file__).with_name("data")))
 
 MARKERS = {
     "gpu": "runs on a GPU, which is emulated where there is none",

@@ -101,7 +101,7 @@ def test_hugging_face_weights_go_in_and_out_of_a_grid(run, tmp_path, name):
     assert tensors_in(tmp_path / "hf") == read_safetensors(REFERENCES / name / "model.safetensors")
 
 
-def test_damage_to_one_replicas_share_sends_all_ranks_back_a_step(run, tmp_path, training):
+def test_damage_to_one_optimizer_shard_sends_all_ranks_back_a_step(run, tmp_path, training):
     flags, ranks = grid(2, 1, 1)
     flags += [*training, *IN_PLACE, "--save-interval", 2]
     run("train", *flags, ranks=ranks).ok()

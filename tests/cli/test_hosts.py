@@ -28,7 +28,7 @@ def train(launcher, folder, *flags):
 @pytest.mark.parametrize(("each", "grid"), [(2, ()), (4, GRID)], ids=["pipeline", "grid"])
 def test_two_hosts_give_the_result_of_one(hosts, run, tmp_path, each, grid):
     flags = [*SMALL, "--train-iters", 3, "--deterministic", *grid]
-    # This deals the ranks out in turn, which would put every tensor group on both hosts.
+    # This deals the ranks out in turn, which would put every tensor-parallel group on both hosts.
     spread = train(hosts.mpirun((each, each), "--map-by", "node"), tmp_path, *flags).ok()
     assert spread.curve() == run("train", *flags, ranks=2 * each).ok().curve()
     placed = [rank["host"] for rank in spread.record("summary.json")["ranks"]]
@@ -41,7 +41,7 @@ def test_two_hosts_give_the_result_of_one(hosts, run, tmp_path, each, grid):
 def test_a_tensor_group_on_two_hosts_gets_a_warning(hosts, tmp_path):
     flags = [*SMALL, "--train-iters", 1, "--tensor-parallel-size", 2]
     errors = train(hosts.mpirun((1, 1)), tmp_path, *flags).ok().err
-    assert errors.count("ranks 0 on alpha and 1 on beta are in one tensor group") == 1
+    assert errors.count("ranks 0 on alpha and 1 on beta are in one tensor-parallel group") == 1
 
 
 def test_a_cut_link_ends_every_rank_and_the_run_resumes(hosts, run, tmp_path):

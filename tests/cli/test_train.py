@@ -38,8 +38,8 @@ def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
         (3, "auto", True, []),
         (4, "eager1f1b", True, ["--layer-split", "1,0.5,1.5,0"]),
     ]:
-        variant = ["--schedule", schedule, "--send-recv-overlap", overlap, *more]
-        assert run("train", *flags, *variant, ranks=ranks, device=device).ok().curve() == base
+        scheduling = ["--schedule", schedule, "--send-recv-overlap", overlap, *more]
+        assert run("train", *flags, *scheduling, ranks=ranks, device=device).ok().curve() == base
 
 
 def test_learns_text_and_records_every_rank(run, device):
@@ -140,7 +140,7 @@ def test_llama_1b_learns_text_over_nccl(run):
 @pytest.mark.real_gpu
 @pytest.mark.parametrize("percent", [33, 20, 16])
 @pytest.mark.parametrize("precision", ["bf16", "fp8"])
-def test_any_share_of_a_gpu_computes_whole_products(run, percent, precision):
+def test_any_share_of_a_gpu_computes_whole_matmuls(run, percent, precision):
     """cuBLASLt offers kernels that skip tiles on these shares of an H100."""
     flags = ["--model", "smollm2-135m", "--mock-data", "--micro-batches", 2, "--train-iters", 1]
     flags += ["--seq-length", 1024, "--precision", precision]

@@ -24,7 +24,7 @@ function(rewrite_cuda variable)
   set(${variable} ${rewritten} PARENT_SCOPE)
 endfunction()
 
-file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cuh)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cuh)
 rewrite_cuda(kernels ${sources})
 rewrite_cuda(faulty_kernels ${CMAKE_CURRENT_SOURCE_DIR}/faulty_kernels.cu)
 add_custom_target(rewritten_kernels DEPENDS ${kernels} ${faulty_kernels})

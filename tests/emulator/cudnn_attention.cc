@@ -1,6 +1,6 @@
-// In place of kernels/cuda/cudnn_attention.cc: the CPU's attention, on whatever the pointers, the tables and
-// the bias describe. It checks our side of the call. What cuDNN makes of it shows only on a GPU.
-#include "kernels/cuda/cudnn_attention.h"
+// In place of kernels/cuda/vendor/cudnn_attention.cc: the CPU's attention, on whatever the pointers, the
+// tables and the bias describe. It checks our side of the call. What cuDNN makes of it shows only on a GPU.
+#include "kernels/cuda/vendor/cudnn_attention.h"
 
 #include <omp.h>
 
@@ -25,13 +25,14 @@ using emulator::Require;
 // Ways to be wrong, for the start-up test to catch; and one to be right, as coarsely as BF16 allows.
 struct Faults {
   bool forward = false, dq = false, dk = false, dv = false, unwritten_row = false, ignores_documents = false;
-  bool coarse_rounding = false;
+  bool ignores_window = false, coarse_rounding = false;
 };
 
 Faults FaultsOf(const CudnnProblem& problem) {
   if (IsSet("only-ragged") && problem.documents != Documents::kRagged) return {};
-  return {IsSet("wrong-forward"), IsSet("wrong-dq"),          IsSet("wrong-dk"),       IsSet("wrong-dv"),
-          IsSet("unwritten-row"), IsSet("ignores-documents"), IsSet("coarse-rounding")};
+  return {IsSet("wrong-forward"),  IsSet("wrong-dq"),       IsSet("wrong-dk"),
+          IsSet("wrong-dv"),       IsSet("unwritten-row"),  IsSet("ignores-documents"),
+          IsSet("ignores-window"), IsSet("coarse-rounding")};
 }
 
 // One entry of cuDNN's batch, in host memory, as the CPU's kernels want it.
@@ -40,6 +41,7 @@ class Entry {
   Entry(const CudnnProblem& problem, const CudnnTensors& tensors, const Faults& faults, int index)
       : problem_(problem), tensors_(tensors), faults_(faults), index_(index), shape_(problem.shape) {
     shape_.batch = 1;
+    if (problem.documents == Documents::kBias || faults.ignores_window) shape_.window = 0;
     if (ragged()) shape_.seq = tensors.tables.lengths[index];
     Require(shape_.seq >= 0 && shape_.seq <= problem.shape.seq, "a length is within the plan's");
     qkv_.resize(shape_.seq * shape_.qkv_width());

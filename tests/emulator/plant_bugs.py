@@ -35,14 +35,14 @@ BUGS = [
     (
         "a misaligned vector load",
         ADDRESS,
-        "kernels/cuda/pack.cuh",
+        "kernels/cuda/common/pack.cuh",
         "% alignof(StoredPack<T>) == 0",
         "% 2 == 0",
     ),
     (
         "a wrong shuffle width",
         TWIN,
-        "kernels/cuda/head_lanes.cuh",
+        "kernels/cuda/common/head_lanes.cuh",
         "__shfl_xor_sync(mask, sum, distance)",
         "__shfl_xor_sync(mask, sum, distance, 16)",
     ),
@@ -63,7 +63,7 @@ BUGS = [
     (
         "no barrier after a block's sum",
         TWIN | THREAD,
-        "kernels/cuda/reduce.cuh",
+        "kernels/cuda/common/reduce.cuh",
         "  __syncthreads();\n",
         "",
     ),
@@ -112,7 +112,7 @@ BUGS = [
     (
         "a tensor that is too small for its use",
         ARENA,
-        "models/head.cc",
+        "models/layers/head.cc",
         "context_.own_tokens(), 2);",
         "context_.own_tokens() - 1, 2);",
     ),

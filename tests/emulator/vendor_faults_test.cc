@@ -57,6 +57,19 @@ TEST_F(EmulatorsVendors, PackedDocumentsGoFromRaggedToTheMaskToThePlainKernel) {
   EXPECT_TRUE(ChoiceWith("no-ragged,ignores-documents", true).is_plain);
 }
 
+TEST_F(EmulatorsVendors, AWindowThatIsIgnoredIsCaught) {
+  AttentionShape shape = kShape;
+  for (const int window : {1, 70, 150}) {
+    shape.window = window;
+    for (const bool packed : {false, true}) {
+      EXPECT_THAT(ChoiceWith("", packed, shape).passed_over, IsEmpty()) << window;
+      EXPECT_THAT(ChoiceWith("ignores-window", packed, shape).passed_over,
+                  testing::Contains(HasSubstr("failed its start-up test")))
+          << window << packed;
+    }
+  }
+}
+
 // Each result is off by 1.6%, which is eight times BF16's rounding.
 TEST_F(EmulatorsVendors, RoundingIsNeverTakenForGarbage) {
   for (const AttentionShape& shape :

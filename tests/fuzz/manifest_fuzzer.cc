@@ -1,5 +1,5 @@
 // Sources: runtime/checkpoint/manifest.cc runtime/checkpoint/safetensors.cc
-// Sources: models/hf_config.cc models/config.cc models/presets.cc models/json_file.cc
+// Sources: models/*/*.cc kernels/device/arena.cc runtime/base/json_file.cc runtime/base/mapped_file.cc
 // Seeds: tests/checkpoint-v*/*/manifest.json tests/fuzz/seeds/manifest-*.json
 
 #include <cstdlib>

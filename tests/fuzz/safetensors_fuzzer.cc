@@ -1,4 +1,4 @@
-// Sources: runtime/checkpoint/safetensors.cc models/json_file.cc
+// Sources: runtime/checkpoint/safetensors.cc runtime/base/json_file.cc runtime/base/mapped_file.cc
 // Seeds: tests/fuzz/seeds/*.safetensors
 
 #include <cstdlib>

@@ -1,4 +1,4 @@
-// Sources: runtime/data/token_record.cc models/json_file.cc
+// Sources: runtime/data/token_record.cc runtime/base/json_file.cc
 // Seeds: tests/fuzz/seeds/token_record.json
 #include <cstdlib>
 

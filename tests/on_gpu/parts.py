@@ -28,7 +28,7 @@ class Part:
 
 
 GRID = "test_grid.py::test_gradients_on_a_grid_of_gpus_match_one_rank"
-MONITOR = ("test_monitor.py", "test_monitor_values.py")
+MONITOR = ("records/test_monitor.py", "records/test_monitor_values.py")
 LARGE = "*PastTwoBillion*Gpu:*PastTheLimit*Gpu"
 QUICK_RUNS = "Transformers.[FB]*Gpu:Fp8Training.Gradients*Gpu:Overflow*Gpu"
 
@@ -85,9 +85,9 @@ PARTS = [
             "test_check.py",
             "test_faults.py",
             "test_planner.py",
-            "test_checkpoints.py",
+            "saving/test_checkpoints.py",
             "test_evaluation.py",
-            "test_export.py",
+            "saving/test_export.py",
             *MONITOR,
         ),
     ),
@@ -95,7 +95,7 @@ PARTS = [
         "trace",
         "the GPU's clock in the trace; needs a checkout",
         120,
-        pytest=("test_profile.py",),
+        pytest=("records/test_profile.py",),
         extra=True,
     ),
     *(

@@ -14,21 +14,32 @@ from make_reference import make_optimizer
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
-CASES = ("untied", "gpt2", "qwen3")
+CASES = ("untied", "gpt2", "qwen3", "gemma3", "olmo3")
 ZERO_BELOW = 1e-3
 HEADER = ("kind", "name", "step", "micro_step", "shape", "min", "max", "norm", "mean", "zeros")
 
-# A layer's name and its norm, then our name and theirs for its first products, and for its last.
-QKV = "self_attn.q_proj self_attn.k_proj self_attn.v_proj"
-GATE_UP = "mlp.gate_proj mlp.up_proj"
+# A layer's name and its norms before and after, then our name and theirs for its first matmuls, and
+# for its last.
+ATTENTION = ("qkv", "self_attn.q_proj self_attn.k_proj self_attn.v_proj", "out", "self_attn.o_proj")
+MLP = ("gate_up", "mlp.gate_proj mlp.up_proj", "down", "mlp.down_proj")
 LLAMA_BLOCK = (
-    ("attention", "input_layernorm", "qkv", QKV, "out", "self_attn.o_proj"),
-    ("mlp", "post_attention_layernorm", "gate_up", GATE_UP, "down", "mlp.down_proj"),
+    ("attention", "input_layernorm", "", *ATTENTION),
+    ("mlp", "post_attention_layernorm", "", *MLP),
 )
-GPT2_BLOCK = (
-    ("attention", "ln_1", "qkv", "attn.c_attn", "out", "attn.c_proj"),
-    ("mlp", "ln_2", "up", "mlp.c_fc", "down", "mlp.c_proj"),
-)
+BLOCKS = {
+    "gpt2": (
+        ("attention", "ln_1", "", "qkv", "attn.c_attn", "out", "attn.c_proj"),
+        ("mlp", "ln_2", "", "up", "mlp.c_fc", "down", "mlp.c_proj"),
+    ),
+    "gemma3_text": (
+        ("attention", "input_layernorm", "post_attention_layernorm", *ATTENTION),
+        ("mlp", "pre_feedforward_layernorm", "post_feedforward_layernorm", *MLP),
+    ),
+    "olmo3": (
+        ("attention", "", "post_attention_layernorm", *ATTENTION),
+        ("mlp", "", "post_feedforward_layernorm", *MLP),
+    ),
+}
 
 Seen = dict[str, tuple[Tensor, Tensor]]  # each module's input and output
 Row = list[object]
@@ -51,16 +62,20 @@ def hook_modules(model: PreTrainedModel) -> Seen:
 def activations(model: PreTrainedModel, seen: Seen) -> Iterator[tuple[str, list[Tensor]]]:
     """By eagerpipe's names. Several tensors stand side by side."""
     is_gpt2 = model.config.model_type == "gpt2"
+    layers = BLOCKS.get(model.config.model_type, LLAMA_BLOCK)
     previous = "embedding"
     for block in range(model.config.num_hidden_layers):
         prefix = f"transformer.h.{block}." if is_gpt2 else f"model.layers.{block}."
-        for layer, norm, first, firsts, last, hf_last in GPT2_BLOCK if is_gpt2 else LLAMA_BLOCK:
+        for layer, norm, post_norm, first, firsts, last, hf_last in layers:
             name = f"blocks.{block}.{layer}"
-            residual, normed = seen[prefix + norm]
+            residual, normed = seen[prefix + (norm or firsts.split()[0])]
             yield from ((f"{previous}.output", [residual]), (f"{name}.input", [residual]))
-            yield f"{name}.norm.output", [normed]
+            if norm:
+                yield f"{name}.norm.output", [normed]
             yield f"{name}.{first}.output", [seen[prefix + part][1] for part in firsts.split()]
             yield f"{name}.{last}.input", [seen[prefix + hf_last][0]]
+            if post_norm:
+                yield f"{name}.{last}.output", [seen[prefix + post_norm][0]]
             previous = name
     residual, normed = seen["transformer.ln_f" if is_gpt2 else "model.norm"]
     yield from ((f"{previous}.output", [residual]), ("head.input", [residual]))

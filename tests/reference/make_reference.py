@@ -1,10 +1,13 @@
 """Writes the losses, gradients and trained weights that the tests hold eagerpipe to.
 
 Each case is a small model, trained in FP32 by Hugging Face transformers and torch.optim.AdamW.
-Run it with torch, transformers and safetensors installed; it rewrites the folders beside it.
+Run it with torch, transformers and safetensors installed; it rewrites the folders beside it,
+or those that its arguments name.
 """
 
+import copy
 import json
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,6 +48,39 @@ NO_DROPOUT = {
     "attn_pdrop": 0,
     "bos_token_id": 0,
     "eos_token_id": 0,
+}
+# Two tensor-parallel ranks divide it, and the window is shorter than any case's sequence.
+SHARDED = SMALL | {
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "intermediate_size": 20,
+    "pad_token_id": 5,
+    "bos_token_id": 0,
+    "eos_token_id": 0,
+}
+WINDOWED = SHARDED | {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
+GEMMA = WINDOWED | {
+    "head_dim": 8,
+    "query_pre_attn_scalar": 40,
+    "rope_local_base_freq": 20.0,
+    "rope_theta": 100.0,
+    "rope_scaling": {"rope_type": "linear", "factor": 4.0},
+}
+VISION = {
+    "hidden_size": 4,
+    "intermediate_size": 4,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 1,
+    "image_size": 4,
+    "patch_size": 2,
+    "vision_use_head": False,
+}
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+PHI = SHARDED | {
+    "hidden_size": 24,
+    "partial_rotary_factor": 0.7,
+    "rope_theta": 50.0,
+    "rope_scaling": {"type": "longrope", "short_factor": [1.1, 1.5], "long_factor": [2.0, 7.0]},
 }
 PACKED = ((3, 1, 8), (12,), (5, 7), (1, 1, 9, 1))
 
@@ -122,30 +158,130 @@ CASES = (
     Case("gpt2", 7, SMALL | NO_DROPOUT, 12, 2, 2, model_type="gpt2"),
     Case("packed", 8, GROUPED, 12, 2, 2, (7, 12, 4, 9), documents=PACKED),
     Case("packed-gpt2", 9, SMALL | NO_DROPOUT, 12, 2, 2, (7, 12, 4, 9), "gpt2", PACKED),
+    Case("gemma3", 10, GEMMA, 12, 2, 2, model_type="gemma3_text"),
+    Case(
+        "gemma3-multimodal",
+        22,
+        {"text_config": GEMMA, "vision_config": VISION, "mm_tokens_per_image": 1},
+        12,
+        2,
+        2,
+        model_type="gemma3",
+    ),
+    Case("packed-gemma3", 12, GEMMA, 12, 2, 2, (7, 12, 4, 9), "gemma3_text", PACKED),
+    Case(
+        "phi3-long",
+        13,
+        PHI | {"original_max_position_embeddings": 11, "sliding_window": 5},
+        12,
+        2,
+        2,
+        model_type="phi3",
+    ),
+    Case(
+        "phi3-short",
+        14,
+        PHI | {"original_max_position_embeddings": 12},
+        12,
+        2,
+        2,
+        model_type="phi3",
+    ),
+    Case("olmo2", 15, SHARDED | {"attention_bias": True}, 12, 2, 2, model_type="olmo2"),
+    Case(
+        "olmo3",
+        16,
+        WINDOWED | {"rope_theta": 30.0, "rope_scaling": YARN},
+        12,
+        2,
+        2,
+        model_type="olmo3",
+    ),
+    Case(
+        "smollm3",
+        17,
+        SHARDED | {"no_rope_layer_interval": 2, "use_sliding_window": True, "sliding_window": 5},
+        12,
+        2,
+        2,
+        model_type="smollm3",
+    ),
+    Case(
+        "granite",
+        18,
+        SHARDED
+        | {
+            "attention_bias": True,
+            "mlp_bias": True,
+            "rope_theta": 10.0,
+            "embedding_multiplier": 3.0,
+            "residual_multiplier": 0.6,
+            "attention_multiplier": 0.8,
+            "logits_scaling": 0.7,
+        },
+        12,
+        2,
+        2,
+        model_type="granite",
+    ),
+    Case(
+        "qwen3-yarn",
+        19,
+        SHARDED
+        | {
+            "head_dim": 16,
+            "use_sliding_window": True,
+            "sliding_window": 5,
+            "max_window_layers": 1,
+            "rope_theta": 100.0,
+            "rope_scaling": YARN | {"beta_fast": 4, "truncate": False},
+        },
+        12,
+        2,
+        2,
+        model_type="qwen3",
+    ),
+    Case(
+        "mlp-bias",
+        20,
+        SHARDED | {"mlp_bias": True, "rope_scaling": {"rope_type": "linear", "factor": 3.0}},
+        12,
+        2,
+        2,
+    ),
+    Case("mistral-window", 21, SHARDED | {"sliding_window": 5}, 12, 2, 2, model_type="mistral"),
 )
 
 
 def make_model(case: Case) -> PreTrainedModel:
     """Large weights, and norm weights other than 1, so that a wrong formula shows."""
-    config = AutoConfig.for_model(
-        case.model_type,
-        **case.config,
-        max_position_embeddings=16 if case.model_type == "gpt2" else 256,
-        initializer_range=0.2,
-        attn_implementation="eager",
+    keys = copy.deepcopy(case.config)
+    keys.get("text_config", keys).update(
+        max_position_embeddings=16 if case.model_type == "gpt2" else 256, initializer_range=0.2
     )
+    config = AutoConfig.for_model(case.model_type, **keys, attn_implementation="eager")
     model = AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         if weight.dim() == 1:
-            middle = 0 if name.endswith("bias") else 1
+            middle = 0 if name.endswith("bias") or "gemma" in case.model_type else 1
             torch.nn.init.uniform_(weight, middle - 0.5, middle + 0.5)
     return model
+
+
+def text_parameters(model: PreTrainedModel) -> dict[str, Tensor]:
+    """Those that have a gradient, under the names of the text model alone."""
+    return {
+        name.replace("model.language_model.", "model."): weight
+        for name, weight in model.named_parameters()
+        if weight.grad is not None
+    }
 
 
 def make_samples(case: Case) -> tuple[Tensor, Tensor]:
     """Inputs and targets, [step][sample][position]: consecutive windows of one token stream."""
     shape = (STEPS, case.micro_batches * case.micro_batch_size, case.seq_length)
-    stream = torch.randint(case.config["vocab_size"], (torch.Size(shape).numel() + 1,))
+    vocabulary = case.config.get("text_config", case.config)["vocab_size"]
+    stream = torch.randint(vocabulary, (torch.Size(shape).numel() + 1,))
     inputs, targets = stream[:-1].view(shape), stream[1:].clone().view(shape)
     for step_targets in targets:
         for sample, unmasked in enumerate(case.unmasked_per_sample):
@@ -188,13 +324,13 @@ def write_case(case: Case, folder: Path) -> None:
         )
         loss.backward()
         if step == 0:
-            gradients = {name: p.grad for name, p in model.named_parameters()}
+            gradients = {name: p.grad for name, p in text_parameters(model).items()}
             save_tensors(gradients, folder / "gradients.safetensors")
         losses.append(loss.item())
         grad_norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
         optimizer.step()
 
-    save_tensors(dict(model.named_parameters()), folder / "trained.safetensors")
+    save_tensors(text_parameters(model), folder / "trained.safetensors")
     expected = {
         "seq_length": case.seq_length,
         "micro_batch_size": case.micro_batch_size,
@@ -213,7 +349,8 @@ def write_case(case: Case, folder: Path) -> None:
 def main() -> None:
     torch.set_num_threads(1)  # sums in one order on every run
     for case in CASES:
-        write_case(case, Path(__file__).parent / case.name)
+        if len(sys.argv) == 1 or case.name in sys.argv:
+            write_case(case, Path(__file__).parent / case.name)
 
 
 if __name__ == "__main__":

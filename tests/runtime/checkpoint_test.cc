@@ -8,8 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "models/json_file.h"
-#include "runtime/checkpoint/files.h"
+#include "runtime/base/files.h"
+#include "runtime/base/json_file.h"
 #include "runtime/checkpoint/hf_export.h"
 #include "runtime/checkpoint/hf_import.h"
 #include "runtime/checkpoint/manifest.h"
@@ -58,9 +58,9 @@ absl::Status ParseEdited(const std::string& from, const std::string& to) {
 }
 
 TEST(Manifest, ALaterVersionIsNotMistakenForDamage) {
-  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 4)");
+  const absl::Status status = ParseEdited(R"("version": 1)", R"("version": 5)");
   EXPECT_TRUE(absl::IsUnimplemented(status));
-  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 4"));
+  EXPECT_THAT(std::string(status.message()), testing::HasSubstr("format version 5"));
 }
 
 TEST(Manifest, RefusesNamesOutsideItsFolderAndCountsPastTheLimit) {
@@ -107,7 +107,7 @@ TEST(HfExport, ShardsFromManyRanksHoldWhatOneFileFromOneRankDoes) {
   }
   EXPECT_EQ(index["metadata"]["total_size"], total);
   EXPECT_GT(ListFolder(sharded)->size(), total / 5000 / 2 + 3);
-  EXPECT_TRUE(HfWeights::Open(sharded, ParameterTable(Training().spec.model)).ok());
+  EXPECT_TRUE(HfWeights::Open(sharded, Training().spec.model).ok());
   for (const auto& folder : {whole, sharded}) std::filesystem::remove_all(folder);
 }
 

@@ -27,16 +27,15 @@ class EqualsOneRank : public OnEachDevice {
 TEST_P(EqualsOneRank, UnderEveryScheduleOverlapAndRankCount) {
   for (const auto& [dtype, tied] : {std::pair(DType::kF32, false), {DType::kBF16, true}}) {
     Training training = Base(dtype, tied);
-    training.spec.variants.clear();
     for (const char* schedule : {"fthenb", "1f1b", "eager1f1b"}) {
-      for (const bool overlap : {false, true}) training.spec.variants.push_back({schedule, overlap});
+      for (const bool overlap : {false, true}) training.spec.more_schedules.push_back({schedule, overlap});
     }
-    training.steps = 12;  // a variant a step, as in a benchmark
+    training.steps = 14;  // a schedule a step, as in a benchmark
     Training base = training;
-    base.spec.variants = {Variant()};
+    base.spec.more_schedules.clear();
     const TrainingRecord expected = base.Run();
-    for (training.spec.ranks = 1; training.spec.ranks <= 4; ++training.spec.ranks) {
-      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << training.spec.ranks << " ranks";
+    for (training.spec.pp_size = 1; training.spec.pp_size <= 4; ++training.spec.pp_size) {
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << training.spec.pp_size << " ranks";
     }
   }
 }
@@ -44,11 +43,11 @@ TEST_P(EqualsOneRank, UnderEveryScheduleOverlapAndRankCount) {
 TEST_P(EqualsOneRank, WithFewerMicroBatchesThanRanks) {
   Training training = Base(DType::kF32, true);
   for (training.spec.micro_batches = 1; training.spec.micro_batches <= 3; ++training.spec.micro_batches) {
-    training.spec.ranks = 1;
+    training.spec.pp_size = 1;
     const TrainingRecord expected = training.Run();
-    training.spec.ranks = 4;
+    training.spec.pp_size = 4;
     for (const char* schedule : {"fthenb", "1f1b", "eager1f1b"}) {
-      training.spec.variants = {{schedule}};
+      training.spec.schedule = {schedule};
       EXPECT_EQ(FirstDifference(training.Run(), expected), "")
           << schedule << " " << training.spec.micro_batches;
     }
@@ -63,27 +62,28 @@ TEST_P(EqualsOneRank, UnderZeroBubbleInterleavedAndAutoSchedules) {
     for (const char* schedule : {"interleaved", "zb-h1", "zb-h2", "zb-v", "auto"}) {
       for (const bool recompute : {false, true}) {
         Training pipelined = training;
-        pipelined.spec.ranks = 3;
+        pipelined.spec.pp_size = 3;
         pipelined.spec.recompute = recompute;
-        pipelined.spec.variants = {{schedule}};
+        pipelined.spec.schedule = {schedule};
         EXPECT_EQ(FirstDifference(pipelined.Run(), expected), "") << schedule << micro_batches << recompute;
       }
     }
   }
 }
 
-// One product over several micro-batches adds in another order, and nothing else may differ.
-TEST_P(EqualsOneRank, WithinRoundingWhenWeightGradientsShareAProduct) {
+// One matmul over several micro-batches adds in another order, and nothing else may differ.
+TEST_P(EqualsOneRank, WithinRoundingWhenWeightGradientsShareAMatmul) {
   for (const bool fp8 : {false, true}) {
     Training training = Base(fp8 ? DType::kBF16 : DType::kF32, true);
-    training.spec.model.hidden = training.spec.model.ffn = training.spec.seq = 16;
+    SetKeys(training.spec.model, {{"hidden_size", 16}, {"intermediate_size", 16}});
+    training.spec.seq = 16;
     training.spec.fp8 = fp8;
     training.spec.micro_batches = 11;
     const TrainingRecord expected = training.Run();
     const Schedule schedule =
         ScheduleGreedily({VPlacement(2, 2), 11, {8, 8, 4, 4}, true, 4}, {std::vector<StageCost>(4)}).schedule;
-    training.spec.ranks = 2;
-    training.spec.variants = {{.given = schedule}};
+    training.spec.pp_size = 2;
+    training.spec.schedule = {.given = schedule};
     EXPECT_EQ(FirstDifference(training.Run(), expected), "");
     training.spec.deterministic = false;
     const TrainingRecord merged = training.Run();
@@ -97,12 +97,28 @@ TEST_P(EqualsOneRank, WithinRoundingWhenWeightGradientsShareAProduct) {
 TEST_P(EqualsOneRank, WithHeadOnlyEmptyAndHalfBlockStagesAndRecompute) {
   Training training = Base(DType::kBF16, false);
   const TrainingRecord expected = training.Run();
-  training.spec.ranks = 4;
+  training.spec.pp_size = 4;
   for (const std::vector<double>& split : {std::vector{1.0, 1.0, 1.0, 0.0}, {0, 0, 0, 3}, {0.5, 0, 2, 0.5}}) {
     training.spec.layer_split = split;
     for (const bool recompute : {false, true}) {
       training.spec.recompute = recompute;
       EXPECT_EQ(FirstDifference(training.Run(), expected), "") << testing::PrintToString(split) << recompute;
+    }
+  }
+}
+
+TEST_P(EqualsOneRank, InEveryFamilyWithDeferredWeightGradientsAndWithRecompute) {
+  for (const std::string& family : TextModelTypes()) {
+    Training training = Base(DType::kBF16, true);
+    training.spec.model = SmallModel(family);
+    training.spec.micro_batches = 3;
+    training.steps = 1;
+    const TrainingRecord expected = training.Run();
+    training.spec.pp_size = 2;
+    training.spec.schedule = {"zb-v"};
+    for (const bool recompute : {false, true}) {
+      training.spec.recompute = recompute;
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << family << recompute;
     }
   }
 }
@@ -114,14 +130,14 @@ TEST(AnySchedule, EqualsOneRankAtAnySize) {
     Training training;
     training.spec.dtype = bf16 ? DType::kBF16 : DType::kF32;
     training.spec.model.tied_embeddings = tied;
-    training.spec.model.blocks = *rc::gen::inRange(1, 6);
+    SetKeys(training.spec.model, {{"num_hidden_layers", *rc::gen::inRange(1, 6)}});
     training.spec.seq = *rc::gen::inRange(1, 20);
     training.spec.micro_batch_size = *rc::gen::inRange(1, 3);
     training.spec.micro_batches = *rc::gen::inRange(1, 12);
     const TrainingRecord expected = training.Run();
-    training.spec.ranks = *rc::gen::inRange(1, 9);
+    training.spec.pp_size = *rc::gen::inRange(1, 9);
     training.spec.recompute = recompute;
-    training.spec.variants = {{RegisterRandomSchedule(*rc::gen::inRange(1, 4), seed), overlap}};
+    training.spec.schedule = {RegisterRandomSchedule(*rc::gen::inRange(1, 4), seed), overlap};
     RC_ASSERT(FirstDifference(training.Run(), expected) == "");
   }));
 }
@@ -131,7 +147,7 @@ class Overflow : public OnEachDevice {};
 // Step 2 sees a NaN in one stage. Its other steps must equal a run that never had that step.
 TEST_P(Overflow, InOneStageMakesAllSkipAndLeavesStateUnchanged) {
   Training training(GetParam());
-  training.spec.ranks = 3;
+  training.spec.pp_size = 3;
   training.fill = [](int /*step*/, int64_t /*first_sample*/, Batch& batch) {
     for (int64_t sample = 0; sample < batch.samples(); ++sample) {
       std::iota(batch.Tokens(sample).begin(), batch.Tokens(sample).end(), sample);

@@ -1,7 +1,7 @@
 #include "runtime/profile/diagnosis.h"
 
 #include "absl/strings/str_split.h"
-#include "runtime/layer_split.h"
+#include "runtime/planner/layer_split.h"
 #include "runtime/profile/breakdown.h"
 #include "runtime/profile/live_memory.h"
 #include "tests/support/checks.h"
@@ -17,11 +17,11 @@ using testing::HasSubstr;
 struct IdealRun {
   IdealRun(const std::string& schedule, int ranks, int micro_batches)
       : slowness(ranks, 1), placements(ranks, {"h"}) {
-    spec.model.blocks = 4 * ranks;
+    SetKeys(spec.model, {{"num_hidden_layers", 4 * ranks}});
     spec.layer_split.assign(ranks, 4);
-    spec.ranks = ranks;
+    spec.pp_size = ranks;
     spec.micro_batches = micro_batches;
-    spec.variants = {{.schedule = schedule}};
+    spec.schedule = {.name = schedule};
   }
 
   Timeline Simulated() {
@@ -41,7 +41,7 @@ struct IdealRun {
     const auto late = [&](Span span) { return Span{data_ms + span.start, data_ms + span.end}; };
     const double end = data_ms + timeline.step;
     GridStep step;
-    OnRanks(spec.ranks, [&](Peers& peers) {
+    OnRanks(spec.pp_size, [&](Peers& peers) {
       const int rank = peers.rank();
       const double skew = 1000.0 * rank;
       Activity activity{
@@ -62,14 +62,14 @@ struct IdealRun {
   void Apply(const std::string& flags) {
     const std::vector<std::string> words = absl::StrSplit(flags, ' ');
     for (size_t i = 0; i < words.size(); i += 2) {
-      if (words[i] == "--schedule") spec.variants[0].schedule = words[i + 1];
+      if (words[i] == "--schedule") spec.schedule.name = words[i + 1];
       if (words[i] == "--layer-split") spec.layer_split = ParseLayerSplit(words[i + 1]).value();
       if (words[i] == "--micro-batches") spec.micro_batches = std::stoi(words[i + 1]);
-      if (words[i] == "--send-recv-overlap") spec.variants[0].overlap = true;
+      if (words[i] == "--send-recv-overlap") spec.schedule.overlap = true;
     }
   }
 
-  ProfiledRun profiled() const { return {spec, layout, placements, rooms}; }
+  ProfiledRun profiled() const { return {spec, layout, placements, budgets}; }
   Diagnosis Explain(const GridStep& step) const {
     return Diagnose(profiled(), step, BuildOtherSchedules(profiled()));
   }
@@ -78,7 +78,7 @@ struct IdealRun {
   std::vector<double> slowness;
   double latency = 0, data_ms = 0;
   std::vector<Placement> placements;
-  std::vector<MemoryRoom> rooms;
+  std::vector<MemoryBudget> budgets;
   Layout layout;
 };
 
@@ -103,9 +103,9 @@ TEST(Breakdown, TakesCollectivesOutOfJobs) {
   const StepTiming timing =
       BreakDown({.whole = {0, 20},
                  .data = {-3, 1},
-                 .blocks = {{2, 12}, {12, 13}, {14, 20}},
+                 .tasks = {{2, 12}, {12, 13}, {14, 20}},
                  .collectives = {{{.job = 0, .span = {4, 9}}, 7},
-                                 {{.group = GroupKind::kReplicas, .job = 2, .span = {16, 20}}, 16}}},
+                                 {{.group = GroupKind::kDataParallel, .job = 2, .span = {16, 20}}, 16}}},
                 plan, 0);
   EXPECT_THAT(timing.compute, testing::ElementsAre(0, 0, 5, 0, 3));
   EXPECT_THAT(timing.exposed, testing::ElementsAre(0, 0, 0, 2, 4));
@@ -121,7 +121,7 @@ TEST(CriticalPath, GivesTheClosedForms) {
     IdealRun run(schedule, 4, 8);
     run.latency = 2;
     const GridStep step = run.Measure();
-    const std::vector<PathPiece> path = CriticalPath(run.profiled(), step);
+    const std::vector<PathSegment> path = CriticalPath(run.profiled(), step);
     EXPECT_THAT(TimeByCause(path), testing::ElementsAre(132, on_links, 0, 0, 0, 0, 0));
     for (size_t i = 1; i < path.size(); ++i) EXPECT_EQ(path[i].span.start, path[i - 1].span.end);
   }
@@ -139,7 +139,7 @@ TEST(Diagnosis, PredictsWhatItsFlagsThenGive) {
   IdealRun run("1f1b", 4, 8);
   run.slowness[2] = 2;
   run.latency = 1;
-  run.spec.variants[0].overlap = false;
+  run.spec.schedule.overlap = false;
   const GridStep step = run.Measure();
   const Diagnosis diagnosis = run.Explain(step);
   EXPECT_EQ(diagnosis.findings[0].headline, "Stage 2 (rank 2 on h) bounds the step");
@@ -155,7 +155,7 @@ TEST(Diagnosis, PredictsWhatItsFlagsThenGive) {
 TEST(Diagnosis, DoesNotSplitAfterOneSlowJob) {
   IdealRun run("fthenb", 4, 8);
   GridStep step = run.Measure();
-  step[2].blocks[0].start -= 60;
+  step[2].tasks[0].start -= 60;
   const Diagnosis diagnosis = run.Explain(step);
   ASSERT_FALSE(diagnosis.changes.empty());
   for (const FlagChange& change : diagnosis.changes) {
@@ -172,7 +172,7 @@ TEST(Diagnosis, NamesOnlyFlagsThatFit) {
   const GridStep step = run.Measure();
   const int64_t now = run.layout.ArenaBytes(0);
   EXPECT_GT(run.Explain(step).changes[0].memory_bytes, now);
-  for (int rank = 0; rank < 4; ++rank) run.rooms.push_back({"a limit", {rank}, now});
+  for (int rank = 0; rank < 4; ++rank) run.budgets.push_back({"a limit", {rank}, now});
   const Diagnosis limited = run.Explain(step);
   ASSERT_FALSE(limited.changes.empty());
   for (const FlagChange& change : limited.changes) EXPECT_LE(change.memory_bytes, now) << change.flags;

@@ -1,4 +1,4 @@
-#include "runtime/profile/event_file.h"
+#include "runtime/report/event_file.h"
 
 #include "absl/strings/escaping.h"
 #include "tests/support/checks.h"

@@ -1,4 +1,3 @@
-#include <array>
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
@@ -9,19 +8,13 @@
 namespace eagerpipe {
 namespace {
 
-constexpr std::array kFamilies = {Family::kLlama, Family::kMistral, Family::kQwen2, Family::kQwen3,
-                                  Family::kGpt2};
-
-// Sizes that two tensor ranks divide, a vocabulary that they do not, and masks that differ between replicas.
-Training OfFamily(Family family, bool tied, DeviceKind device) {
+// Sizes that two tensor-parallel ranks divide, a vocabulary that they do not, and masks that differ between
+// data-parallel ranks.
+Training OfFamily(const std::string& family, bool tied, DeviceKind device) {
   Training training(device);
-  ModelConfig& model = training.spec.model;
-  model.family = family;
-  model.tied_embeddings = tied;
-  model.ffn = 46;
-  model.padding_token = 40;
-  model.attention_bias = family == Family::kQwen3;
-  if (model.is_gpt2()) std::tie(model.kv_heads, model.head_dim) = std::pair(4, 6);
+  training.spec.model = SmallModel(family);
+  SetKeys(training.spec.model,
+          {{"tie_word_embeddings", tied}, {"intermediate_size", 46}, {"n_inner", 46}, {"pad_token_id", 40}});
   training.spec.seq = 10;
   training.fill = [](int /*step*/, int64_t first_sample, Batch& batch) {
     for (int64_t sample = 0; sample < batch.samples(); ++sample)
@@ -32,9 +25,9 @@ Training OfFamily(Family family, bool tied, DeviceKind device) {
 
 // The same samples.
 Training OnGrid(Training training, const Grid& grid) {
-  training.spec.micro_batches /= grid.replicas;
-  std::tie(training.spec.replicas, training.spec.ranks, training.spec.tensor_ranks) =
-      std::tie(grid.replicas, grid.pipeline, grid.tensor);
+  training.spec.micro_batches /= grid.dp_size;
+  std::tie(training.spec.dp_size, training.spec.pp_size, training.spec.tp_size) =
+      std::tie(grid.dp_size, grid.pp_size, grid.tp_size);
   return training;
 }
 
@@ -51,24 +44,25 @@ void ExpectClose(const TrainingRecord& actual, const TrainingRecord& expected, d
 class Grids : public OnEachDevice {};
 
 TEST_P(Grids, MatchOneRankInEveryFamily) {
-  for (const Family family : kFamilies) {
-    for (const bool tied : {false, true}) {
-      const Training alone = OfFamily(family, tied, GetParam());
-      const TrainingRecord expected = alone.Run();
-      for (const Grid& grid : {Grid{2, 2, 1}, Grid{1, 2, 2}, Grid{2, 2, 2}}) {
-        SCOPED_TRACE(absl::StrCat(static_cast<int>(family), tied ? " tied on " : " on ", grid.replicas,
-                                  grid.pipeline, grid.tensor));
-        ExpectClose(OnGrid(alone, grid).Run(), expected, 1e-5);
-      }
+  bool tied = false;
+  for (const std::string& family : TextModelTypes()) {
+    const Training alone = OfFamily(family, tied = !tied, GetParam());
+    const TrainingRecord expected = alone.Run();
+    for (const Grid& grid : {Grid{2, 2, 1}, Grid{1, 2, 2}, Grid{2, 2, 2}}) {
+      SCOPED_TRACE(absl::StrCat(family, " on ", grid.dp_size, grid.pp_size, grid.tp_size));
+      Training training = OnGrid(alone, grid);
+      training.spec.recompute = grid.size() == 8;
+      if (grid.dp_size == 1) training.spec.schedule = {"zb-h1"};
+      ExpectClose(training.Run(), expected, 1e-5);
     }
   }
 }
 
-// Three replicas need padding, and get nothing at all of some tensors; four tensor ranks get uneven
-// vocabularies.
+// Three data-parallel ranks need padding, and get nothing at all of some tensors; four tensor-parallel ones
+// get uneven vocabularies.
 TEST_P(Grids, AwkwardSizesMatchOneRank) {
-  Training alone = OfFamily(Family::kGpt2, true, GetParam());
-  alone.spec.model.ffn = 44;
+  Training alone = OfFamily("gpt2", true, GetParam());
+  SetKeys(alone.spec.model, {{"intermediate_size", 44}, {"n_inner", 44}});
   alone.spec.micro_batch_size = 2;
   alone.spec.seq = 14;
   alone.spec.separate_documents = true;
@@ -78,72 +72,75 @@ TEST_P(Grids, AwkwardSizesMatchOneRank) {
 }
 
 TEST_P(Grids, MergedWeightGradientsMatchOneRank) {
-  Training alone = OfFamily(Family::kGpt2, true, GetParam());
-  alone.spec.deterministic = false;
-  alone.spec.micro_batches = 8;
-  Training training = OnGrid(alone, {2, 2, 2});
-  Schedule schedule = FThenB({2, 4});
-  for (std::vector<Job>& jobs : schedule.jobs) {
-    for (int micro_batch = 0; micro_batch < 4; ++micro_batch) {
-      jobs[4 + micro_batch].kind = JobKind::kInputGrad;
-      jobs.push_back({jobs[0].stage, JobKind::kWeightGrad, micro_batch});
+  for (const char* family : {"gpt2", "olmo3"}) {
+    Training alone = OfFamily(family, true, GetParam());
+    alone.spec.deterministic = false;
+    alone.spec.micro_batches = 8;
+    Training training = OnGrid(alone, {2, 2, 2});
+    Schedule schedule = FThenB({2, 4});
+    for (std::vector<Job>& jobs : schedule.jobs) {
+      for (int micro_batch = 0; micro_batch < 4; ++micro_batch) {
+        jobs[4 + micro_batch].kind = JobKind::kInputGrad;
+        jobs.push_back({jobs[0].stage, JobKind::kWeightGrad, micro_batch});
+      }
     }
+    schedule.weight_group = 2;
+    training.spec.schedule = {.given = schedule};
+    ExpectClose(training.Run(), alone.Run(), 1e-5);
   }
-  schedule.weight_group = 2;
-  training.spec.variants = {{.given = schedule}};
-  ExpectClose(training.Run(), alone.Run(), 1e-5);
 }
 
 TEST_P(Grids, Bf16MatchesOneRankWithinRounding) {
-  Training alone = OfFamily(Family::kQwen3, true, GetParam());
+  Training alone = OfFamily("qwen3", true, GetParam());
   alone.spec.dtype = DType::kBF16;
   ExpectClose(OnGrid(alone, {2, 2, 2}).Run(), alone.Run(), 0.05);
 }
 
 TEST_P(Grids, ThePipelineChangesNoBit) {
   for (const Grid& grid : {Grid{3, 1, 1}, Grid{2, 1, 2}}) {
-    Training training = OnGrid(OfFamily(Family::kGpt2, true, GetParam()), grid);
+    Training training = OnGrid(OfFamily("gpt2", true, GetParam()), grid);
     training.spec.dtype = DType::kBF16;
     const TrainingRecord expected = training.Run();
-    training.spec.ranks = 2;
+    training.spec.pp_size = 2;
     training.spec.evaluates = true;
     training.before_step = [](int /*step*/, Trainer& trainer) { trainer.Evaluate(""); };
-    for (const Variant& variant : {Variant{"zb-v"}, {"1f1b", false}, {RegisterRandomSchedule(2, 5)}}) {
-      training.spec.variants = {variant};
-      training.spec.recompute = !variant.overlap;
-      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << variant.schedule;
+    for (const ScheduleChoice& choice :
+         {ScheduleChoice{"zb-v"}, {"1f1b", false}, {RegisterRandomSchedule(2, 5)}}) {
+      training.spec.schedule = choice;
+      training.spec.recompute = !choice.overlap;
+      EXPECT_EQ(FirstDifference(training.Run(), expected), "") << choice.name;
     }
   }
 }
 
 EP_INSTANTIATE_ON_EACH_DEVICE(Grids);
 
-TEST(GridMemory, ReplicasShareOutTheOptimizerAndTensorRanksTheWeights) {
+TEST(GridMemory, DataParallelismShardsTheOptimizerAndTensorParallelismTheWeights) {
   RunSpec spec{.model = *FindPreset("llama-3-8b"),
                .seq = 2048,
                .micro_batches = 4,
-               .ranks = 2,
+               .pp_size = 2,
                .dtype = DType::kBF16,
                .layer_split = {16, 16}};
   const auto memory = [&] { return MakeLayout(spec, ClosestModel(DeviceInfo()), {}).value().memory[0][0]; };
   const MemoryUse alone = memory();
-  spec.replicas = 2;
+  spec.dp_size = 2;
   EXPECT_EQ(memory().optimizer, alone.optimizer / 2);
   EXPECT_EQ(memory().weights, alone.weights);
-  spec.tensor_ranks = 2;
+  spec.tp_size = 2;
   EXPECT_NEAR(static_cast<double>(memory().weights) / static_cast<double>(alone.weights), 0.5, 1e-3);
   EXPECT_EQ(memory().messages, alone.messages / 2);
 }
 
 TEST(GridRanks, GroupsAreTheLinesOfTheGrid) {
-  const Grid grid{.replicas = 3, .pipeline = 4, .tensor = 2};
+  const Grid grid{.dp_size = 3, .pp_size = 4, .tp_size = 2};
   const auto listed = [](const Members& members) {
     std::vector<int> ranks(members.count);
     for (int index = 0; index < members.count; ++index) ranks[index] = members.RankAt(index);
     return ranks;
   };
-  EXPECT_THAT(listed(grid.TensorGroupOf(15)), testing::ElementsAre(14, 15));
-  EXPECT_THAT(listed(grid.ReplicasOf(15)), testing::ElementsAre(13, 15, 17));
+  EXPECT_THAT(listed(grid.TpGroupOf(15)), testing::ElementsAre(14, 15));
+  EXPECT_THAT(listed(grid.DpGroupOf(15)), testing::ElementsAre(13, 15, 17));
   EXPECT_THAT(listed(grid.PipelineOf(15)), testing::ElementsAre(3, 9, 15, 21));
   EXPECT_THAT(listed(grid.StageGroupOf(15)), testing::ElementsAre(12, 13, 14, 15, 16, 17));
 }

@@ -6,8 +6,8 @@
 
 #include "absl/strings/str_split.h"
 #include "kernels/device/cpu_device.h"
-#include "kernels/device/status.h"
-#include "models/json_file.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
 #include "runtime/data/dataset.h"
 #include "runtime/monitor/line_files.h"
 #include "tests/support/backend.h"
@@ -20,15 +20,11 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-std::string FirstKnown(const std::string& /*word*/, const std::vector<std::string>& known) {
-  return known[0];
-}
-
 class MonitorFile : public testing::Test {
  protected:
   absl::StatusOr<Selection> Select(const std::string& text) const {
-    EP_ASSIGN_OR_RETURN(const Config config, ParseConfig(text, /*ranks=*/4, FirstKnown));
-    return Selection::Create(config, catalogue, FirstKnown);
+    EP_ASSIGN_OR_RETURN(const Config config, ParseConfig(text, /*ranks=*/4));
+    return Selection::Create(config, catalogue);
   }
 
   std::vector<std::string> Chosen(Kind kind, const std::string& targets) const {
@@ -54,7 +50,7 @@ TEST_F(MonitorFile, TargetsTakeEitherFamilyOfNames) {
   }
   EXPECT_THAT(Chosen(Kind::kReducedGrad, R"("model.layers.2.mlp.up_proj")"),
               ElementsAre("model.layers.2.mlp.up_proj.weight"));
-  EXPECT_EQ(Chosen(Kind::kReducedGrad, R"("blocks.*.attention.qkv")").size(), 3 * spec.model.blocks);
+  EXPECT_EQ(Chosen(Kind::kReducedGrad, R"("blocks.*.attention.qkv")").size(), 3 * spec.model.blocks());
   EXPECT_THAT(Chosen(Kind::kActivation, R"("lm_head")"), ElementsAre("head.norm.output", "head.out.output"));
   EXPECT_THAT(Chosen(Kind::kActivation, R"("blocks.3.mlp.down.input")"),
               ElementsAre("blocks.3.mlp.down.input"));
@@ -123,13 +119,16 @@ TEST(MonitorAlerts, TurbulenceIsARiseOverAnAverageThatANanDoesNotSpoil) {
 }
 
 TEST(MonitorAlerts, TheBackwardPassMeetsLaterLayersFirst) {
-  const auto at = [](int micro_batch, bool backward, int layer, Spot spot) {
+  const auto at = [](int micro_batch, bool backward, int layer, HookPoint point) {
     return ReadingOf(
-        NAN, {Period::kMicroBatches, micro_batch, backward, ProgressAt(layer, PlaceOf(spot), backward)});
+        NAN, {Period::kMicroBatches, micro_batch, backward, ProgressAt(layer, PlaceOf(point), backward)});
   };
-  const std::vector causal = {at(0, true, 5, Spot::kWide),   at(0, true, 5, Spot::kInput),
-                              at(0, true, 4, Spot::kOutput), at(1, false, 4, Spot::kOutput),
-                              at(1, false, 5, Spot::kInput), ReadingOf(NAN, {Period::kReduced})};
+  const std::vector causal = {at(0, true, 5, HookPoint::kInProjectionOutput),
+                              at(0, true, 5, HookPoint::kInput),
+                              at(0, true, 4, HookPoint::kOutput),
+                              at(1, false, 4, HookPoint::kOutput),
+                              at(1, false, 5, HookPoint::kInput),
+                              ReadingOf(NAN, {Period::kReduced})};
   const StepAlerts alerts =
       AlertScanner().Scan(Merge({{causal.rbegin(), causal.rend()}}).summaries, Config());
   EXPECT_TRUE(std::ranges::equal(
@@ -185,7 +184,7 @@ std::vector<std::string> WatchEverything(const Training& training, const std::fi
     const auto trainer =
         Trainer::Create(spec, layout, training.options, communicators, peers, device).value();
     const Dataset tokens = Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}).value();
-    Monitor monitor(spec, layout, peers, FirstKnown);
+    Monitor monitor(spec, layout, peers);
     absl::Status status = monitor.Start(*trainer, device, folder, 1);
     status.Update(monitor.Select(monitor
                                      .Read(R"({"all_xy": true, "monitor_mbs_grad": true, "mg_direction": true,
@@ -219,19 +218,20 @@ std::vector<std::string> WatchEverything(const Training& training, const std::fi
 TEST_F(MonitorFolder, NoReadingDependsOnThePipelinesLayout) {
   Training training;
   training.spec.model.tied_embeddings = true;
-  training.spec.model.blocks = training.spec.micro_batches = training.spec.replicas = 2;
+  SetKeys(training.spec.model, {{"num_hidden_layers", 2}});
+  training.spec.micro_batches = training.spec.dp_size = 2;
   const std::vector<std::string> expected = WatchEverything(training, folder / "one stage");
   EXPECT_GT(expected.size(), 500);
-  training.spec.ranks = 2;
+  training.spec.pp_size = 2;
   training.spec.recompute = true;
-  training.spec.variants[0].schedule = "zb-v";
+  training.spec.schedule.name = "zb-v";
   EXPECT_EQ(WatchEverything(training, folder / "four"), expected);
 }
 
 TEST_F(MonitorFolder, MergedWeightJobsGiveAMatrixOneRowForTheirLastMicroBatch) {
   Training training;
   training.spec.deterministic = false;
-  training.spec.model.blocks = 1;
+  SetKeys(training.spec.model, {{"num_hidden_layers", 1}});
   training.spec.micro_batches = 2;
   // In step 1, by micro-batch.
   const auto norms_of = [&](const std::vector<std::string>& rows, const std::string& name) {
@@ -246,7 +246,7 @@ TEST_F(MonitorFolder, MergedWeightJobsGiveAMatrixOneRowForTheirLastMicroBatch) {
   Schedule schedule{.micro_batches = 2, .stage_rank = {0}, .jobs = {{}}, .weight_group = 2};
   for (const JobKind kind : {JobKind::kForward, JobKind::kInputGrad, JobKind::kWeightGrad})
     schedule.jobs[0].insert(schedule.jobs[0].end(), {{0, kind, 0}, {0, kind, 1}});
-  training.spec.variants = {{.given = schedule}};
+  training.spec.schedule = {.given = schedule};
   const std::vector<std::string> merged = WatchEverything(training, folder / "merged");
   const char* matrix = "model.layers.0.mlp.down_proj.weight";
   EXPECT_THAT(norms_of(merged, matrix),

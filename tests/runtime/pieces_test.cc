@@ -3,8 +3,8 @@
 #include <thread>
 
 #include "comm/local_group.h"
-#include "runtime/cluster.h"
-#include "runtime/learning_rate.h"
+#include "runtime/engine/cluster.h"
+#include "runtime/engine/learning_rate.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
 
@@ -104,7 +104,7 @@ TEST(Placements, AGpuIsKnownByItsUuid) {
   EXPECT_THAT(ErrorOf(CheckPlacements(shared, false)),
               AllOf(HasSubstr("ranks 0 and 2 are both on GPU-1"), HasSubstr("--share-gpu")));
   EXPECT_EQ(ErrorOf(CheckPlacements(shared, true)), "");
-  EXPECT_THAT(RoomsOf(shared)[0].ranks, ElementsAre(0, 2));
+  EXPECT_THAT(BudgetsOf(shared)[0].ranks, ElementsAre(0, 2));
 }
 
 TEST(Placements, RanksMustAgreeOnTheKindOfDevice) {

@@ -49,13 +49,13 @@ class RangeDevice final : public CpuDevice {
 
 struct ProfiledTraining : Training {
   explicit ProfiledTraining(const Grid& grid) {
-    spec.replicas = grid.replicas;
-    spec.ranks = grid.pipeline;
-    spec.tensor_ranks = grid.tensor;
-    spec.model.ffn = 44;
+    spec.dp_size = grid.dp_size;
+    spec.pp_size = grid.pp_size;
+    spec.tp_size = grid.tp_size;
+    SetKeys(spec.model, {{"intermediate_size", 44}, {"n_inner", 44}});
     spec.seq = 8;
     spec.micro_batches = 3;
-    spec.variants = {{.schedule = "1f1b"}};
+    spec.schedule = {"1f1b"};
   }
 
   void SlowForwardsOn(int slow_rank) {
@@ -90,7 +90,7 @@ struct ProfiledTraining : Training {
 };
 
 TEST(PlantedDelay, InOneLinkIsExposedCommunicationAtItsEndsAlone) {
-  ProfiledTraining training({.pipeline = 4});
+  ProfiledTraining training({.pp_size = 4});
   training.transport.connect = [](const LinkEnd& end) {
     return StagedTransport(end.peers.rank() == 1 && end.peer == 2 ? kPlantedDelay : Seconds(0)).connect(end);
   };
@@ -107,7 +107,7 @@ TEST(PlantedDelay, InOneLinkIsExposedCommunicationAtItsEndsAlone) {
 }
 
 TEST(PlantedDelay, InOneStageIsItsNeighboursIdleTime) {
-  ProfiledTraining training({.pipeline = 3});
+  ProfiledTraining training({.pp_size = 3});
   training.SlowForwardsOn(1);
   training.Profile();
   EXPECT_GE(training.timings[1].compute[static_cast<int>(ComputeKind::kForward)], 3 * kPlantedMs);
@@ -121,8 +121,8 @@ TEST(PlantedDelay, InOneStageIsItsNeighboursIdleTime) {
 
 // Rank 6 shares its layers with rank 7, and its gradients with rank 4.
 TEST(PlantedDelay, InOneRankOfAGridIsWaitingInItsGroups) {
-  ProfiledTraining training({.replicas = 2, .pipeline = 2, .tensor = 2});
-  training.spec.model.blocks = 1;
+  ProfiledTraining training({.dp_size = 2, .pp_size = 2, .tp_size = 2});
+  SetKeys(training.spec.model, {{"num_hidden_layers", 1}});
   training.spec.micro_batches = 4;
   training.SlowForwardsOn(6);
   training.Profile();
@@ -130,8 +130,8 @@ TEST(PlantedDelay, InOneRankOfAGridIsWaitingInItsGroups) {
   EXPECT_LT(training.timings[7].compute_ms, training.timings[6].compute_ms - 2 * kPlantedMs);
   EXPECT_GT(training.timings[4].idle_ms, 2 * kPlantedMs);
   for (const StepTiming& timing : training.timings) {
-    EXPECT_GT(timing.exposed[static_cast<int>(Traffic::kTensorGroup)], 0);
-    EXPECT_GT(timing.exposed[static_cast<int>(Traffic::kReplicas)], 0);
+    EXPECT_GT(timing.exposed[static_cast<int>(Traffic::kTensorParallel)], 0);
+    EXPECT_GT(timing.exposed[static_cast<int>(Traffic::kDataParallel)], 0);
   }
   const auto stage = std::ranges::find(training.diagnosis.findings, Cause::kStage, &Finding::cause);
   ASSERT_NE(stage, training.diagnosis.findings.end());
@@ -140,7 +140,7 @@ TEST(PlantedDelay, InOneRankOfAGridIsWaitingInItsGroups) {
 }
 
 TEST(Ranges, NameStepsJobsTransfersAndCollectives) {
-  ProfiledTraining training({.replicas = 2, .pipeline = 2});
+  ProfiledTraining training({.dp_size = 2, .pp_size = 2});
   std::set<std::string> names;  // rank 0's
   training.open_device = [&](int rank) {
     return std::make_unique<RangeDevice>([&names, rank](const std::string& name) {
@@ -149,7 +149,7 @@ TEST(Ranges, NameStepsJobsTransfersAndCollectives) {
     });
   };
   training.Run();
-  for (const char* name : {"0F2", "0B0", "send activation 0F1", "receive gradient 1B2", "sum 0B2.0",
+  for (const char* name : {"0F2", "0B0", "send activation 0F1", "receive gradient 1B2", "reduce 0B2.0",
                            "all-gather", "in step 2", "update"})
     EXPECT_THAT(names, Contains(name));
 }

@@ -1,7 +1,7 @@
 #include <nlohmann/json.hpp>
 
-#include "models/hf_config.h"
-#include "models/json_file.h"
+#include "models/families/hf_config.h"
+#include "runtime/base/json_file.h"
 #include "runtime/checkpoint/hf_import.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "tests/support/checks.h"
@@ -29,7 +29,8 @@ void ExpectClose(const NamedTensors& actual, const NamedTensors& expected, doubl
     EXPECT_LE(RelativeError(actual.at(name), values), tolerance) << name;
 }
 
-// Softmax ignores GPT-2's key bias, so its gradient is rounding noise, which Adam turns into full steps.
+// Softmax ignores a key bias that is not rotated, so its gradient is rounding noise, which Adam turns into
+// full steps.
 NamedTensors WithoutKeyBiases(NamedTensors tensors) {
   for (auto& [name, values] : tensors) {
     if (name.ends_with("c_attn.bias"))
@@ -86,12 +87,12 @@ class Transformers : public OnEachDevice {};
 // Covers tied weights across stages, clipping by the global norm, and micro-batches with 1, 31, 0 and 8
 // targets.
 TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
-  ASSERT_GE(ReferenceNames().size(), 8);
+  ASSERT_GE(ReferenceNames().size(), 20);
   for (const std::string& name : ReferenceNames()) {
     for (const int ranks : {1, 3}) {
       SCOPED_TRACE(name + " on " + std::to_string(ranks) + " ranks");
       Reference reference(name, GetParam());
-      reference.training.spec.ranks = ranks;
+      reference.training.spec.pp_size = ranks;
       const TrainingRecord record = reference.training.Run();
       for (size_t step = 0; step < record.losses.size(); ++step) {
         EXPECT_NEAR(record.losses[step], reference.expected["loss"][step].get<double>(), 1e-5);
@@ -105,26 +106,26 @@ TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
   }
 }
 
-TEST_P(Transformers, ReplicasAndTensorRanksMatchToo) {
-  int sliced = 0;
+TEST_P(Transformers, DataAndTensorParallelRanksMatchToo) {
+  int sharded = 0;
   for (const std::string& name : ReferenceNames()) {
     SCOPED_TRACE(name);
     Reference reference(name, GetParam());
     RunSpec& spec = reference.training.spec;
-    std::swap(spec.replicas, spec.micro_batches);
-    if (CheckTensorRanks(spec.model, spec.shape().tokens(), 2).ok()) spec.tensor_ranks = 2, ++sliced;
+    std::swap(spec.dp_size, spec.micro_batches);
+    if (CheckTpSize(spec.model, spec.tokens(), 2).ok()) spec.tp_size = 2, ++sharded;
     const TrainingRecord record = reference.training.Run();
     EXPECT_NEAR(record.losses.back(), reference.expected["loss"].back().get<double>(), 1e-5);
     ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
   }
-  EXPECT_GT(sliced, 0);
+  EXPECT_GT(sharded, 10);
 }
 
 TEST_P(Transformers, Bf16MatchesWithinRounding) {
   for (const std::string& name : ReferenceNames()) {
     SCOPED_TRACE(name);
     Reference reference(name, GetParam());
-    reference.training.spec.ranks = 2;
+    reference.training.spec.pp_size = 2;
     reference.training.spec.dtype = DType::kBF16;
     const TrainingRecord record = reference.training.Run();
     EXPECT_NEAR(record.losses.front(), reference.expected["loss"].front().get<double>(), 0.02);

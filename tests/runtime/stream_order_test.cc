@@ -176,11 +176,12 @@ class StreamOrder : public testing::Test {
   }
 
   // The first difference from one rank on well-behaved streams.
-  std::string DifferenceWith(int ranks, const Variant& variant, const StreamFaults& faults, bool rendezvous) {
+  std::string DifferenceWith(int ranks, const ScheduleChoice& choice, const StreamFaults& faults,
+                             bool rendezvous) {
     if (expected_.losses.empty()) expected_ = training_.Run();
     Training training = training_;
-    training.spec.ranks = ranks;
-    training.spec.variants = {variant};
+    training.spec.pp_size = ranks;
+    training.spec.schedule = choice;
     training.open_device = [=](int rank) { return std::make_unique<FaultyDevice>(faults, rank); };
     const int64_t buffered_bytes = training.spec.link_buffers_messages ? training.spec.message_bytes() : 0;
     if (rendezvous)
@@ -226,14 +227,16 @@ TEST_F(StreamOrder, BlockingTransfersFinishWhenAllStreamsShareOneQueue) {
 class GridStreamOrder : public StreamOrder {
  protected:
   GridStreamOrder() {
-    training_.spec.model.ffn = training_.spec.seq = 12;
+    SetKeys(training_.spec.model, {{"intermediate_size", 12}});
+    training_.spec.seq = 12;
     training_.spec.micro_batches = 4;
-    training_.spec.replicas = training_.spec.tensor_ranks = 2;
+    training_.spec.dp_size = training_.spec.tp_size = 2;
   }
 
   void ExpectAllEqualOnePipelineRank(const StreamFaults& faults, bool rendezvous) {
-    for (const Variant& variant : {Variant{"eager1f1b"}, {"1f1b", false}, {RegisterRandomSchedule(2, 1)}})
-      EXPECT_EQ(DifferenceWith(3, variant, faults, rendezvous), "") << variant.schedule;
+    for (const ScheduleChoice& choice :
+         {ScheduleChoice{"eager1f1b"}, {"1f1b", false}, {RegisterRandomSchedule(2, 1)}})
+      EXPECT_EQ(DifferenceWith(3, choice, faults, rendezvous), "") << choice.name;
   }
 };
 
@@ -270,9 +273,9 @@ TEST_F(GridStreamOrder, NothingIsAllocatedAfterWarmUp) {
 
 TEST_F(GridStreamOrder, GradientsLargerThanAChunkAreSummedWhole) {
   training_.spec.model.vocabulary = 100'003;
-  training_.spec.tensor_ranks = training_.spec.micro_batches = training_.steps = 1;
+  training_.spec.tp_size = training_.spec.micro_batches = training_.steps = 1;
   const TrainingRecord summed = training_.Run();
-  std::swap(training_.spec.replicas, training_.spec.micro_batches);
+  std::swap(training_.spec.dp_size, training_.spec.micro_batches);
   const TrainingRecord expected = training_.Run();
   for (const auto& [name, values] : expected.first_gradients)
     EXPECT_LT(RelativeError(summed.first_gradients.at(name), values), 1e-6) << name;

@@ -1,12 +1,14 @@
-#include "runtime/layout.h"
+#include "runtime/planner/layout.h"
 
 #include <rapidcheck.h>
 
-#include "models/work.h"
-#include "runtime/layer_split.h"
-#include "runtime/stage_memory.h"
+#include "models/layers/work.h"
+#include "runtime/planner/layer_split.h"
+#include "runtime/planner/memory_advice.h"
+#include "runtime/planner/stage_memory.h"
 #include "scheduler/registry.h"
 #include "tests/support/checks.h"
+#include "tests/support/models.h"
 
 namespace eagerpipe {
 namespace {
@@ -21,22 +23,22 @@ RunSpec GpuRun(const std::string& preset, const std::string& schedule, int micro
   return {.model = FindPreset(preset).value(),
           .seq = 2048,
           .micro_batches = micro_batches,
-          .ranks = 4,
+          .pp_size = 4,
           .device = DeviceKind::kCuda,
           .dtype = DType::kBF16,
-          .variants = {{schedule}}};
+          .schedule = {schedule}};
 }
 
-std::vector<MemoryRoom> RoomEach(int64_t bytes) {
+std::vector<MemoryBudget> BudgetEach(int64_t bytes) {
   return {{"a", {0}, bytes}, {"b", {1}, bytes}, {"c", {2}, bytes}, {"d", {3}, bytes}};
 }
 
-Layout OnH100(const RunSpec& spec, const std::vector<MemoryRoom>& rooms = {}) {
-  return MakeLayout(spec, *FindGpuModel("h100"), rooms).value();
+Layout OnH100(const RunSpec& spec, const std::vector<MemoryBudget>& budgets = {}) {
+  return MakeLayout(spec, *FindGpuModel("h100"), budgets).value();
 }
 
-std::string FitError(const RunSpec& spec, const std::vector<MemoryRoom>& rooms) {
-  return ErrorOf(CheckFits(spec, OnH100(spec, rooms), rooms));
+std::string FitError(const RunSpec& spec, const std::vector<MemoryBudget>& budgets) {
+  return ErrorOf(CheckFits(spec, OnH100(spec, budgets), budgets));
 }
 
 TEST(Presets, HaveThePublishedParameterCounts) {
@@ -60,6 +62,26 @@ TEST(Presets, HaveThePublishedParameterCounts) {
   EXPECT_EQ(CountParameters(FindPreset("gpt2-medium").value()), 354'823'168);
   EXPECT_EQ(CountParameters(FindPreset("gpt2-large").value()), 774'030'080);
   EXPECT_EQ(CountParameters(FindPreset("gpt2-xl").value()), 1'557'611'200);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-14b").value()), 14'770'033'664);
+  EXPECT_EQ(CountParameters(FindPreset("qwen2.5-32b").value()), 32'763'876'352);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-14b").value()), 14'768'307'200);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-32b").value()), 32'762'123'264);
+  EXPECT_EQ(CountParameters(FindPreset("gemma-3-270m").value()), 268'098'176);
+  EXPECT_EQ(CountParameters(FindPreset("gemma-3-1b").value()), 999'885'952);
+  EXPECT_EQ(CountParameters(FindPreset("gemma-3-4b").value()), 3'880'263'168);
+  EXPECT_EQ(CountParameters(FindPreset("gemma-3-12b").value()), 11'766'034'176);
+  EXPECT_EQ(CountParameters(FindPreset("gemma-3-27b").value()), 27'009'346'304);
+  EXPECT_EQ(CountParameters(FindPreset("phi-3-mini").value()), 3'821'079'552);
+  EXPECT_EQ(CountParameters(FindPreset("phi-4-mini").value()), 3'836'021'760);
+  EXPECT_EQ(CountParameters(FindPreset("phi-4").value()), 14'659'507'200);
+  EXPECT_EQ(CountParameters(FindPreset("olmo-2-1b").value()), 1'484'916'736);
+  EXPECT_EQ(CountParameters(FindPreset("olmo-2-7b").value()), 7'298'617'344);
+  EXPECT_EQ(CountParameters(FindPreset("olmo-2-13b").value()), 13'716'198'400);
+  EXPECT_EQ(CountParameters(FindPreset("olmo-2-32b").value()), 32'234'279'936);
+  EXPECT_EQ(CountParameters(FindPreset("olmo-3-7b").value()), 7'298'011'136);
+  EXPECT_EQ(CountParameters(FindPreset("smollm3-3b").value()), 3'075'098'624);
+  EXPECT_EQ(CountParameters(FindPreset("granite-3.3-2b").value()), 2'533'539'840);
+  EXPECT_EQ(CountParameters(FindPreset("granite-3.3-8b").value()), 8'170'864'640);
 }
 
 TEST(Presets, FlopsAreSixPerMatrixParameterPlusCausalAttention) {
@@ -101,19 +123,19 @@ TEST(Layout, MemoryGrowsWithMicroBatchesOnlyUnderFThenB) {
 TEST(Layout, ATightLimitMovesLayersOffTheFirstStage) {
   const RunSpec spec = GpuRun("llama-1b", "eager1f1b");
   const int64_t limit = OnH100(spec).ArenaBytes(0) - kGib;
-  EXPECT_EQ(FitError(spec, RoomEach(limit)), "");
-  EXPECT_LE(OnH100(spec, RoomEach(limit)).ArenaBytes(0), limit);
+  EXPECT_EQ(FitError(spec, BudgetEach(limit)), "");
+  EXPECT_LE(OnH100(spec, BudgetEach(limit)).ArenaBytes(0), limit);
 }
 
 TEST(Layout, AStageThatDoesNotFitIsRefusedWithFlagsThatWould) {
   RunSpec spec = GpuRun("llama-1b", "fthenb");
-  EXPECT_THAT(FitError(spec, RoomEach(12 * kGib)),
+  EXPECT_THAT(FitError(spec, BudgetEach(12 * kGib)),
               AllOf(HasSubstr("stage 0 on rank 0 needs"), HasSubstr("a has room for 12.00 GiB"),
                     HasSubstr("--recompute")));
-  EXPECT_THAT(FitError(spec, RoomEach(kGib)), HasSubstr("use more GPUs"));
+  EXPECT_THAT(FitError(spec, BudgetEach(kGib)), HasSubstr("use more GPUs"));
   EXPECT_THAT(FitError(spec, {{"one GPU", {0, 1, 2, 3}, 40 * kGib}}), HasSubstr("4 ranks together need"));
   spec.recompute = true;
-  EXPECT_EQ(FitError(spec, RoomEach(12 * kGib)), "");
+  EXPECT_EQ(FitError(spec, BudgetEach(12 * kGib)), "");
 }
 
 TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) {
@@ -123,23 +145,24 @@ TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) 
       return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
     };
     RunSpec spec = GpuRun("llama-1b", "auto", between(1, 20));
-    spec.model.blocks = between(3, 10);
+    SetKeys(spec.model, {{"num_hidden_layers", between(3, 10)}});
     spec.model.tied_embeddings = tied;
     spec.deterministic = deterministic;
     spec.micro_batch_size = 4;
     MachineCosts machine{.latency = between(0, 30) / 10.0, .update_per_parameter = between(0, 3) * 1e-8};
+    machine.layers.resize(spec.model.specs.size());
     for (StageCost& cost : machine.layers)
       cost = {between(1, 20) / 10.0, between(1, 20) / 10.0, between(2, 20) / 10.0, 0.1};
-    const std::vector<MemoryRoom> rooms = RoomEach(between(8, 30) * kGib);
-    const Layout found = MakeLayout(spec, machine, rooms).value();
-    const bool fits = MostOverfullRoom(found, rooms) == nullptr;
+    const std::vector<MemoryBudget> budgets = BudgetEach(between(8, 30) * kGib);
+    const Layout found = MakeLayout(spec, machine, budgets).value();
+    const bool fits = MostExceededBudget(found, budgets) == nullptr;
     double best_named = INFINITY;
     for (const std::string& name : ScheduleNames()) {
       for (const bool recompute : {false, true}) {
-        spec.variants = {{name}};
+        spec.schedule = {name};
         spec.recompute = recompute;
-        const Layout named = MakeLayout(spec, machine, rooms).value();
-        if (MostOverfullRoom(named, rooms) == nullptr)
+        const Layout named = MakeLayout(spec, machine, budgets).value();
+        if (MostExceededBudget(named, budgets) == nullptr)
           best_named = std::min(best_named, named.Predict(0).step);
       }
     }
@@ -155,15 +178,15 @@ TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) 
 
 TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
   EXPECT_TRUE(rc::check([](bool tied, bool recompute) {
-    RunSpec spec =
-        GpuRun("smollm2-135m", *rc::gen::element("fthenb", "1f1b", "eager1f1b"), *rc::gen::inRange(1, 20));
+    RunSpec spec = GpuRun(*rc::gen::element("smollm2-135m", "gemma-3-270m", "olmo-2-1b"),
+                          *rc::gen::element("fthenb", "1f1b", "eager1f1b"), *rc::gen::inRange(1, 20));
     spec.model.tied_embeddings = tied;
     spec.recompute = recompute;
-    spec.ranks = *rc::gen::inRange(2, 9);
+    spec.pp_size = *rc::gen::inRange(2, 9);
     spec.seq = *rc::gen::inRange(1, 300);
     const Layout layout = OnH100(spec);
     const StageMemory memory(spec, layout.table);
-    for (int stage = 0; stage < spec.ranks; ++stage) {
+    for (int stage = 0; stage < spec.pp_size; ++stage) {
       const int64_t estimate = memory.Bytes(layout.staging.cuts[stage], layout.staging.cuts[stage + 1],
                                             recompute, SlotsOf(layout.plans)[stage]);
       RC_ASSERT(estimate >= layout.ArenaBytes(stage) && estimate <= layout.ArenaBytes(stage) * 101 / 100);
@@ -176,16 +199,32 @@ TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
 TEST(DeviceModel, AttentionCostsWhatWasMeasured) {
   const auto attention_ms = [](int batch, int seq, int head_dim) {
     RunSpec spec = GpuRun("llama-1b", "1f1b");
-    std::tie(spec.micro_batch_size, spec.seq, spec.model.head_dim) = std::tie(batch, seq, head_dim);
+    std::tie(spec.micro_batch_size, spec.seq) = std::tie(batch, seq);
+    SetKeys(spec.model, {{"head_dim", head_dim}});
     spec.model.hidden = 0;  // which leaves no matmuls
     DeviceModel h100 = *FindGpuModel("h100");
     h100.memory_gb_per_s = INFINITY;
-    return PredictCosts(spec, h100, LinkSpeeds()).layers[static_cast<int>(LayerKind::kAttention)];
+    return PredictCosts(spec, h100, LinkSpeeds()).layers[1];
   };
   EXPECT_NEAR(attention_ms(4, 2048, 128).forward, 0.26, 0.01);
   EXPECT_NEAR(attention_ms(4, 2048, 128).input_grad, 0.99, 0.02);
   EXPECT_NEAR(attention_ms(4, 2048, 64).total(), 0.18 + 0.61, 0.02);
   EXPECT_NEAR(6.0 * 8192 * 8192 * 32 * 128 / attention_ms(1, 8192, 128).total() / 989e9, 0.49, 0.01);
+}
+
+// A query past the window's first 512 tokens sees 512 keys, and an earlier one all before it.
+TEST(MixedLayers, AWindowIsPricedByTheKeysThatItShows) {
+  RunSpec spec = GpuRun("gemma-3-1b", "1f1b");
+  spec.seq = 8192;
+  const double keys = 512 * 512 / 2.0 + (8192 - 512) * 512.0;
+  EXPECT_DOUBLE_EQ(WorkOfLayer(spec.model, spec.micro_batch(), 1).forward.attention_flops,
+                   4 * keys * 4 * 256);
+  const MachineCosts machine = PredictCosts(spec, *FindGpuModel("h100"), LinkSpeeds());
+  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(/*recompute=*/false);
+  EXPECT_EQ(times[1], times[9]);
+  EXPECT_GT(times[11], 2 * times[1]) << "the sixth block sees all keys";
+  const MachineCosts read = CostsFromJson(CostsToJson(machine, spec), spec).value();
+  EXPECT_EQ(StagingCosts(spec, read).LayerTimes(/*recompute=*/false), times);
 }
 
 TEST(DeviceModel, BlackwellIsKnownByItsDriversNames) {

@@ -30,10 +30,10 @@ class SlotAudit {
   SlotAudit(const Plan& plan, const Timeline& timeline) {
     for (size_t rank = 0; rank < plan.ranks.size(); ++rank) {
       for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
-        const auto& [job, slots, inputs, merged, drained, sums, after_transfers] =
+        const auto& [job, slots, inputs, merged, drained, grad_reduces, after_transfers] =
             plan.ranks[rank].jobs[position];
-        const auto use = [&, &job = job](const Slot& slot, bool writes, int cut) {
-          Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, cut}});
+        const auto use = [&, &job = job](const Slot& slot, bool writes, int shard_dim) {
+          Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, shard_dim}});
         };
         use(slots.saved, job.IsForward(), job.stage);
         if (job.IsForward() || job.ComputesInputGrad()) use(slots.input, false, job.stage);
@@ -108,7 +108,7 @@ TEST(Lowering, EveryBuiltinFinishesWithUnbufferedSends) {
 }
 
 TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
-  EXPECT_TRUE(rc::check([](uint64_t seed, bool tied, bool has_replicas, bool jobs_communicate) {
+  EXPECT_TRUE(rc::check([](uint64_t seed, bool tied, bool is_data_parallel, bool jobs_communicate) {
     const ReceiveTime receive_time = *rc::gen::elementOf(kReceiveTimes);
     for (int repeat = 0; repeat < 10; ++repeat) {
       const int ranks = Between(1, 6), micro_batches = Between(1, 12);
@@ -117,9 +117,9 @@ TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
               ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
               : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), {ranks, micro_batches}).value();
       Costs costs = RandomCosts(schedule.stages());
-      for (int stage = 0; stage < schedule.stages() && has_replicas; ++stage)
-        costs.sums.emplace_back(Between(stage + 1 == schedule.stages() ? 1 : 0, 3),
-                                *rc::gen::element(0.0, 0.5, 40.0));
+      for (int stage = 0; stage < schedule.stages() && is_data_parallel; ++stage)
+        costs.grad_reduces.emplace_back(Between(stage + 1 == schedule.stages() ? 1 : 0, 3),
+                                        *rc::gen::element(0.0, 0.5, 40.0));
       const absl::StatusOr<Plan> plan = Lower(schedule, costs, {receive_time, tied, false, jobs_communicate});
       RC_ASSERT(ErrorOf(plan) == "");
       for (const Rules rules : {Rules::kSlots, Rules::kOneAtATime}) {
@@ -155,13 +155,14 @@ TEST(Lowering, AJobsCollectivesBeforeItsInputPrintTheCycle) {
 // 1F1B on two ranks with four micro-batches, F = 1 and B = 2: the last B jobs run from 11 to 13 on rank 1,
 // and from 13 to 15 on rank 0.
 TEST(Lowering, GradientSumsFollowTheirLayersIntoTheDrain) {
-  const Costs costs{.stages = std::vector<StageCost>(2), .sums = {{0.25, 0.25}, {2, 0.5}}};
+  const Costs costs{.stages = std::vector<StageCost>(2), .grad_reduces = {{0.25, 0.25}, {2, 0.5}}};
   const auto simulate = [&](ReceiveTime receive_time) {
     const Plan plan = Lower(OneFOneB({2, 4}), costs, {receive_time}).value();
     const Timeline timeline = Simulate(plan, costs, Rules::kSlots).value();
     std::vector<double> starts;
     for (const int rank : {1, 0}) {
-      for (const int id : plan.ranks[rank].jobs.back().sums) starts.push_back(timeline.transfers[id].start);
+      for (const int id : plan.ranks[rank].jobs.back().grad_reduces)
+        starts.push_back(timeline.transfers[id].start);
     }
     starts.push_back(timeline.step);
     return starts;

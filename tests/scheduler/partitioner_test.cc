@@ -35,9 +35,9 @@ bool AnythingFits(int /*stage*/, int /*begin*/, int /*end*/) { return true; }
 TEST(Partitioner, FindsTheFastestSplitThatFits) {
   EXPECT_TRUE(rc::check([] {
     const int layers = *rc::gen::inRange(2, 12), stages = *rc::gen::inRange(1, 7),
-              room = *rc::gen::inRange(1, 8);
+              budget = *rc::gen::inRange(1, 8);
     const auto times = *rc::gen::container<std::vector<double>>(layers, rc::gen::element(0.0, 1.0, 2.0, 7.0));
-    const StageFits fits = [=](int stage, int begin, int end) { return end - begin <= room + stage; };
+    const StageFits fits = [=](int stage, int begin, int end) { return end - begin <= budget + stage; };
     const double best = FastestByBruteForce(times, stages, fits);
     const std::optional<Cuts> cuts = Partition(times, stages, fits);
     RC_ASSERT(cuts.has_value() == (best != INFINITY));

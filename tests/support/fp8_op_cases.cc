@@ -36,13 +36,15 @@ PreparedOp Fp8Quantize(const OpSizes& sizes, Fp8Format format, Backend& backend,
   return x.WrittenBy([=, &backend] { backend.ops().Quantize(x.operand); }, x.operand.plain.bytes());
 }
 
-PreparedOp Fp8SwiGlu(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+PreparedOp Fp8Glu(const OpSizes& sizes, bool backward, GateActivation activation, Backend& backend,
+                  DType dtype) {
   const Tensor gate_up = backend.Random(dtype, sizes.shape.tokens(), 2 * sizes.ffn),
                narrow = backend.Random(dtype, gate_up.rows, sizes.ffn);
   const Fp8Buffers out(backend, backward ? gate_up : narrow, backward ? Fp8Format::kE5M2 : Fp8Format::kE4M3);
   if (!backward)
-    return out.WrittenBy([=, &backend] { backend.ops().SwiGlu(out.operand, gate_up); }, gate_up.bytes());
-  return out.WrittenBy([=, &backend] { backend.ops().SwiGluBackward(out.operand, narrow); },
+    return out.WrittenBy([=, &backend] { backend.ops().Glu(out.operand, gate_up, activation); },
+                         gate_up.bytes());
+  return out.WrittenBy([=, &backend] { backend.ops().GluBackward(out.operand, narrow, activation); },
                        gate_up.bytes() + narrow.bytes());
 }
 
@@ -63,8 +65,8 @@ PreparedOp Fp8CrossEntropy(const OpSizes& sizes, Backend& backend, DType dtype) 
 
 enum class Fp8Pass : uint8_t { kForward, kInputGrad, kWeightGrad };
 
-PreparedOp Fp8Product(int64_t tokens, int64_t inputs, int64_t outputs, Fp8Pass pass, bool biased,
-                      Backend& backend, DType dtype) {
+PreparedOp Fp8MatmulCase(int64_t tokens, int64_t inputs, int64_t outputs, Fp8Pass pass, bool biased,
+                         Backend& backend, DType dtype) {
   const auto quantized = [&](int64_t rows, int64_t cols, Fp8Format format) {
     const Operand operand = Fp8Buffers(backend, backend.Random(dtype, rows, cols), format).operand;
     backend.ops().Quantize(operand);
@@ -93,18 +95,20 @@ std::vector<OpCase> Fp8OpCases(const OpSizes& sizes) {
   std::vector<OpCase> cases = {
       {"fp8_quantize", bind_front(Fp8Quantize, sizes, Fp8Format::kE4M3)},
       {"fp8_quantize_gradient", bind_front(Fp8Quantize, sizes, Fp8Format::kE5M2)},
-      {"fp8_swiglu", bind_front(Fp8SwiGlu, sizes, false)},
-      {"fp8_swiglu_backward", bind_front(Fp8SwiGlu, sizes, true)},
+      {"fp8_swiglu", bind_front(Fp8Glu, sizes, false, GateActivation::kSilu)},
+      {"fp8_swiglu_backward", bind_front(Fp8Glu, sizes, true, GateActivation::kSilu)},
+      {"fp8_geglu", bind_front(Fp8Glu, sizes, false, GateActivation::kGelu)},
+      {"fp8_geglu_backward", bind_front(Fp8Glu, sizes, true, GateActivation::kGelu)},
       {"fp8_cross_entropy", bind_front(Fp8CrossEntropy, sizes)},
       {"fp8_biased_forward",
-       bind_front(Fp8Product, tokens, sizes.ffn, sizes.hidden, Fp8Pass::kForward, true)},
+       bind_front(Fp8MatmulCase, tokens, sizes.ffn, sizes.hidden, Fp8Pass::kForward, true)},
   };
   for (const auto& [name, outputs] : {std::pair<std::string, int64_t>("fp8_gate_up", 2 * sizes.ffn),
                                       {"fp8_head", RoundUp(sizes.vocabulary, 64)}}) {
     for (const auto& [suffix, pass] : {std::pair("_forward", Fp8Pass::kForward),
                                        {"_input_grad", Fp8Pass::kInputGrad},
                                        {"_weight_grad", Fp8Pass::kWeightGrad}}) {
-      cases.push_back({name + suffix, bind_front(Fp8Product, tokens, sizes.hidden, outputs, pass, false)});
+      cases.push_back({name + suffix, bind_front(Fp8MatmulCase, tokens, sizes.hidden, outputs, pass, false)});
     }
   }
   return cases;

@@ -24,8 +24,8 @@ Tensor RandomTokens(Backend& backend, int64_t count, int64_t vocabulary, bool ma
 }
 
 // out [rows, cols] = op(a) op(b), over `depth`. A weight gradient is FP32 and adds to itself.
-OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, MatmulOptions options, bool adds,
-               bool biased = false) {
+OpCase MatmulCase(std::string name, int64_t rows, int64_t cols, int64_t depth, MatmulOptions options,
+                  bool adds, bool biased = false) {
   return {std::move(name), [=](Backend& backend, DType dtype) {
             const Tensor a =
                 options.transpose_a ? backend.Random(dtype, depth, rows) : backend.Random(dtype, rows, depth);
@@ -45,9 +45,9 @@ OpCase Product(std::string name, int64_t rows, int64_t cols, int64_t depth, Matm
 
 void AddLinear(std::vector<OpCase>& cases, const std::string& name, int64_t tokens, int64_t inputs,
                int64_t outputs, bool residual) {
-  cases.push_back(Product(name + "_forward", tokens, outputs, inputs, {.transpose_b = true}, residual));
-  cases.push_back(Product(name + "_input_grad", tokens, inputs, outputs, {}, false));
-  cases.push_back(Product(name + "_weight_grad", outputs, inputs, tokens, {.transpose_a = true}, true));
+  cases.push_back(MatmulCase(name + "_forward", tokens, outputs, inputs, {.transpose_b = true}, residual));
+  cases.push_back(MatmulCase(name + "_input_grad", tokens, inputs, outputs, {}, false));
+  cases.push_back(MatmulCase(name + "_weight_grad", outputs, inputs, tokens, {.transpose_a = true}, true));
 }
 
 PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, bool centered, Backend& backend,
@@ -74,11 +74,56 @@ PreparedOp Norm(const OpSizes& sizes, bool backward, bool in_block, bool centere
           BytesOf({y, y, y, gradients.residual})};
 }
 
-PreparedOp Rope(const OpSizes& sizes, bool inverse, Backend& backend, DType dtype) {
+// Zero-centred, with the residual added: a norm after a sublayer.
+PreparedOp PostNorm(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+  const auto rows = [&] { return backend.Random(dtype, sizes.shape.tokens(), sizes.hidden); };
+  const NormTensors norm{.x = rows(),
+                         .weight = backend.Random(dtype, 1, sizes.hidden),
+                         .statistics = backend.Output(DType::kF32, sizes.shape.tokens(), 2),
+                         .weight_offset = 1};
+  const Tensor y = rows(), residual = rows();
+  const auto forward = [=, &backend] { backend.ops().Norm(y, norm, 1e-3F, residual); };
+  if (!backward) return {forward, {y}, BytesOf({y, y, y})};
+  forward();
+  const NormGradients gradients{
+      .dy = residual, .dx = norm.x, .dweight = backend.Output(DType::kF32, 1, y.cols)};
+  return {[=, &backend] { backend.ops().NormBackward(norm, gradients); },
+          {norm.x, gradients.dweight},
+          BytesOf({y, y, y})};
+}
+
+enum class QkStep : uint8_t { kSquares, kForward, kBackward };
+
+// As the second of two tensor-parallel ranks.
+PreparedOp QkNorm(const OpSizes& sizes, QkStep step, Backend& backend, DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const auto sums = [&] {
+    return backend.Upload(DType::kF32, 2 * shape.tokens(), 2, std::vector<float>(4 * shape.tokens(), 3));
+  };
+  const QkNormTensors norm{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
+                           backend.Random(dtype, 1, shape.query_width() + shape.kv_width()), sums(), shape,
+                           1e-2F};
+  const Tensor y = backend.Random(dtype, norm.qkv.rows, norm.qkv.cols), dots = sums();
+  const auto squares = [=, &backend] {
+    backend.ops().QkDots(norm.squares.Part({1, 2}), norm.qkv, norm.qkv, {}, shape);
+  };
+  if (step == QkStep::kSquares) return {squares, {norm.squares}, BytesOf({y})};
+  squares();
+  if (step == QkStep::kForward)
+    return {[=, &backend] { backend.ops().QkNorm(y, norm); }, {y}, BytesOf({y, y})};
+  backend.ops().QkDots(dots.Part({1, 2}), norm.qkv, y, norm.weight, shape);
+  const Tensor dweight = backend.Random(DType::kF32, 1, norm.weight.cols);
+  return {[=, &backend] { backend.ops().QkNormBackward(norm, y, dots, dweight, true); },
+          {norm.qkv, dots, dweight},
+          BytesOf({y, y, y})};
+}
+
+PreparedOp Rope(const OpSizes& sizes, bool inverse, bool partial, Backend& backend, DType dtype) {
   const AttentionShape shape = sizes.shape;
   const Tensor qkv = backend.Random(dtype, shape.tokens(), shape.qkv_width());
   const Tensor out = inverse ? backend.Output(dtype, qkv.rows, qkv.cols) : qkv;
-  const Tensor table = backend.Random(DType::kF32, shape.seq, shape.head_dim);
+  const Tensor table =
+      backend.Random(DType::kF32, shape.seq, partial ? RoundUp(shape.head_dim / 2 + 1, 2) : shape.head_dim);
   const Tensor moved{nullptr, dtype, qkv.rows, qkv.cols - (inverse ? 0 : shape.kv_width())};
   return {
       [=, &backend] { backend.ops().Rope(out, qkv, table, shape, inverse); }, {out}, BytesOf({moved, moved})};
@@ -121,12 +166,13 @@ PreparedOp Attention(const OpSizes& sizes, bool backward, const Lengths& lengths
       [=, &backend] { backend.ops().AttentionBackward(dqkv, dout, tensors, shape); }, {dqkv}, 0, 2 * flops};
 }
 
-PreparedOp SwiGlu(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
+PreparedOp Glu(const OpSizes& sizes, bool backward, GateActivation activation, Backend& backend,
+               DType dtype) {
   const Tensor gate_up = backend.Random(dtype, sizes.shape.tokens(), 2 * sizes.ffn, 4);
   const Tensor out = backend.Random(dtype, gate_up.rows, sizes.ffn);
   if (!backward)
-    return {[=, &backend] { backend.ops().SwiGlu(out, gate_up); }, {out}, BytesOf({gate_up, out})};
-  return {[=, &backend] { backend.ops().SwiGluBackward(gate_up, out); },
+    return {[=, &backend] { backend.ops().Glu(out, gate_up, activation); }, {out}, BytesOf({gate_up, out})};
+  return {[=, &backend] { backend.ops().GluBackward(gate_up, out, activation); },
           {gate_up},
           BytesOf({gate_up, gate_up, out})};
 }
@@ -142,7 +188,7 @@ PreparedOp Gelu(const OpSizes& sizes, bool backward, Backend& backend, DType dty
 PreparedOp HeadNorm(const OpSizes& sizes, bool backward, Backend& backend, DType dtype) {
   const AttentionShape shape = sizes.shape;
   const HeadNormTensors norm{backend.Random(dtype, shape.tokens(), shape.qkv_width()),
-                             backend.Random(dtype, 1, int64_t{2} * shape.head_dim), shape, 1e-2F};
+                             backend.Random(dtype, 1, int64_t{2} * shape.head_dim), shape, 1e-2F, 1};
   const Tensor y = backend.Random(dtype, norm.qkv.rows, norm.qkv.cols),
                dweight = backend.Random(DType::kF32, 1, norm.weight.cols);
   if (!backward) return {[=, &backend] { backend.ops().HeadNorm(y, norm); }, {y}, BytesOf({y, y})};
@@ -154,7 +200,7 @@ PreparedOp HeadNorm(const OpSizes& sizes, bool backward, Backend& backend, DType
 PreparedOp SumRows(const OpSizes& sizes, Backend& backend, DType dtype) {
   const Tensor x = backend.Random(dtype, sizes.shape.tokens(), sizes.ffn),
                sums = backend.Output(DType::kF32, 1, x.cols);
-  return {[=, &backend] { backend.ops().SumRows(sums, x, false); }, {sums}, BytesOf({x})};
+  return {[=, &backend] { backend.ops().SumRows(sums, x, false, 0.3F); }, {sums}, BytesOf({x})};
 }
 
 // A tensor rank's part of the vocabulary, with ids on both sides of it.
@@ -169,10 +215,12 @@ PreparedOp Embed(const OpSizes& sizes, bool backward, bool sliced, Backend& back
   const Tensor table = backend.Random(backward ? DType::kF32 : dtype, held.size, sizes.hidden);
   const Tensor rows = backend.Random(dtype, tokens.ids.rows, sizes.hidden);
   if (!backward)
-    return {[=, &backend] { backend.ops().Embed(rows, table, tokens, /*accumulate=*/!sliced); },
+    return {[=, &backend] { backend.ops().Embed(rows, table, tokens, /*accumulate=*/!sliced, 1.5F); },
             {rows},
             BytesOf({rows, rows, rows})};
-  return {[=, &backend] { backend.ops().EmbedBackward(table, rows, tokens); }, {table}, 5 * BytesOf({rows})};
+  return {[=, &backend] { backend.ops().EmbedBackward(table, rows, tokens, 1.5F); },
+          {table},
+          5 * BytesOf({rows})};
 }
 
 PreparedOp CrossEntropy(const OpSizes& sizes, int64_t multiple, Backend& backend, DType dtype) {
@@ -254,6 +302,7 @@ enum class FlatOp : uint8_t {
   kSumSquares,
   kAdd,
   kAddActivations,
+  kScale,
   kConvert,
   kFillNormal,
   kFillNormalBlock,
@@ -261,8 +310,8 @@ enum class FlatOp : uint8_t {
 };
 
 PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) {
-  const Tensor x =
-      backend.Random(op == FlatOp::kAddActivations ? dtype : DType::kF32, 2 * sizes.ffn, sizes.hidden);
+  const Tensor x = backend.Random(op == FlatOp::kAddActivations || op == FlatOp::kScale ? dtype : DType::kF32,
+                                  2 * sizes.ffn, sizes.hidden);
   const Tensor y =
       backend.Random(op == FlatOp::kAdd || op == FlatOp::kCopy ? DType::kF32 : dtype, x.rows, x.cols);
   const Tensor sum = backend.Upload(DType::kF64, 1, 1, {NAN});
@@ -273,6 +322,8 @@ PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) 
     case FlatOp::kAdd:
     case FlatOp::kAddActivations:
       return {[=, &ops] { ops.Add(y, x); }, {y}, BytesOf({x, y, y})};
+    case FlatOp::kScale:
+      return {[=, &ops] { ops.Scale(y, x, 0.3F); }, {y}, BytesOf({x, y})};
     case FlatOp::kConvert:
       return {[=, &ops] { ops.Convert(y, x); }, {y}, BytesOf({x, y})};
     case FlatOp::kFillNormal:
@@ -292,15 +343,23 @@ PreparedOp Flat(const OpSizes& sizes, FlatOp op, Backend& backend, DType dtype) 
 std::vector<OpCase> OpCases(const OpSizes& sizes) {
   using std::bind_front;
   const Lengths packed = {1, 4, 16, 64, 256};
+  OpSizes windowed = sizes;
+  windowed.shape.window = sizes.shape.seq / 4 + 2;
+  windowed.shape.score_scale = 0.8F * sizes.shape.scale();
   std::vector<OpCase> cases = {
       {"copy", bind_front(Flat, sizes, FlatOp::kCopy)},
       {"norm", bind_front(Norm, sizes, false, false, false)},
       {"norm_backward", bind_front(Norm, sizes, true, true, false)},
-      {"head_norm_backward", bind_front(Norm, sizes, true, false, false)},
+      {"final_norm_backward", bind_front(Norm, sizes, true, false, false)},
       {"layer_norm", bind_front(Norm, sizes, false, false, true)},
       {"layer_norm_backward", bind_front(Norm, sizes, true, true, true)},
-      {"qk_norm", bind_front(HeadNorm, sizes, false)},
-      {"qk_norm_backward", bind_front(HeadNorm, sizes, true)},
+      {"head_norm", bind_front(HeadNorm, sizes, false)},
+      {"head_norm_backward", bind_front(HeadNorm, sizes, true)},
+      {"post_norm", bind_front(PostNorm, sizes, false)},
+      {"post_norm_backward", bind_front(PostNorm, sizes, true)},
+      {"qk_squares", bind_front(QkNorm, sizes, QkStep::kSquares)},
+      {"qk_norm", bind_front(QkNorm, sizes, QkStep::kForward)},
+      {"qk_norm_backward", bind_front(QkNorm, sizes, QkStep::kBackward)},
       {"gelu", bind_front(Gelu, sizes, false)},
       {"gelu_backward", bind_front(Gelu, sizes, true)},
       {"sum_rows", bind_front(SumRows, sizes)},
@@ -308,12 +367,19 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"packed_attention_backward", bind_front(Attention, sizes, true, packed)},
       {"crowded_attention", bind_front(Attention, sizes, false, Crowded())},
       {"crowded_attention_backward", bind_front(Attention, sizes, true, Crowded())},
-      {"rope", bind_front(Rope, sizes, false)},
-      {"rope_backward", bind_front(Rope, sizes, true)},
+      {"rope", bind_front(Rope, sizes, false, false)},
+      {"rope_backward", bind_front(Rope, sizes, true, false)},
+      {"partial_rope", bind_front(Rope, sizes, false, true)},
+      {"partial_rope_backward", bind_front(Rope, sizes, true, true)},
+      {"window_attention", bind_front(Attention, windowed, false, Lengths())},
+      {"window_attention_backward", bind_front(Attention, windowed, true, Lengths())},
+      {"packed_window_attention_backward", bind_front(Attention, windowed, true, packed)},
       {"attention", bind_front(Attention, sizes, false, Lengths())},
       {"attention_backward", bind_front(Attention, sizes, true, Lengths())},
-      {"swiglu", bind_front(SwiGlu, sizes, false)},
-      {"swiglu_backward", bind_front(SwiGlu, sizes, true)},
+      {"swiglu", bind_front(Glu, sizes, false, GateActivation::kSilu)},
+      {"swiglu_backward", bind_front(Glu, sizes, true, GateActivation::kSilu)},
+      {"geglu", bind_front(Glu, sizes, false, GateActivation::kGelu)},
+      {"geglu_backward", bind_front(Glu, sizes, true, GateActivation::kGelu)},
       {"embed", bind_front(Embed, sizes, false, false)},
       {"sliced_embed", bind_front(Embed, sizes, false, true)},
       {"embed_backward", bind_front(Embed, sizes, true, false)},
@@ -331,13 +397,14 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"sum_squares", bind_front(Flat, sizes, FlatOp::kSumSquares)},
       {"add", bind_front(Flat, sizes, FlatOp::kAdd)},
       {"add_activations", bind_front(Flat, sizes, FlatOp::kAddActivations)},
+      {"scale", bind_front(Flat, sizes, FlatOp::kScale)},
       {"convert", bind_front(Flat, sizes, FlatOp::kConvert)},
       {"fill_normal", bind_front(Flat, sizes, FlatOp::kFillNormal)},
       {"fill_normal_block", bind_front(Flat, sizes, FlatOp::kFillNormalBlock)},
   };
   const int64_t tokens = sizes.shape.tokens();
-  cases.push_back(
-      Product("biased_forward", tokens, sizes.hidden, sizes.ffn, {.transpose_b = true}, true, true));
+  cases.push_back(MatmulCase("biased_forward", tokens, sizes.hidden, sizes.ffn,
+                             {.transpose_b = true, .scale = 0.3F}, true, true));
   AddLinear(cases, "qkv", tokens, sizes.hidden, sizes.shape.qkv_width(), false);
   AddLinear(cases, "out", tokens, sizes.shape.query_width(), sizes.hidden, true);
   AddLinear(cases, "gate_up", tokens, sizes.hidden, 2 * sizes.ffn, false);

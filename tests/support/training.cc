@@ -8,7 +8,7 @@
 #include "comm/local_group.h"
 #include "kernels/device/cpu_device.h"
 #include "kernels/device/gpu.h"
-#include "runtime/checkpoint/blocks.h"
+#include "runtime/checkpoint/regions.h"
 #include "runtime/data/dataset.h"
 #include "scheduler/registry.h"
 #include "tests/support/random_schedule.h"
@@ -16,18 +16,18 @@
 namespace eagerpipe {
 namespace {
 
-// Whole parameters in table order, of which each rank fills in its blocks.
+// Whole parameters in table order, of which each rank fills in its regions.
 using Wholes = std::vector<std::vector<float>>;
 struct SharedRecord {
   Wholes initial_weights, first_gradients, final_weights;
 };
 
-void DownloadAll(Trainer& trainer, Tensor AdamTensors::* which, Wholes& wholes) {
+void DownloadAll(Trainer& trainer, Tensor OwnPart::* which, Wholes& wholes) {
   for (const Parameter& parameter : trainer.parameters().owned()) {
     if (trainer.parameters().IsDuplicate(parameter)) continue;
-    for (const Piece& piece : parameter.pieces) {
+    for (const LocalRegion& local : parameter.own_regions) {
       CopyOverlap(wholes[parameter.index], WholeOf(*parameter.spec),
-                  trainer.host_copier().Download(piece.In(parameter.own.*which)), piece.block);
+                  trainer.host_copier().Download(local.In(parameter.own.*which)), local.region);
     }
   }
 }
@@ -35,7 +35,7 @@ void DownloadAll(Trainer& trainer, Tensor AdamTensors::* which, Wholes& wholes) 
 NamedTensors ByHfName(const std::vector<ParameterSpec>& table, const Wholes& wholes) {
   NamedTensors tensors;
   for (size_t index = 0; index < table.size(); ++index) {
-    if (table[index].is_tied_copy) continue;
+    if (table[index].alias_of) continue;
     auto next = wholes[index].begin();
     for (const HfPart& part : table[index].parts) {
       const int64_t cols = WholeOf(table[index]).cols;
@@ -60,21 +60,20 @@ TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers&
   const std::unique_ptr<Trainer> trainer =
       Trainer::Create(spec, layout, training.options, communicators, peers, *device).value();
   TrainingRecord record{.activities = {{}}};
-  DownloadAll(*trainer, &AdamTensors::master, shared.initial_weights);
+  DownloadAll(*trainer, &OwnPart::master, shared.initial_weights);
   const int64_t first_sample = spec.FirstSampleOf(peers.rank());
   for (int step = 0; step < training.steps; ++step) {
     random_tokens.Fill(step * spec.samples_per_step() + first_sample, trainer->batch()).IgnoreError();
     if (training.fill) training.fill(step, first_sample, trainer->batch());
     if (training.before_step) training.before_step(step, *trainer);
-    const StepResult result =
-        trainer->Step(step + 1, training.learning_rate, step % static_cast<int>(spec.variants.size()));
+    const StepResult result = trainer->Step(step + 1, training.learning_rate, step % spec.schedule_count());
     record.activities[0].push_back(trainer->FinishStep());
     record.losses.push_back(result.loss);
     record.norms.push_back(result.grad_norm);
     record.skipped.push_back(result.skipped);
-    if (step == 0) DownloadAll(*trainer, &AdamTensors::grad, shared.first_gradients);
+    if (step == 0) DownloadAll(*trainer, &OwnPart::grad, shared.first_gradients);
   }
-  DownloadAll(*trainer, &AdamTensors::master, shared.final_weights);
+  DownloadAll(*trainer, &OwnPart::master, shared.final_weights);
   peers.Gather("", "after the last step");  // freeing GPU memory waits for every thread's work
   return record;
 }
@@ -93,19 +92,7 @@ void OnRanks(int ranks, const std::function<void(Peers&)>& body) {
 }
 
 Training::Training(DeviceKind device)
-    : spec{.model = {.vocabulary = 67,
-                     .hidden = 24,
-                     .blocks = 3,
-                     .heads = 4,
-                     .kv_heads = 2,
-                     .head_dim = 8,
-                     .ffn = 43,
-                     .max_positions = 64,
-                     .init_stddev = 0.2},
-           .seq = 11,
-           .micro_batches = 6,
-           .device = device,
-           .deterministic = true},
+    : spec{.model = SmallModel(), .seq = 11, .micro_batches = 6, .device = device, .deterministic = true},
       options{.poison_free_slots = true} {}
 
 TrainingRecord Training::Run() const {

@@ -6,7 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "runtime/trainer.h"
+#include "runtime/engine/trainer.h"
+#include "runtime/planner/layout.h"
+#include "tests/support/models.h"
 
 namespace eagerpipe {
 

@@ -1,0 +1,74 @@
+#include "launch/commands/open_run.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "launch/flags/data_options.h"
+#include "launch/flags/data_vocabulary.h"
+#include "launch/flags/resolve.h"
+#include "runtime/base/status.h"
+
+namespace eagerpipe {
+namespace {
+
+// The model, with embedding rows for the tokens that a checkpoint or the data's tokenizer has added.
+absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& settings,
+                                           const ModelSource& model, const std::optional<SavedModel>& saved,
+                                           int& added_tokens) {
+  ModelConfig config = model.config;
+  if (saved && config.vocabulary >= saved->first_vocabulary)
+    config.vocabulary = std::max(config.vocabulary, saved->source.config.vocabulary);
+  EP_ASSIGN_OR_RETURN(const std::vector<TokenFile> files, OpenTokenFiles(command, settings));
+  const auto& tokenizer_folder = saved && saved->tokenizer_folder ? saved->tokenizer_folder : model.folder;
+  EP_ASSIGN_OR_RETURN(const int needed, VocabularyFor(files, tokenizer_folder, config.vocabulary));
+  if (!saved || saved->may_grow) added_tokens = needed - std::exchange(config.vocabulary, needed);
+  EP_RETURN_IF_ERROR(CheckConfig(config));
+  return config;
+}
+
+absl::Status AddValidation(const Settings& settings, RunInputs& inputs) {
+  EP_ASSIGN_OR_RETURN(inputs.validation, OpenValidation(settings, inputs.model, inputs.spec));
+  if (inputs.validation) {
+    inputs.spec.evaluates = true;
+    inputs.spec.separate_documents |= inputs.validation->separates_documents();
+  } else if (settings.eval_interval || settings.eval_iters) {
+    return Invalid("--%s needs validation data: give --valid-data-path, or --split as in 99,1",
+                   settings.eval_interval ? "eval-interval" : "eval-iters");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
+                                      const std::optional<SavedModel>& saved,
+                                      const std::vector<Placement>& ranks) {
+  EP_ASSIGN_OR_RETURN(const ModelSource model,
+                      saved && !settings.model ? saved->source : ResolveModel(settings));
+  int added_tokens = 0;
+  EP_ASSIGN_OR_RETURN(const ModelConfig config,
+                      FitModelToData(command, settings, model, saved, added_tokens));
+  EP_ASSIGN_OR_RETURN(RunSpec spec, ResolveRunSpec(command, settings, config, static_cast<int>(ranks.size()),
+                                                   ranks[0].device.kind, NcclUsesOnlySockets(ranks)));
+  EP_ASSIGN_OR_RETURN(Dataset dataset, OpenDataset(command, settings, model, spec));
+  spec.separate_documents = dataset.separates_documents();
+  RunInputs inputs{settings.model, model, added_tokens, std::move(spec), std::move(dataset)};
+  if (command == kTrain) EP_RETURN_IF_ERROR(AddValidation(settings, inputs));
+  return inputs;
+}
+
+}  // namespace
+
+absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers) {
+  std::optional<DeviceKind> kind;
+  if (settings.device != "auto") kind = settings.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda;
+  return JoinCluster(peers, kind, settings.share_gpu);
+}
+
+absl::StatusOr<RunInputs> OpenInputs(Command command, const Settings& settings,
+                                     const std::optional<SavedModel>& saved, const Cluster& cluster,
+                                     Peers& peers) {
+  absl::StatusOr<RunInputs> inputs = OpenLocally(command, settings, saved, cluster.ranks);
+  EP_RETURN_IF_ERROR(peers.Agree(inputs.status()));
+  return inputs;
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <vector>
+
+#include "runtime/planner/grid_ranking.h"
+
+namespace eagerpipe {
+
+// The flags that choose `ranked`.
+std::string AddedFlags(const RankedGrid& ranked);
+
+// `grids` is not empty. Without `has_one_batch`, their steps take different numbers of samples.
+std::string GridTable(const std::vector<RankedGrid>& grids, bool has_one_batch);
+
+nlohmann::ordered_json GridsJson(const std::vector<RankedGrid>& grids);
+
+}  // namespace eagerpipe

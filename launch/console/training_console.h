@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "launch/console/console.h"
+#include "runtime/train/console.h"
+
+namespace eagerpipe {
+
+// Rank 0 prints to standard output, and warns on standard error. The other ranks stay silent.
+class TrainingConsole : public Console {
+ public:
+  // With `warnings_only`, standard output is left to the caller.
+  explicit TrainingConsole(int rank, bool warnings_only = false)
+      : warns_(rank == 0), prints_(rank == 0 && !warnings_only) {}
+
+  void Print(const std::string& text) override;
+
+  // Leaves out those that this process has printed before.
+  void Warn(const std::vector<std::string>& warnings) override;
+
+  void ShowStartUp(const Run& run, bool loads_checkpoint) override;
+  void ShowStep(const Run& run, const StepRecord& record, int64_t last_step, bool stops) override;
+  void ShowSummary(const Run& run, const RunSummary& summary) override;
+
+ private:
+  bool warns_, prints_;
+  double smoothed_ms_ = 0;
+  ProgressLine progress_;
+};
+
+}  // namespace eagerpipe

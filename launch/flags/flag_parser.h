@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "launch/flags/settings.h"
+
+namespace eagerpipe {
+
+// Names ignore case, and - and _ are alike. "--flag value" equals "--flag=value"; a switch alone is true.
+// "--flagfile FILE" stands for the file's flags, as `SplitWords` reads them. The last value of a flag wins.
+absl::StatusOr<Settings> ParseFlags(Command command, std::span<const std::string> arguments);
+
+// A flag file that gives the same run, leaving out where its output goes.
+std::string FlagFileText(Command command, const Settings& settings);
+
+absl::Status NotBoth(bool first_given, const char* first, bool second_given, const char* second);
+
+}  // namespace eagerpipe

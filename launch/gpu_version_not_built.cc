@@ -1,7 +1,0 @@
-#include "launch/version.h"
-
-namespace eagerpipe {
-
-std::string GpuVersionText() { return "CUDA back end: not built\n"; }
-
-}  // namespace eagerpipe

@@ -1,0 +1,7 @@
+#include "launch/process/version.h"
+
+namespace eagerpipe {
+
+std::string GpuVersionText() { return "CUDA back end: not built\n"; }
+
+}  // namespace eagerpipe

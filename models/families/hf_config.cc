@@ -1,0 +1,122 @@
+#include "models/families/hf_config.h"
+
+#include "absl/strings/str_join.h"
+#include "models/families/family.h"
+#include "models/families/registry.h"
+#include "models/families/rope_keys.h"
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
+
+namespace eagerpipe {
+namespace {
+
+// The object that describes the model that trains, in a config that parses.
+nlohmann::json& TextPartOf(nlohmann::json& config) {
+  if (FindFamily(config["model_type"])->text_model_type.empty()) return config;
+  nlohmann::json& text = config["text_config"];
+  if (text.is_null()) text = nlohmann::json::object();
+  return text;
+}
+
+// A multimodal model ties its head as the outer config says, and by default as its family does.
+nlohmann::json TextKeysOf(ConfigKeys& outer, const Family& family) {
+  nlohmann::json text = outer.Typed("text_config", nlohmann::json::object());
+  outer.Inside(text).Require("model_type", family.text_model_type);
+  text.erase("tie_word_embeddings");
+  if (outer.Has("tie_word_embeddings")) text["tie_word_embeddings"] = outer.Value("tie_word_embeddings");
+  text["model_type"] = family.text_model_type;
+  return text;
+}
+
+absl::StatusOr<ModelConfig> WithoutOtherModalities(const ModelConfig& config) {
+  const Family& family = *FindFamily(config.family);
+  if (family.text_model_type.empty()) return config;
+  absl::Status checked_before;
+  const auto json = nlohmann::json::parse(config.source);
+  ConfigKeys outer(json, checked_before);
+  return ParseHfConfig(TextKeysOf(outer, family));
+}
+
+}  // namespace
+
+absl::StatusOr<ModelConfig> ParseHfConfig(const nlohmann::json& json) {
+  absl::Status status;
+  ConfigKeys outer(json, status);
+  const Family* family = FindFamily(outer.Typed<std::string>("model_type", ""));
+  if (family == nullptr) {
+    outer.Refuse("model_type", "those supported are " + absl::StrJoin(ModelTypes(), ", "));
+    return status;
+  }
+  outer.Require("quantization_config", nullptr);
+  if (!family->has_retired_remote_code) outer.Require("auto_map", nullptr);
+
+  const nlohmann::json filled =
+      With(family->defaults, family->text_model_type.empty() ? json : TextKeysOf(outer, *family));
+  ConfigKeys keys(filled, status);
+  keys.Require("is_causal", true);
+  keys.Require("per_layer_config", nullptr);
+  ModelConfig config{.family = family->model_type,
+                     .vocabulary = keys.Integer("vocab_size", 0),
+                     .tied_embeddings = keys.Switch("tie_word_embeddings"),
+                     .init_stddev = keys.Number("initializer_range", 0.02),
+                     .source = json.dump()};
+  if (config.init_stddev < 0) keys.Refuse("initializer_range", "it cannot be negative");
+  family->describe(keys, config);
+  EP_RETURN_IF_ERROR(status);
+  EP_RETURN_IF_ERROR(CheckConfig(config));
+  return config;
+}
+
+nlohmann::json HfConfigOf(const ModelConfig& config) {
+  const Family& family = *FindFamily(config.family);
+  auto json = nlohmann::json::parse(config.source);
+  json["architectures"] = nlohmann::json::array({family.architecture});
+  json.erase("auto_map");  // the code that it names is not exported
+  SetVocabulary(json, config.vocabulary);
+  UseOlderRopeKeys(TextPartOf(json), family.local_theta_key);
+  return json;
+}
+
+absl::StatusOr<ModelConfig> WithKeys(const ModelConfig& config, const nlohmann::json& keys) {
+  nlohmann::json json = HfConfigOf(config);
+  TextPartOf(json).update(keys);
+  return ParseHfConfig(json);
+}
+
+void SetVocabulary(nlohmann::json& config, int vocabulary) {
+  const absl::StatusOr<ModelConfig> before = ParseHfConfig(config);
+  if (!before.ok() || before->vocabulary == vocabulary) return;
+  nlohmann::json& text = TextPartOf(config);
+  text["vocab_size"] = vocabulary;
+  if (before->padding_token) text["pad_token_id"] = *before->padding_token;  // it may count from the end
+}
+
+void RaiseMaxPositions(nlohmann::json& config, int positions) {
+  const absl::StatusOr<ModelConfig> before = ParseHfConfig(config);
+  if (!before.ok() || positions <= before->max_positions) return;
+  nlohmann::json raised = config;
+  TextPartOf(raised)["max_position_embeddings"] = positions;
+  const absl::StatusOr<ModelConfig> after = ParseHfConfig(raised);
+  if (after.ok() && Serialize(*after) == Serialize(*before)) config = std::move(raised);
+}
+
+absl::StatusOr<ModelSource> FindModel(const std::string& model) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(model, ignored)) {
+    if (const std::optional<ModelConfig> preset = FindPreset(model)) return ModelSource{.config = *preset};
+    return Invalid("--model '%s' is not a file, a folder or a preset (%s)", model,
+                   absl::StrJoin(PresetNames(), ", "));
+  }
+  ModelSource source;
+  if (std::filesystem::is_directory(model, ignored)) source.folder = model;
+  const std::filesystem::path file =
+      source.folder ? *source.folder / "config.json" : std::filesystem::path(model);
+  EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(file));
+  absl::StatusOr<ModelConfig> config = ParseHfConfig(json);
+  if (config.ok() && !source.folder) config = WithoutOtherModalities(*config);
+  if (!config.ok()) return WithContext(file.string(), config.status());
+  source.config = *std::move(config);
+  return source;
+}
+
+}  // namespace eagerpipe

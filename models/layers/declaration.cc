@@ -1,0 +1,46 @@
+#include "models/layers/declaration.h"
+
+#include "absl/strings/str_cat.h"
+#include "models/layers/parameter_list.h"
+
+namespace eagerpipe {
+
+LayerTraits TraitsOf(const ModelConfig& config, const LayerSpec& spec) {
+  return std::visit([&](const auto& typed) { return DeclareTraits(typed, config); }, spec);
+}
+
+Fields FieldsOf(const ModelConfig& config, const LayerSpec& spec) {
+  return std::visit([&](const auto& typed) { return DeclareFields(typed, config); }, spec);
+}
+
+std::string NameOfLayer(const ModelConfig& config, int layer) {
+  const LayerTraits traits = TraitsOf(config, config.SpecOf(layer));
+  return traits.is_in_block ? absl::StrCat("blocks.", BlockOfLayer(layer), ".", traits.kind) : traits.kind;
+}
+
+void AppendParameters(const ModelConfig& config, int layer, std::vector<ParameterSpec>& table) {
+  ParameterList list(config, layer, table);
+  std::visit([&](const auto& typed) { DeclareParameters(typed, config, list); }, config.SpecOf(layer));
+}
+
+std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer) {
+  return std::visit([&](const auto& typed) { return BuildLayer(typed, context, layer); },
+                    context.config.SpecOf(layer));
+}
+
+LayerWork WorkOfLayer(const ModelConfig& config, const MicroBatchShape& shape, int layer) {
+  return std::visit([&](const auto& typed) { return DeclareWork(typed, config, shape); },
+                    config.SpecOf(layer));
+}
+
+double TrainingFlopsPerToken(const ModelConfig& config, int seq) {
+  double flops = 0;
+  for (int layer = 0; layer < config.layers(); ++layer) {
+    const LayerWork work = WorkOfLayer(config, {1, seq}, layer);
+    for (const Work& pass : {work.forward, work.input_grad, work.weight_grad})
+      flops += pass.matmul_flops + pass.attention_flops;
+  }
+  return flops / seq;
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,56 @@
+#pragma once
+
+#include "models/layers/layer.h"
+
+namespace eagerpipe {
+
+// y = scale (x W' + b) for a weight W of [outputs, inputs], and its gradients. In FP8 it also keeps the
+// copies of x and dy that the matmuls read.
+class Linear {
+ public:
+  // Its parameters are `role` and, if there is one, `role`.bias. A call takes at most `tokens` rows from each
+  // slot.
+  Linear(const ModelContext& context, int layer, const std::string& role, int64_t tokens, double scale = 1);
+
+  int64_t inputs() const { return weight_.weight.cols; }
+  int64_t outputs() const { return weight_.weight.rows; }
+  bool is_fp8() const { return weight_.operand.is_fp8(); }
+
+  // `scale` times the sum of dy's rows, which is left to whichever kernel reads them anyway.
+  Tensor bias_grad() const { return bias_.grad; }
+
+  void AllocateScratch(Arena& arena);
+  void AllocateSaved(Arena& arena, int slots);
+
+  // `x` and `dy` as operands, which an operation has yet to write or quantise. In FP8, only their shapes
+  // matter by the time of `BackwardWeight`.
+  Operand Input(Tensor x, int slot) const;
+  Operand OutputGrad(Tensor dy, int slot) const;
+
+  void Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual = {}) const;
+  // For a weight that is sharded by columns: one rank's term of y, without the bias unless `is_first`.
+  void ForwardTerm(Ops& ops, Tensor term, const Operand& x, bool is_first) const;
+
+  void BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const;
+
+  void BackwardWeight(Ops& ops, const Operand& x, const Operand& dy, bool accumulate) const;
+
+ private:
+  // Only the weight's gradient reads the transposed copy, so only that one is saved.
+  struct Copies {
+    Tensor by_rows, by_columns;
+  };
+
+  Operand WithCopies(Tensor plain, const Copies& copies, int slot, Fp8Format format,
+                     Fp8Scale LinearScales::* scale) const;
+
+  Tensor ScaledBias(Ops& ops) const;
+
+  const Parameter &weight_, &bias_;
+  int64_t tokens_;
+  float scale_;
+  Tensor scaled_bias_;  // scratch
+  Copies input_, output_grad_;
+};
+
+}  // namespace eagerpipe

@@ -1,0 +1,84 @@
+#include "models/layers/parameter_list.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "models/layers/declaration.h"
+
+namespace eagerpipe {
+
+ParameterList::ParameterList(const ModelConfig& config, int layer, std::vector<ParameterSpec>& table)
+    : config_(config), layer_(layer), name_(NameOfLayer(config, layer)), table_(table) {
+  if (TraitsOf(config, config.SpecOf(layer)).is_in_block)
+    hf_prefix_ = absl::StrCat(config.naming.block_prefix, BlockOfLayer(layer), ".");
+}
+
+HfPart ParameterList::WeightOf(const std::string& module, int64_t rows) const {
+  return {absl::StrCat(hf_prefix_, module, ".weight"), rows};
+}
+
+ParameterSpec& ParameterList::AddMatrix(const std::string& role, int64_t cols, std::vector<HfPart> parts) {
+  int64_t rows = 0;
+  for (const HfPart& part : parts) rows += part.rows;
+  return table_.emplace_back(ParameterSpec{.name = absl::StrCat(name_, ".", role),
+                                           .layer = layer_,
+                                           .role = role,
+                                           .rows = rows,
+                                           .cols = cols,
+                                           .init_stddev = static_cast<float>(config_.init_stddev),
+                                           .parts = std::move(parts)});
+}
+
+ParameterSpec& ParameterList::AddVector(const std::string& role, float value, std::vector<HfPart> parts) {
+  ParameterSpec& spec = AddMatrix(role, 1, std::move(parts));
+  std::swap(spec.rows, spec.cols);
+  spec.is_vector = true;
+  spec.init_mean = value;
+  spec.init_stddev = 0;
+  return spec;
+}
+
+ParameterSpec& ParameterList::AddVocabularyMatrix(const std::string& role, const std::string& module) {
+  ParameterSpec& spec = AddMatrix(role, config_.hidden, {WeightOf(module, config_.vocabulary)});
+  spec.row_multiple = 64;  // keeps the head's matmuls on the fast, aligned kernels
+  spec.has_token_rows = true;
+  spec.shard_dim = ShardDim::kRows;
+  spec.sections = {spec.rows};
+  return spec;
+}
+
+void ParameterList::AddNorm(const std::string& role, const NormSpec& norm) {
+  if (!norm.exists()) return;
+  AddVector(role, NeutralWeight(norm.kind), {WeightOf(norm.module, config_.hidden)});
+  if (norm.kind == NormKind::kLayerNorm)
+    AddVector(role + ".bias", 0, {{absl::StrCat(hf_prefix_, norm.module, ".bias"), config_.hidden}});
+}
+
+void ParameterList::AddLinear(const std::string& role, const LinearSpec& linear, int64_t inputs,
+                              const std::vector<int64_t>& sections, ShardDim shard_dim) {
+  const int64_t outputs = std::accumulate(sections.begin(), sections.end(), int64_t{0});
+  std::vector<HfPart> weights, biases;
+  for (size_t i = 0; i < linear.modules.size(); ++i) {
+    const int64_t rows = linear.modules.size() == 1 ? outputs : sections[i];
+    weights.push_back(WeightOf(linear.modules[i], rows));
+    weights.back().transposed = linear.stored_transposed;
+    biases.push_back({absl::StrCat(hf_prefix_, linear.modules[i], ".bias"), rows});
+  }
+  ParameterSpec& weight = AddMatrix(role, inputs, std::move(weights));
+  weight.is_matmul_weight = weight.has_deferrable_grad = true;
+  weight.init_stddev /= linear.init_divisor;
+  weight.shard_dim = shard_dim;
+  weight.sections = sections;
+  if (!linear.has_bias) return;
+  ParameterSpec& bias = AddVector(role + ".bias", 0, std::move(biases));
+  if (shard_dim != ShardDim::kRows) return;
+  bias.shard_dim = shard_dim;
+  bias.sections = sections;
+}
+
+int ParameterList::IndexOfEmbedding() const {
+  return static_cast<int>(std::ranges::find_if(table_, &ParameterSpec::has_token_rows) - table_.begin());
+}
+
+}  // namespace eagerpipe

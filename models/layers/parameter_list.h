@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/layers/config.h"
+
+namespace eagerpipe {
+
+// Adds one layer's parameters to a model's table. A parameter is named after its layer and its role.
+class ParameterList {
+ public:
+  // The references outlive this.
+  ParameterList(const ModelConfig& config, int layer, std::vector<ParameterSpec>& table);
+
+  // The Hugging Face tensor `module`.weight, inside the layer's block if it is in one.
+  HfPart WeightOf(const std::string& module, int64_t rows) const;
+
+  // Each result is valid until the next call.
+  ParameterSpec& AddMatrix(const std::string& role, int64_t cols, std::vector<HfPart> parts);
+  ParameterSpec& AddVector(const std::string& role, float value, std::vector<HfPart> parts);
+  // With a row for each token, sharded by rows.
+  ParameterSpec& AddVocabularyMatrix(const std::string& role, const std::string& module);
+
+  // Its weight and, as `role`.bias, any bias. An absent norm adds nothing.
+  void AddNorm(const std::string& role, const NormSpec& norm);
+  // Likewise. Its outputs are `sections`, one after the other.
+  void AddLinear(const std::string& role, const LinearSpec& linear, int64_t inputs,
+                 const std::vector<int64_t>& sections, ShardDim shard_dim);
+
+  // Where the first matrix with a row for each token stands in the table.
+  int IndexOfEmbedding() const;
+
+ private:
+  const ModelConfig& config_;
+  int layer_;
+  std::string name_, hf_prefix_;
+  std::vector<ParameterSpec>& table_;
+};
+
+// What a norm's weight starts as.
+inline float NeutralWeight(NormKind kind) { return kind == NormKind::kZeroCentredRms ? 0 : 1; }
+
+}  // namespace eagerpipe

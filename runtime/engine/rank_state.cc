@@ -1,0 +1,66 @@
+#include "runtime/engine/rank_state.h"
+
+#include <algorithm>
+
+#include "models/layers/rope.h"
+
+namespace eagerpipe {
+namespace {
+
+template <typename Allocate>
+int64_t BytesTaken(Arena& arena, Allocate allocate) {
+  const int64_t before = arena.used();
+  allocate();
+  return arena.used() - before;
+}
+
+}  // namespace
+
+RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSpec>& table, Arena& arena) {
+  int64_t widest_vector = 0;
+  for (const ParameterSpec& parameter : table)
+    widest_vector = std::max(widest_vector, parameter.is_vector ? parameter.cols : 0);
+  int64_t workspace = spec.least_workspace_bytes;
+  for (const AttentionProblem& problem : spec.AttentionProblems())
+    workspace = std::max(workspace, WorkspaceBytes(spec.device, problem, widest_vector));
+  RankTables tables{.workspace = arena.Allocate(DType::kU8, workspace, 1)};
+  for (const LayerSpec& layer : spec.model.specs) {
+    const RopeSpec* rope = RopeOf(layer);
+    tables.ropes.push_back(rope != nullptr ? arena.Allocate(DType::kF32, spec.seq, rope->width()) : Tensor());
+  }
+  tables.statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1);
+  return tables;
+}
+
+ModelContext ContextOf(const RunSpec& spec, const Parameters& parameters, Share tp) {
+  return {spec.model, parameters, spec.micro_batch(), spec.dtype, spec.separate_documents, tp};
+}
+
+RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
+                     const std::vector<Plan>& plans, const GridPlace& place, Arena arena)
+    : parameters_(
+          table,
+          [&](int layer) { return staging.stage_rank[StageOfLayer(staging.cuts, layer)] == place.pp_rank; },
+          place.tp, place.dp) {
+  MemoryUse shared;
+  shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype, spec.fp8); });
+  shared.optimizer = BytesTaken(arena, [&] {
+    parameters_.AllocateMasters(arena);
+    optimizer_state_.Allocate(arena, parameters_);
+  });
+  shared.scratch = BytesTaken(arena, [&] { tables_ = AllocateRankTables(spec, table, arena); });
+
+  ModelContext context = ContextOf(spec, parameters_, place.tp);
+  context.rope_tables = tables_.ropes;
+  for (const Plan& plan : plans) {
+    Pipeline& pipeline =
+        *pipelines_.emplace_back(std::make_unique<Pipeline>(context, staging, plan, place.pp_rank));
+    MemoryUse& use = memory_.emplace_back(shared);
+    Arena rest = arena;
+    use.scratch += BytesTaken(rest, [&] { pipeline.AllocateScratch(rest); });
+    use.activations = BytesTaken(rest, [&] { pipeline.AllocateSaved(rest); });
+    use.messages = BytesTaken(rest, [&] { pipeline.AllocateMessages(rest); });
+  }
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,43 @@
+#include "runtime/engine/run_spec.h"
+
+#include <algorithm>
+
+#include "models/layers/work.h"
+#include "runtime/base/status.h"
+
+namespace eagerpipe {
+
+std::vector<ScheduleChoice> RunSpec::Schedules() const {
+  std::vector<ScheduleChoice> all = {schedule};
+  all.insert(all.end(), more_schedules.begin(), more_schedules.end());
+  return all;
+}
+
+std::vector<AttentionProblem> RunSpec::AttentionProblems() const {
+  std::vector<AttentionProblem> problems;
+  for (const LayerSpec& layer : model.specs) {
+    const auto* attention = std::get_if<AttentionSpec>(&layer);
+    if (attention == nullptr) continue;
+    const AttentionProblem problem{AttentionShapeOf(*attention, micro_batch(), tp_size), dtype,
+                                   separate_documents, deterministic};
+    if (std::ranges::find(problems, problem) == problems.end()) problems.push_back(problem);
+  }
+  return problems;
+}
+
+absl::Status CheckBatchSize(const RunSpec& spec) {
+  constexpr int64_t kMaxMicroBatchTokens = 1 << 22, kMaxStepTokens = 1 << 28;
+  if (spec.tokens() > kMaxMicroBatchTokens) {
+    return Invalid("--micro-batch-size %d x --seq-length %d passes the limit of %d tokens in a micro-batch",
+                   spec.micro_batch_size, spec.seq, kMaxMicroBatchTokens);
+  }
+  if (spec.samples_per_pipeline() * spec.seq > kMaxStepTokens) {
+    return Invalid("%d micro-batches of %d tokens pass the limit of %d tokens in a step", spec.micro_batches,
+                   spec.tokens(), kMaxStepTokens);
+  }
+  EP_RETURN_IF_ERROR(CheckTpSize(spec.model, spec.tokens(), spec.tp_size));
+  if (spec.fp8) EP_RETURN_IF_ERROR(CheckFp8Sizes(spec.model, spec.tokens(), spec.tp_size));
+  return CheckSequence(spec.model, spec.seq);
+}
+
+}  // namespace eagerpipe

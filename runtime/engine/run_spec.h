@@ -1,0 +1,72 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "kernels/ops.h"
+#include "models/layers/config.h"
+#include "models/layers/layer.h"
+#include "runtime/engine/grid.h"
+#include "scheduler/plan.h"
+
+namespace eagerpipe {
+
+// The order of a step's jobs, and whether transfers run beside them.
+struct ScheduleChoice {
+  std::string name = "eager1f1b";
+  bool overlap = true;
+  std::optional<Schedule> given;  // if present, `name` is only a label
+
+  bool is_auto() const { return name == "auto" && !given; }
+};
+
+// All that decides a run's plans and memory.
+struct RunSpec {
+  ModelConfig model;
+  int seq = 0, micro_batch_size = 1, micro_batches = 1;
+  int pp_size = 1, dp_size = 1, tp_size = 1;
+  DeviceKind device = DeviceKind::kCpu;
+  DType dtype = DType::kF32;
+  bool fp8 = false;                    // matmuls read FP8 copies of BF16 tensors
+  bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
+  bool recompute = false;
+  bool deterministic = false;
+  bool separate_documents = false;    // attention stays inside the documents that the batch marks
+  bool evaluates = false;             // adds a forward-only plan after those of the schedules
+  bool measures_costs = false;        // times its layers and links before it plans
+  int64_t least_workspace_bytes = 0;  // what the chosen attention paths ask for, on any rank
+  std::vector<double> layer_split;    // blocks per stage; empty for the fastest that fits
+  std::optional<int> stages_per_rank;
+  ScheduleChoice schedule;
+  std::vector<ScheduleChoice> more_schedules;  // that a benchmark takes in turn, on the same weights
+
+  // A run has a plan for each, in this order.
+  std::vector<ScheduleChoice> Schedules() const;
+  int schedule_count() const { return 1 + static_cast<int>(more_schedules.size()); }
+
+  ReceiveTime ReceiveTimeOf(const ScheduleChoice& choice) const {
+    if (!choice.overlap) return ReceiveTime::kLate;
+    return link_buffers_messages ? ReceiveTime::kBuffered : ReceiveTime::kEarly;
+  }
+
+  // Each distinct one of the model's, as one tensor-parallel rank meets it.
+  std::vector<AttentionProblem> AttentionProblems() const;
+
+  Grid grid() const { return {dp_size, pp_size, tp_size}; }
+  MicroBatchShape micro_batch() const { return {micro_batch_size, seq}; }
+  int64_t tokens() const { return micro_batch().tokens(); }  // of a micro-batch
+  int64_t samples_per_pipeline() const { return int64_t{micro_batch_size} * micro_batches; }
+  int64_t samples_per_step() const { return samples_per_pipeline() * dp_size; }
+  // Which of a step's samples is the first that `rank` trains on.
+  int64_t FirstSampleOf(int rank) const { return samples_per_pipeline() * grid().PlaceOf(rank).dp.index; }
+  int64_t tokens_per_step() const { return samples_per_step() * seq; }
+  int64_t message_bytes() const { return tokens() / tp_size * model.hidden * SizeOf(dtype); }
+};
+
+// Refuses a batch past the limits, or that the model or the tensor-parallel ranks cannot take, naming the
+// flags.
+absl::Status CheckBatchSize(const RunSpec& spec);
+
+}  // namespace eagerpipe

@@ -1,0 +1,181 @@
+#include "runtime/planner/measure_costs.h"
+
+#include <algorithm>
+#include <chrono>
+#include <numeric>
+
+#include "runtime/base/status.h"
+#include "runtime/engine/trainer.h"
+#include "runtime/planner/layout.h"
+
+namespace eagerpipe {
+namespace {
+
+constexpr int kSampleVocabulary =
+    1 << 15;  // the head's time is scaled up from this, to bound the sample's memory
+
+// All stages on one rank. The W jobs of `group` micro-batches stand together.
+Schedule SampleSchedule(int stages, int micro_batches, int group) {
+  Schedule schedule{.micro_batches = micro_batches,
+                    .stage_rank = std::vector(stages, 0),
+                    .jobs = {{}},
+                    .weight_group = group};
+  std::vector<Job>& jobs = schedule.jobs[0];
+  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
+    for (int stage = 0; stage < stages; ++stage) jobs.push_back({stage, JobKind::kForward, micro_batch});
+    for (int stage = stages - 1; stage >= 0; --stage)
+      jobs.push_back({stage, JobKind::kInputGrad, micro_batch});
+    for (int stage = 0; stage < stages && (micro_batch + 1) % group == 0; ++stage) {
+      for (int earlier = micro_batch + 1 - group; earlier <= micro_batch; ++earlier)
+        jobs.push_back({stage, JobKind::kWeightGrad, earlier});
+    }
+  }
+  return schedule;
+}
+
+// One layer of each spec, on one tensor-parallel group. Plan 0 runs its W jobs singly, and plan 1 in pairs.
+RunSpec SampleRun(RunSpec spec) {
+  const int layers = static_cast<int>(spec.model.specs.size());
+  spec.model.spec_of_layer.resize(layers);
+  std::iota(spec.model.spec_of_layer.begin(), spec.model.spec_of_layer.end(), 0);
+  spec.model.vocabulary = std::min(spec.model.vocabulary, kSampleVocabulary);
+  spec.model.padding_token.reset();
+  spec.pp_size = spec.dp_size = 1;
+  spec.micro_batches = spec.device == DeviceKind::kCuda ? 8 : 2;
+  spec.recompute = spec.evaluates = false;
+  spec.schedule = {.given = SampleSchedule(layers, spec.micro_batches, 1)};
+  spec.more_schedules = {{.given = SampleSchedule(layers, spec.micro_batches, 2)}};
+  return spec;
+}
+
+// A stage for each layer, so that each job times one.
+absl::StatusOr<Layout> SampleLayout(const RunSpec& sample, const DeviceModel& device) {
+  const int layers = sample.model.layers();
+  Staging staging{std::vector(layers, 0), Cuts(layers + 1), std::vector(layers, false)};
+  std::iota(staging.cuts.begin(), staging.cuts.end(), 0);
+  return LayoutOf(sample, PredictCosts(sample, device, LinkSpeeds()), staging,
+                  {*sample.schedule.given, *sample.more_schedules[0].given});
+}
+
+// Adds the mean of one step of each plan to `totals`. The first micro-batches overwrite gradients, and are
+// counted like the rest.
+void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& totals) {
+  for (const bool in_pairs : {false, true}) {
+    const int plan_index = in_pairs ? 1 : 0;
+    trainer.Step(1, 0, plan_index);
+    const Activity& activity = trainer.FinishStep();
+    for (const Span& span : {activity.norm, activity.update})
+      totals.update_per_parameter += (span.end - span.start) / 2;
+    const std::vector<Job>& jobs = layout.schedules[plan_index].jobs[0];
+    for (size_t i = 0; i < jobs.size(); ++i) {
+      const double time = activity.jobs[i].end - activity.jobs[i].start;
+      StageCost& cost = totals.layers[jobs[i].stage];
+      if (jobs[i].kind != JobKind::kWeightGrad) {
+        (jobs[i].IsForward() ? cost.forward : cost.input_grad) += time / 2;
+        continue;
+      }
+      if (!in_pairs) cost.weight_grad += time;
+      // Every second job is merged, so each of those saves twice the mean difference between the plans.
+      cost.merge_saving += 2 * (in_pairs ? -time : time);
+    }
+  }
+}
+
+// Mean times over at least one step of each plan, and at least `duration`.
+MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& layout, Peers& peers,
+                        Seconds duration) {
+  MachineCosts means;
+  means.layers.assign(sample.model.layers(), {0, 0, 0});
+  int rounds = 0;
+  const auto end = std::chrono::steady_clock::now() + duration;
+  for (double out_of_time = 0; out_of_time == 0; ++rounds) {
+    TimeSampleSteps(trainer, layout, means);
+    out_of_time = std::chrono::steady_clock::now() < end ? 0 : 1;
+    peers.Sum({&out_of_time, 1}, "while timing layers");
+  }
+  means.update_per_parameter /= static_cast<double>(rounds * CountParameters(sample.model)) / sample.tp_size;
+  for (StageCost& cost : means.layers) cost.Scale(1.0 / rounds / sample.micro_batches);
+  // The head's forward job is empty, so it took what a job costs whatever its layers.
+  const double per_job = means.layers.back().forward;
+  for (StageCost& cost : means.layers) {
+    for (double* time : {&cost.forward, &cost.input_grad, &cost.weight_grad})
+      *time = std::max(0.0, *time - per_job);
+  }
+  return means;
+}
+
+// Of all but the embedding and the head.
+double BlockTime(const MachineCosts& costs) {
+  double time = 0;
+  for (size_t layer = 1; layer + 1 < costs.layers.size(); ++layer) time += costs.layers[layer].total();
+  return time;
+}
+
+absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers,
+                                           const std::vector<AttentionChoice>& attention,
+                                           const Transport& transport, Peers& peers, Device& device) {
+  const RunSpec sample = SampleRun(spec);
+  const auto alone = CreateSubgroup(peers.group(), spec.grid().TpGroupOf(peers.rank()));
+  Peers self(*alone, Seconds(3600));
+  self.SetSpinning(spec.device == DeviceKind::kCuda);
+  EP_ASSIGN_OR_RETURN(const Layout layout, SampleLayout(sample, ClosestModel(device.info())));
+  Communicators communicators(sample, transport, self, device);
+  const absl::StatusOr<std::unique_ptr<Trainer>> trainer =
+      Trainer::Create(sample, layout, {.attention = attention}, communicators, self, device);
+  EP_RETURN_IF_ERROR(peers.Agree(trainer.status(), "while timing layers"));
+
+  const auto settled_times = [&] {  // a GPU's clock takes a while to settle under a new load
+    const Seconds duration(spec.device == DeviceKind::kCuda ? 0.4 : 0.02);
+    TimeSample(**trainer, sample, layout, self, duration);
+    return TimeSample(**trainer, sample, layout, self, duration);
+  };
+  MachineCosts costs = settled_times();
+  if (const int working = spec.tp_size; sharers > working) {
+    peers.Gather("", "while timing layers");
+    // With one tensor-parallel group working, the GPU idles for (sharers - working) / sharers of the time.
+    const double speedup = peers.rank() < working ? BlockTime(costs) / BlockTime(settled_times()) - 1 : 0;
+    if (peers.rank() == 0) costs.idle_speedup = std::max(0.0, speedup) * sharers / (sharers - working);
+  }
+  costs.layers.back().Scale(static_cast<double>(spec.model.vocabulary) / sample.model.vocabulary);
+  return costs;
+}
+
+}  // namespace
+
+absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers,
+                                          const std::vector<AttentionChoice>& attention,
+                                          Communicators& communicators, Peers& peers, Device& device) {
+  peers.watchdog().Report("while timing layers");
+  EP_ASSIGN_OR_RETURN(MachineCosts mine,
+                      MeasureLayers(spec, sharers, attention, communicators.transport(), peers, device));
+  mine.latency = 1e3 * communicators.links().slowest_arrival().count();
+  if (spec.dp_size > 1)
+    mine.dp_ms_per_byte = 1e3 * communicators.TimeAllGather(GroupKind::kDataParallel).count();
+
+  // The mean over ranks, and the slowest link.
+  MachineCosts costs;
+  costs.layers.assign(mine.layers.size(), {0, 0, 0});
+  const std::string when = "after timing layers";
+  for (const std::string& bytes : peers.Gather(PackValues<StageCost>(mine.layers), when)) {
+    for (size_t layer = 0; const StageCost& theirs : UnpackValues<StageCost>(bytes))
+      costs.layers[layer++] += theirs;
+  }
+  struct Rates {
+    double idle_speedup, latency, dp_ms_per_byte, update_per_parameter;
+  };
+  const Rates rates{mine.idle_speedup, mine.latency, mine.dp_ms_per_byte, mine.update_per_parameter};
+  for (const std::string& bytes : peers.Gather(PackValues<Rates>({&rates, 1}), when)) {
+    const Rates theirs = UnpackValues<Rates>(bytes)[0];
+    costs.idle_speedup += theirs.idle_speedup;
+    costs.latency = std::max(costs.latency, theirs.latency);
+    costs.dp_ms_per_byte = std::max(costs.dp_ms_per_byte, theirs.dp_ms_per_byte);
+    costs.update_per_parameter += theirs.update_per_parameter / peers.size();
+  }
+  for (StageCost& cost : costs.layers) {
+    cost.Scale(1.0 / peers.size());
+    cost.merge_saving = spec.deterministic ? 0 : std::clamp(cost.merge_saving, 0.0, cost.weight_grad / 2);
+  }
+  return costs;
+}
+
+}  // namespace eagerpipe

@@ -1,0 +1,108 @@
+#include "runtime/planner/prediction.h"
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+#include <utility>
+
+#include "runtime/base/json_file.h"
+#include "runtime/base/status.h"
+#include "runtime/engine/cluster.h"
+#include "runtime/planner/memory_advice.h"
+#include "scheduler/builtin_schedules.h"
+#include "scheduler/job_order_search.h"
+#include "scheduler/lowering.h"
+#include "scheduler/registry.h"
+#include "scheduler/schedule_csv.h"
+
+namespace eagerpipe {
+namespace {
+
+absl::StatusOr<MachineCosts> ReadCosts(std::filesystem::path path, const RunSpec& spec) {
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) path /= "costs.json";
+  EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(path));
+  absl::StatusOr<MachineCosts> costs = CostsFromJson(json, spec);
+  EP_RETURN_IF_ERROR(WithContext(path.string(), costs.status()));
+  return costs;
+}
+
+// A CPU run has none, unless there is a limit.
+std::vector<MemoryBudget> BudgetsOn(const TargetMachine& machine, const RunSpec& spec) {
+  if (machine.memory_limit_bytes || spec.device == DeviceKind::kCpu)
+    return WithMemoryLimit(machine.memory_limit_bytes, spec.pp_size, {});
+  const int64_t bytes = std::llround(machine.device.memory_gib * (1 << 30)) - PredictBytesOutsideArena(spec);
+  std::vector<MemoryBudget> budgets;
+  budgets.reserve(spec.pp_size);
+  for (int rank = 0; rank < spec.pp_size; ++rank)
+    budgets.push_back({absl::StrCat("one ", machine.device.name), {rank}, bytes});
+  return budgets;
+}
+
+Costs ForStages(const UniformCosts& costs, int stages) {
+  return {std::vector(stages, costs.stage), costs.latency};
+}
+
+absl::StatusOr<Prediction> LowerAndSimulate(Schedule schedule, const UniformCosts& uniform,
+                                            ReceiveTime receive_time) {
+  const Costs costs = ForStages(uniform, schedule.stages());
+  absl::StatusOr<Plan> plan = Lower(schedule, costs, {receive_time});
+  if (!plan.ok()) return WithGrid(plan.status(), schedule);
+  EP_ASSIGN_OR_RETURN(Timeline timeline, Simulate(*plan, costs, Rules::kDataFlow));
+  return Prediction{std::move(schedule), *std::move(plan), std::move(timeline)};
+}
+
+// With no model, `auto` searches the job order alone: at fixed costs a stage, more stages would be more work.
+absl::StatusOr<Prediction> PredictAuto(const RunSpec& spec, const UniformCosts& costs,
+                                       ReceiveTime receive_time) {
+  const int each = spec.stages_per_rank.value_or(1), stages = spec.pp_size * each;
+  EP_RETURN_IF_ERROR(CheckAutoSize(stages, spec.micro_batches));
+  const GreedyRules unlimited{VPlacement(spec.pp_size, each), spec.micro_batches,
+                              std::vector(stages, spec.micro_batches)};
+  EP_ASSIGN_OR_RETURN(Prediction best, LowerAndSimulate(SearchJobOrder(unlimited, ForStages(costs, stages)),
+                                                        costs, receive_time));
+  for (const std::string& name : ScheduleNames()) {
+    EP_ASSIGN_OR_RETURN(const Schedule schedule,
+                        BuildSchedule(name, {spec.pp_size, spec.micro_batches, each}));
+    if (schedule.stages() != stages) continue;
+    EP_ASSIGN_OR_RETURN(Prediction named, LowerAndSimulate(schedule, costs, receive_time));
+    if (named.timeline.makespan < best.timeline.makespan) best = std::move(named);
+  }
+  return best;
+}
+
+}  // namespace
+
+absl::StatusOr<Prediction> PredictRun(const RunSpec& spec, const TargetMachine& machine,
+                                      bool explain_misfit) {
+  constexpr double kNetworkGbPerSecond = 25;
+  const std::vector<MemoryBudget> budgets = BudgetsOn(machine, spec);
+  const LinkSpeeds speeds = SpeedsOf(spec.grid(), machine.device, machine.gpus_per_host, kNetworkGbPerSecond);
+  EP_ASSIGN_OR_RETURN(const MachineCosts costs, machine.costs_file
+                                                    ? ReadCosts(*machine.costs_file, spec)
+                                                    : PredictCosts(spec, machine.device, speeds));
+  EP_ASSIGN_OR_RETURN(Layout layout, MakeLayout(spec, costs, budgets));
+  Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec};
+  if (MostExceededBudget(layout, budgets) != nullptr)
+    prediction.fits = explain_misfit ? CheckFits(spec, layout, budgets) : absl::ResourceExhaustedError("");
+  if (!machine.costs_file) prediction.assumptions = DescribeAssumptions(spec, machine.device, speeds);
+  prediction.layout = std::move(layout);
+  return prediction;
+}
+
+absl::StatusOr<Prediction> PredictSchedule(const RunSpec& spec, const UniformCosts& costs) {
+  const ReceiveTime receive_time = spec.ReceiveTimeOf(spec.schedule);
+  if (spec.schedule.is_auto()) return PredictAuto(spec, costs, receive_time);
+  EP_ASSIGN_OR_RETURN(Schedule schedule, ScheduleOf(spec, spec.schedule));
+  return LowerAndSimulate(std::move(schedule), costs, receive_time);
+}
+
+absl::StatusOr<Prediction> WithUniformCosts(Prediction prediction, const UniformCosts& costs) {
+  EP_ASSIGN_OR_RETURN(Prediction timed,
+                      LowerAndSimulate(prediction.schedule, costs, prediction.plan.receive_time));
+  prediction.plan = std::move(timed.plan);
+  prediction.timeline = std::move(timed.timeline);
+  prediction.assumptions.clear();
+  return prediction;
+}
+
+}  // namespace eagerpipe

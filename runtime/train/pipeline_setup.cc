@@ -1,0 +1,136 @@
+#include "runtime/train/pipeline_setup.h"
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "runtime/base/status.h"
+#include "runtime/planner/measure_costs.h"
+#include "runtime/planner/memory_advice.h"
+
+namespace eagerpipe {
+namespace {
+
+// Below this length the plain kernel is a small part of a step.
+constexpr int kLongestForPlainAttention = 1023;
+
+absl::Status CheckAttentionIsFast(const PipelineOptions& options, const RunSpec& spec,
+                                  const PathChoice& choice) {
+  if (!choice.is_plain || choice.passed_over.empty() || spec.seq <= kLongestForPlainAttention ||
+      options.allow_slow_attention)
+    return absl::OkStatus();
+  return Invalid(
+      "attention would take the plain kernel, which is at least 40 times slower; --allow-slow-attention goes "
+      "on with it.\n  %s",
+      absl::StrJoin(choice.passed_over, "\n  "));
+}
+
+void AppendOnce(const std::string& text, std::vector<std::string>& texts) {
+  if (std::ranges::count(texts, text) == 0) texts.push_back(text);
+}
+
+// Collective. Layers with a sliding window and layers without may take different paths.
+absl::Status SetUpAttention(const PipelineOptions& options, RunSpec& spec, Device& gpu, Peers& peers,
+                            PipelineSetup& setup) {
+  const std::string when = "while testing its attention kernels";
+  std::vector<std::string> names, passed_over;
+  int64_t workspace_bytes = 0;
+  absl::Status is_fast;
+  for (const AttentionProblem& problem : spec.AttentionProblems()) {
+    peers.watchdog().Report(when);
+    const AttentionChoice& attention = setup.attention.emplace_back(ChooseAttention(gpu, problem));
+    is_fast.Update(CheckAttentionIsFast(options, spec, attention.choice));
+    AppendOnce(attention.choice.name, names);
+    for (const std::string& reason : attention.choice.passed_over) AppendOnce(reason, passed_over);
+    workspace_bytes = std::max(workspace_bytes, attention.workspace_bytes);
+  }
+  EP_RETURN_IF_ERROR(peers.Agree(is_fast, when));
+  for (const std::string& reasons : peers.Gather(absl::StrJoin(passed_over, "; "), when)) {
+    if (!reasons.empty()) setup.warnings.push_back(reasons);
+  }
+  setup.attention_names = peers.Gather(absl::StrJoin(names, " and "), when);
+  for (const std::string& bytes : peers.Gather(absl::StrCat(workspace_bytes), when))
+    spec.least_workspace_bytes = std::max<int64_t>(spec.least_workspace_bytes, std::stoll(bytes));
+  return absl::OkStatus();
+}
+
+MachineCosts PredictCostsOn(const Cluster& cluster, const RunSpec& spec, int sharers) {
+  const DeviceModel& device = ClosestModel(cluster.ranks[0].device);
+  const auto on_first_host = std::ranges::count(cluster.ranks, cluster.ranks[0].host, &Placement::host);
+  LinkSpeeds speeds = SpeedsOf(spec.grid(), device, static_cast<int>(on_first_host), LinkSpeeds().pipeline);
+  speeds.pipeline = LinkSpeeds().pipeline;  // underestimating this link barely changes the layout
+  return PredictCosts(spec, device, speeds, sharers);
+}
+
+}  // namespace
+
+absl::StatusOr<Transport> ChooseTransport(const PipelineOptions& options, const RunSpec& spec,
+                                          const Cluster& cluster, Peers& peers) {
+  if (options.link == "mpi") return StagedTransport(Seconds(options.link_delay_ms / 1e3));
+  EP_ASSIGN_OR_RETURN(
+      const Transport nccl,
+      NcclTransport(peers.rank(), {.shares_gpu = std::ssize(BudgetsOf(cluster.ranks)) < peers.size(),
+                                   .buffered_bytes = spec.link_buffers_messages ? spec.message_bytes() : 0}));
+  if (options.link == "nccl") return nccl;
+
+  EP_ASSIGN_OR_RETURN(const MemorySharing sharing, GpuMemorySharing());
+  const Transport copy = SharedRingTransport(sharing);
+  const std::vector<Placement>& ranks = cluster.ranks;
+  return Transport{
+      .connect =
+          [=](const LinkEnd& end) {
+            return (ranks[end.peer].host == ranks[end.peers.rank()].host ? copy : nccl).connect(end);
+          },
+      .connect_collectives = nccl.connect_collectives};
+}
+
+std::vector<MemoryBudget> BudgetsOfRun(const PipelineOptions& options, const RunSpec& spec,
+                                       const Cluster& cluster) {
+  return WithMemoryLimit(options.memory_limit_bytes, spec.pp_size, BudgetsForLayout(cluster.ranks, spec));
+}
+
+absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunSpec& spec, Cluster& cluster,
+                                            Peers& peers) {
+  const bool on_gpus = spec.device == DeviceKind::kCuda;
+  const int sharers = on_gpus ? static_cast<int>(BudgetsOf(cluster.ranks)[0].ranks.size()) : 1;
+  const auto budgets = [&] { return BudgetsOfRun(options, spec, cluster); };
+  PipelineSetup setup;
+  Layout& layout = setup.layout;
+  const auto lay_out = [&](const MachineCosts& costs) {
+    absl::StatusOr<Layout> made = MakeLayout(spec, costs, budgets());
+    EP_RETURN_IF_ERROR(peers.Agree(made.ok() ? CheckFits(spec, *made, budgets()) : made.status()));
+    layout = *std::move(made);
+    return absl::OkStatus();
+  };
+
+  // A run that cannot fit is refused before anything is allocated or connected.
+  EP_RETURN_IF_ERROR(lay_out(PredictCostsOn(cluster, spec, sharers)));
+  if (on_gpus) {
+    EP_RETURN_IF_ERROR(SetUpAttention(options, spec, *cluster.device, peers, setup));
+    CountMemory(spec, layout);
+  }
+  EP_ASSIGN_OR_RETURN(Transport transport, ChooseTransport(options, spec, cluster, peers));
+  setup.communicators = std::make_unique<Communicators>(spec, std::move(transport), peers, *cluster.device);
+  Communicators& communicators = *setup.communicators;
+  EP_RETURN_IF_ERROR(communicators.Connect(spec, layout).status());
+  std::optional<MachineCosts> measured;
+  if (spec.measures_costs) {
+    EP_ASSIGN_OR_RETURN(measured,
+                        MeasureCosts(spec, sharers, setup.attention, communicators, peers, *cluster.device));
+  }
+  // `auto` may answer with a layout that needs further links, which again take memory.
+  for (bool connected_more = true; connected_more; measured.reset()) {
+    RereadFreeMemory(cluster, peers);
+    if (!measured && MostExceededBudget(layout, budgets()) == nullptr) break;
+    EP_RETURN_IF_ERROR(lay_out(measured.value_or(layout.machine)));
+    EP_ASSIGN_OR_RETURN(connected_more, communicators.Connect(spec, layout));
+  }
+
+  for (const std::optional<std::string>& warning :
+       {TensorGroupAcrossHosts(cluster.ranks, spec.grid()), TooFewCpus(cluster.ranks),
+        on_gpus ? TooFewQueues(cluster.ranks, StreamsOverNccl(spec, layout)) : std::nullopt}) {
+    if (warning) setup.warnings.push_back(*warning);
+  }
+  return setup;
+}
+
+}  // namespace eagerpipe
