@@ -151,9 +151,12 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Pipeline", PipelineFlags()},
       {"Scale", ScaleFlags()},
       {"Device", DeviceFlags()},
-      {"AdamW", OptimizerFlags()},
-      {"Checkpoints and evaluation", CheckpointFlags(), kBench},
-      {"Profiling and monitoring", ProfilingFlags(), kBench | kPlan},
+      {"AdamW", OptimizerFlags(), kEval},
+      {"Checkpoints and evaluation", CheckpointFlags(), kBench | kEval},
+      {"Evaluation",
+       {Only(kEval, {"load", &Settings::load,
+                     "A folder of checkpoints, for its newest good one, or one checkpoint"})}},
+      {"Profiling and monitoring", ProfilingFlags(), kBench | kPlan | kEval},
       {"Output", OutputFlags()},
   });
   return topics;

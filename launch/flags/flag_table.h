@@ -23,7 +23,7 @@ struct Flag {
   std::string help;
   double lowest = 0, highest = std::numeric_limits<int>::max();  // of a number
   std::vector<std::string> choices;                              // of a word, in lower case
-  int commands = kTrain | kBench | kPlan;
+  int commands = kTrain | kBench | kPlan | kEval;
 
   bool IsSwitch() const;
   absl::Status Set(Settings& settings, const std::string& text) const;

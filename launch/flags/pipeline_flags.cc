@@ -47,7 +47,7 @@ std::vector<Flag> DeviceFlags() {
        "Keep only each layer's input, and run it again in the backward pass"},
       {"deterministic", &Settings::deterministic,
        "Give the same bits under every schedule, split and number of ranks"},
-      Only(kTrain | kBench,
+      Only(kTrain | kBench | kEval,
            {"allow-slow-attention", &Settings::allow_slow_attention,
             "Go on with the plain kernel where cuDNN has no attention for a run of 1,024 tokens or more"}),
       {"seed", &Settings::seed, "For random weights, shuffling and random tokens", 0, 9e18},

@@ -7,7 +7,6 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "comm/link.h"
-#include "models/families/registry.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
@@ -33,12 +32,6 @@ std::vector<std::string> AllSchedules() {
   std::vector<std::string> names = ScheduleNames();
   names.emplace_back("auto");
   return names;
-}
-
-absl::StatusOr<ModelSource> ResolveModel(const Settings& settings) {
-  if (settings.model) return FindModel(*settings.model);
-  return Invalid("--model is needed: a Hugging Face folder, a config.json, or one of %s",
-                 absl::StrJoin(PresetNames(), ", "));
 }
 
 absl::StatusOr<Grid> ResolveGrid(const Settings& settings, int ranks) {

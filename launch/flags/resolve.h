@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "launch/flags/model_options.h"
 #include "launch/flags/settings.h"
-#include "models/families/hf_config.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/engine/run_spec.h"
 
@@ -14,8 +14,6 @@ namespace eagerpipe {
 
 // The named ones, then auto.
 std::vector<std::string> AllSchedules();
-
-absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
 
 // `ranks` is how many there are in all.
 absl::StatusOr<Grid> ResolveGrid(const Settings& settings, int ranks);

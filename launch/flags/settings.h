@@ -9,7 +9,15 @@
 namespace eagerpipe {
 
 // The values are bits, so that a flag can belong to several.
-enum Command : uint8_t { kTrain = 1, kBench = 2, kPlan = 4, kExport = 8, kCheck = 16, kReport = 32 };
+enum Command : uint8_t {
+  kTrain = 1,
+  kBench = 2,
+  kPlan = 4,
+  kExport = 8,
+  kCheck = 16,
+  kReport = 32,
+  kEval = 64
+};
 
 inline constexpr int64_t kStepsOnMockData = 100;
 

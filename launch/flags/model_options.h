@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "launch/flags/settings.h"
+#include "models/families/hf_config.h"
+
+namespace eagerpipe {
+
+// The model that the flags name.
+absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
+
+}  // namespace eagerpipe
