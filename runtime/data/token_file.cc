@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "absl/strings/match.h"
+#include "runtime/base/files.h"
 #include "runtime/base/status.h"
 #include "runtime/data/data_paths.h"
 #include "runtime/data/llmc_shard.h"
