@@ -31,8 +31,6 @@ eagerpipe_find_library(glog glog/logging.h NAMES glog)
 target_compile_definitions(eagerpipe::glog INTERFACE GLOG_USE_GLOG_EXPORT)
 
 # Headers alone.
-find_path(EAGERPIPE_protozero_INCLUDE_DIR protozero/pbf_writer.hpp REQUIRED)
 find_path(EAGERPIPE_boost_crc_INCLUDE_DIR boost/crc.hpp REQUIRED)
 add_library(eagerpipe::event_file_headers INTERFACE IMPORTED)
-target_include_directories(eagerpipe::event_file_headers
-  INTERFACE ${EAGERPIPE_protozero_INCLUDE_DIR} ${EAGERPIPE_boost_crc_INCLUDE_DIR})
+target_include_directories(eagerpipe::event_file_headers INTERFACE ${EAGERPIPE_boost_crc_INCLUDE_DIR})

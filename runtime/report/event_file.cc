@@ -8,7 +8,7 @@
 #include <cmath>
 #include <cstring>
 #include <numeric>
-#include <protozero/pbf_writer.hpp>
+#include <span>
 
 #include "absl/time/clock.h"
 #include "runtime/base/status.h"
@@ -24,11 +24,36 @@ constexpr int kValue = 1, kTag = 1, kSimpleValue = 2, kHistogram = 5;
 constexpr int kMin = 1, kMax = 2, kCount = 3, kBucketLimit = 6, kBucket = 7;
 }  // namespace event_field
 
-template <typename Integer>
-std::string LittleEndianBytes(Integer value) {
+template <typename Number>
+std::string LittleEndianBytes(Number value) {
   static_assert(std::endian::native == std::endian::little);
   return {reinterpret_cast<const char*>(&value), sizeof value};
 }
+
+// Protobuf's wire format. A message is its fields, one after another, and a field starts with its number and
+// its wire type.
+namespace wire {
+
+std::string Varint(uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+std::string Integer(int field, int64_t value) { return Varint(field << 3) + Varint(value); }
+std::string Double(int field, double value) { return Varint(field << 3 | 1) + LittleEndianBytes(value); }
+std::string Float(int field, float value) { return Varint(field << 3 | 5) + LittleEndianBytes(value); }
+
+// A string, or a message inside another.
+std::string Nested(int field, const std::string& bytes) {
+  return Varint(field << 3 | 2) + Varint(bytes.size()) + bytes;
+}
+
+std::string PackedDoubles(int field, std::span<const double> values) {
+  return Nested(field, {reinterpret_cast<const char*>(values.data()), values.size_bytes()});
+}
+
+}  // namespace wire
 
 std::string WithMaskedCrc(const std::string& bytes) {
   boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc32c;
@@ -36,26 +61,17 @@ std::string WithMaskedCrc(const std::string& bytes) {
   return bytes + LittleEndianBytes<uint32_t>(std::rotr<uint32_t>(crc32c.checksum(), 15) + 0xA282EAD8U);
 }
 
-// `fill` adds the event's other fields.
-template <typename Fill>
-std::string EventRecord(double wall_time_s, Fill fill) {
-  std::string payload;
-  protozero::pbf_writer event(payload);
-  event.add_double(event_field::kWallTime, wall_time_s);
-  fill(event);
+std::string EventRecord(double wall_time_s, const std::string& other_fields) {
+  const std::string payload = wire::Double(event_field::kWallTime, wall_time_s) + other_fields;
   return WithMaskedCrc(LittleEndianBytes<uint64_t>(payload.size())) + WithMaskedCrc(payload);
 }
 
-// `fill` adds what goes with the tag.
-template <typename Fill>
-std::string SummaryRecord(double wall_time_s, const std::string& tag, int64_t step, Fill fill) {
-  return EventRecord(wall_time_s, [&](protozero::pbf_writer& event) {
-    event.add_int64(event_field::kStep, step);
-    protozero::pbf_writer summary(event, event_field::kSummary);
-    protozero::pbf_writer value(summary, event_field::kValue);
-    value.add_string(event_field::kTag, tag);
-    fill(value);
-  });
+// `content` is the field that goes with the tag.
+std::string SummaryRecord(double wall_time_s, const std::string& tag, int64_t step,
+                          const std::string& content) {
+  const std::string value = wire::Nested(event_field::kValue, wire::Nested(event_field::kTag, tag) + content);
+  return EventRecord(wall_time_s,
+                     wire::Integer(event_field::kStep, step) + wire::Nested(event_field::kSummary, value));
 }
 
 double WallTimeS() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch()); }
@@ -63,14 +79,12 @@ double WallTimeS() { return absl::ToDoubleSeconds(absl::Now() - absl::UnixEpoch(
 }  // namespace
 
 std::string VersionRecord(double wall_time_s) {
-  return EventRecord(wall_time_s,
-                     [](auto& event) { event.add_string(event_field::kFileVersion, "brain.Event:2"); });
+  return EventRecord(wall_time_s, wire::Nested(event_field::kFileVersion, "brain.Event:2"));
 }
 
 std::string ScalarRecord(double wall_time_s, const std::string& tag, int64_t step, double value) {
-  return SummaryRecord(wall_time_s, tag, step, [&](auto& entry) {
-    entry.add_float(event_field::kSimpleValue, static_cast<float>(value));
-  });
+  return SummaryRecord(wall_time_s, tag, step,
+                       wire::Float(event_field::kSimpleValue, static_cast<float>(value)));
 }
 
 absl::StatusOr<EventFile> EventFile::Create(const std::filesystem::path& folder, int64_t first_step) {
@@ -82,11 +96,10 @@ absl::StatusOr<EventFile> EventFile::Create(const std::filesystem::path& folder,
   events.path_ = folder / absl::StrFormat("events.out.tfevents.%017.6f.%d", WallTimeS(), getpid());
   events.file_.open(events.path_, std::ios::binary);
   // TensorBoard takes a run's first start as no restart, so every file has one.
-  events.file_ << VersionRecord(WallTimeS()) << EventRecord(WallTimeS(), [&](protozero::pbf_writer& event) {
-    event.add_int64(event_field::kStep, first_step);
-    protozero::pbf_writer(event, event_field::kSessionLog)
-        .add_enum(event_field::kSessionStatus, event_field::kStatusStart);
-  });
+  const std::string start = wire::Integer(event_field::kSessionStatus, event_field::kStatusStart);
+  events.file_ << VersionRecord(WallTimeS())
+               << EventRecord(WallTimeS(), wire::Integer(event_field::kStep, first_step) +
+                                               wire::Nested(event_field::kSessionLog, start));
   EP_RETURN_IF_ERROR(events.Flush());
   return events;
 }
@@ -100,14 +113,12 @@ void EventFile::AddHistogram(const std::string& tag, int64_t step, const Histogr
   std::vector<double> right_edges;
   for (size_t bin = 1; bin <= counts.size(); ++bin)
     right_edges.push_back(std::lerp(histogram.low, histogram.high, static_cast<double>(bin) / counts.size()));
-  file_ << SummaryRecord(WallTimeS(), tag, step, [&](protozero::pbf_writer& value) {
-    protozero::pbf_writer bins(value, event_field::kHistogram);
-    bins.add_double(event_field::kMin, histogram.low);
-    bins.add_double(event_field::kMax, histogram.high);
-    bins.add_double(event_field::kCount, std::reduce(counts.begin(), counts.end()));
-    bins.add_packed_double(event_field::kBucketLimit, right_edges.begin(), right_edges.end());
-    bins.add_packed_double(event_field::kBucket, counts.begin(), counts.end());
-  });
+  const std::string bins = wire::Double(event_field::kMin, histogram.low) +
+                           wire::Double(event_field::kMax, histogram.high) +
+                           wire::Double(event_field::kCount, std::reduce(counts.begin(), counts.end())) +
+                           wire::PackedDoubles(event_field::kBucketLimit, right_edges) +
+                           wire::PackedDoubles(event_field::kBucket, counts);
+  file_ << SummaryRecord(WallTimeS(), tag, step, wire::Nested(event_field::kHistogram, bins));
 }
 
 absl::Status EventFile::Flush() {
