@@ -97,7 +97,7 @@ absl::Status HfFiles::TakeTokenizerOfModel(const std::filesystem::path& folder) 
 absl::StatusOr<HfFiles> CollectHfFiles(const std::string& typed, const ModelSource& model,
                                        const std::optional<HfFiles>& from_checkpoint) {
   std::optional<std::filesystem::path> config;
-  if (std::error_code ignored; std::filesystem::exists(typed, ignored))
+  if (std::error_code ignored; model.folder || std::filesystem::exists(typed, ignored))
     config = model.folder ? *model.folder / kHfConfigFile : std::filesystem::absolute(typed, ignored);
   HfFiles files = from_checkpoint.value_or(HfFiles());
   const bool lacks_passed =

@@ -15,7 +15,6 @@
 #include "runtime/checkpoint/regions.h"
 
 namespace eagerpipe {
-namespace {
 
 absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::path& folder) {
   const std::filesystem::path index_path = folder / kHfIndexFile;
@@ -37,6 +36,8 @@ absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::pat
   }
   return names;
 }
+
+namespace {
 
 // `wanted` lies inside `held`, the region that `stored` is.
 void UploadRegion(Tensor to, const Region& wanted, const StoredTensor& stored, const Region& held,

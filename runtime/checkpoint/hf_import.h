@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@
 #include "runtime/engine/host_copy.h"
 
 namespace eagerpipe {
+
+// The files that should hold a folder's weights: the single one, or those that its index lists.
+absl::StatusOr<std::set<std::string>> WeightFileNames(const std::filesystem::path& folder);
 
 // The weights of a Hugging Face folder, in one safetensors file or several. Only headers are read until a
 // parameter is loaded, so a rank reads only its own tensors.
