@@ -138,14 +138,11 @@ std::string CollectivesText(const Prediction& prediction) {
 std::string PlanText(const Settings& settings, const Prediction& prediction) {
   std::string text;
   if (prediction.spec) {
-    std::error_code ignored;
-    absl::StrAppend(
-        &text,
-        DescribeRun(*settings.model,
-                    std::filesystem::is_directory(*settings.model, ignored) ? "pretrained" : "random",
-                    *prediction.spec),
-        "Split     ", SplitText(*prediction.layout), "\n\n",
-        MemoryTable(*prediction.spec, *prediction.layout), "\n");
+    absl::StrAppend(&text,
+                    DescribeRun(*settings.model, ResolveModel(settings)->folder ? "pretrained" : "random",
+                                *prediction.spec),
+                    "Split     ", SplitText(*prediction.layout), "\n\n",
+                    MemoryTable(*prediction.spec, *prediction.layout), "\n");
   }
   absl::StrAppend(&text, "rank  F forward, B backward, I input gradient, W weight gradient, . idle\n",
                   TimelineText(prediction.plan, prediction.timeline), "\n");
