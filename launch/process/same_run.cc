@@ -93,7 +93,7 @@ absl::Status CheckSameModel(const std::string& name, Peers& peers) {
   EP_RETURN_IF_ERROR(CheckSameCopy("configs at --model " + name, Serialize(model->config), peers));
   const std::set<std::filesystem::path> files = WeightFilesIn(model->folder);
   std::string names;
-  for (const std::filesystem::path& file : files) names += file.string() + "\n";
+  for (const std::filesystem::path& file : files) names += file.filename().string() + "\n";
   EP_RETURN_IF_ERROR(CheckSameCopy("lists of .safetensors files at --model " + name, names, peers));
   for (const std::filesystem::path& file : files) EP_RETURN_IF_ERROR(CheckSameWeightFile(file, peers));
   return absl::OkStatus();

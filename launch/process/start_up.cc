@@ -54,8 +54,8 @@ absl::Status StartUp(Command command, const absl::StatusOr<Settings>& settings, 
                                  : glog == Glog::kOurs ? StartLogging(*settings, peers.rank())
                                                        : JoinLogging(*settings)));
   EP_RETURN_IF_ERROR(CheckSameSettings(command, *settings, peers));
-  return command == kTrain || command == kBench ? CheckSameFiles(command, *settings, peers)
-                                                : absl::OkStatus();
+  return (command & (kTrain | kBench | kEval)) != 0 ? CheckSameFiles(command, *settings, peers)
+                                                    : absl::OkStatus();
 }
 
 }  // namespace eagerpipe
