@@ -47,6 +47,7 @@ class FlagParser {
                           : next_is_value             ? words[++i]
                                                       : "true";
       if (depth == 0 && equals != std::string::npos) value = WithHome(value);  // which shells leave to us
+      if (depth == 0 && flag != nullptr) settings_.given_directly.insert(flag->name);
       EP_RETURN_IF_ERROR(flag != nullptr ? flag->Set(settings_, value) : ParseFile(value, depth + 1));
     }
     return absl::OkStatus();

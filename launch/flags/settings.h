@@ -82,8 +82,9 @@ struct Settings {
   std::optional<std::string> costs_from, svg, csv;
   bool compare = false;
 
-  std::vector<std::string> folders;  // the words of `report` that are not flags
-  std::set<std::string> given;       // the names of the flags that were set
+  std::vector<std::string> folders;      // the words of `report` that are not flags
+  std::set<std::string> given;           // the names of the flags that were set
+  std::set<std::string> given_directly;  // those of them that were set outside a flag file
 };
 
 }  // namespace eagerpipe
