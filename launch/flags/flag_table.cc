@@ -79,7 +79,8 @@ std::vector<Flag> CheckpointFlags() {
       {"exit-duration-in-mins", &Settings::exit_duration_in_mins,
        "Save and exit with code 75 after the step in which this time runs out", 0, 1e9},
       {"eval-interval", &Settings::eval_interval,
-       "Steps between validation losses (default: only after the last step)", 1, kMostSteps},
+       "Steps between validation losses (default: only before the first step and after the last)", 1,
+       kMostSteps},
       {"eval-iters", &Settings::eval_iters,
        "The most batches in a validation loss, always the first of the data (default: 100)", 1},
   };
@@ -142,10 +143,12 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Planning", PlanFlags()},
       {"Model",
        {{"model", &Settings::model,
-         "A Hugging Face folder (its weights), a config.json (random weights), or a preset: " +
+         "A Hugging Face folder or a downloaded model's org/name (its weights); or, with random weights, a "
+         "config.json or a preset: " +
              absl::StrJoin(PresetNames(), ", ")},
-        Only(kExport, {"model", &Settings::model,
-                       "A Hugging Face folder, whose tokenizer goes with a checkpoint that has none"})}},
+        Only(kExport,
+             {"model", &Settings::model,
+              "A Hugging Face folder or org/name, whose tokenizer goes with a checkpoint that has none"})}},
       {"Data", DataFlags()},
       {"Batch", BatchFlags()},
       {"Pipeline", PipelineFlags()},
