@@ -6,10 +6,25 @@
 #include "launch/flags/data_options.h"
 #include "launch/flags/data_vocabulary.h"
 #include "launch/flags/resolve.h"
+#include "models/families/hub_cache.h"
+#include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/hf_import.h"
 
 namespace eagerpipe {
 namespace {
+
+// A download may have been cut short, or have been of the config and the tokenizer alone.
+absl::Status CheckWeightsAreDownloaded(const ModelSource& model) {
+  if (!model.hub_name) return absl::OkStatus();
+  for (const std::string& name :
+       WeightFileNames(*model.folder).value_or(std::set<std::string>{kHfWeightsFile})) {
+    if (PathExists(*model.folder / name)) continue;
+    return Invalid("--model '%s' is only partly in the Hugging Face cache: %s is missing. %s",
+                   *model.hub_name, (*model.folder / name).string(), HowToDownload(*model.hub_name));
+  }
+  return absl::OkStatus();
+}
 
 // The model, with embedding rows for the tokens that a checkpoint or the data's tokenizer has added.
 absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& settings,
@@ -43,6 +58,7 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                                       const std::vector<Placement>& ranks) {
   EP_ASSIGN_OR_RETURN(const ModelSource model,
                       saved && !settings.model ? saved->source : ResolveModel(settings));
+  if (!saved) EP_RETURN_IF_ERROR(CheckWeightsAreDownloaded(model));
   int added_tokens = 0;
   EP_ASSIGN_OR_RETURN(const ModelConfig config,
                       FitModelToData(command, settings, model, saved, added_tokens));
@@ -50,6 +66,7 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                                                    ranks[0].device.kind, NcclUsesOnlySockets(ranks)));
   EP_ASSIGN_OR_RETURN(Dataset dataset, OpenDataset(command, settings, model, spec));
   spec.separate_documents = dataset.separates_documents();
+  spec.evaluates = command == kEval;
   RunInputs inputs{settings.model, model, added_tokens, std::move(spec), std::move(dataset)};
   if (command == kTrain) EP_RETURN_IF_ERROR(AddValidation(settings, inputs));
   return inputs;

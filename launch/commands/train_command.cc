@@ -40,9 +40,14 @@ absl::StatusOr<SaveFolder> ClaimSaveFolder(const Settings& settings, Peers& peer
 // For a run that has found no checkpoint.
 absl::Status CheckPhaseHasWeights(const Settings& settings) {
   if (settings.reset_data) return Invalid("--reset-data needs a checkpoint in --load");
-  if (!settings.finetune || PathExists(std::filesystem::path(settings.model.value_or("")) / kHfConfigFile))
-    return absl::OkStatus();
-  return Invalid("--finetune needs weights: a checkpoint in --load, or a Hugging Face folder in --model");
+  if (!settings.finetune) return absl::OkStatus();
+  if (settings.model) {
+    const absl::StatusOr<ModelSource> model = FindModel(*settings.model);
+    EP_RETURN_IF_ERROR(WithContext("--finetune needs weights", model.status()));
+    if (model->folder) return absl::OkStatus();
+  }
+  return Invalid(
+      "--finetune needs weights: a checkpoint in --load, or a Hugging Face folder or hub name in --model");
 }
 
 // A run that continues takes some flags from its checkpoint; see `InheritFlags`.

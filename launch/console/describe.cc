@@ -62,6 +62,11 @@ std::string StartUpText(const Run& run, bool loads_checkpoint) {
   const char* weights = inputs.model.folder ? "pretrained" : "random";
   std::string text =
       DescribeRun(inputs.model_name.value_or("the checkpoint's"), loads_checkpoint ? "saved" : weights, spec);
+  if (inputs.model.is_preset && !loads_checkpoint) {
+    text.insert(text.find('\n') + 1,
+                "          A preset is only a shape: this model is not pretrained. For published weights,\n"
+                "          give --model the model's hub name (org/name) or its Hugging Face folder.\n");
+  }
   if (inputs.added_tokens > 0) {
     absl::StrAppendFormat(
         &text, "          the embedding grows by %d rows, for the tokens that the data's tokenizer adds\n",

@@ -19,7 +19,7 @@ std::string DescribeByRank(const std::vector<std::string>& values);
 // The rows of a table of each rank's host and device.
 std::vector<std::vector<std::string>> PlacementRows(const Cluster& cluster);
 
-// The start-up table of `train` and `bench`.
+// The start-up table of `train`, `eval` and `bench`.
 std::string StartUpText(const Run& run, bool loads_checkpoint);
 
 }  // namespace eagerpipe

@@ -2,8 +2,10 @@
 
 #include "absl/strings/str_join.h"
 #include "models/families/family.h"
+#include "models/families/hub_cache.h"
 #include "models/families/registry.h"
 #include "models/families/rope_keys.h"
+#include "runtime/base/files.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 
@@ -35,6 +37,31 @@ absl::StatusOr<ModelConfig> WithoutOtherModalities(const ModelConfig& config) {
   const auto json = nlohmann::json::parse(config.source);
   ConfigKeys outer(json, checked_before);
   return ParseHfConfig(TextKeysOf(outer, family));
+}
+
+absl::StatusOr<ModelSource> ReadModelAt(const std::filesystem::path& path) {
+  ModelSource source;
+  if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) source.folder = path;
+  const std::filesystem::path file = source.folder ? path / "config.json" : path;
+  EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(file));
+  absl::StatusOr<ModelConfig> config = ParseHfConfig(json);
+  if (config.ok() && !source.folder) config = WithoutOtherModalities(*config);
+  if (!config.ok()) return WithContext(file.string(), config.status());
+  source.config = *std::move(config);
+  return source;
+}
+
+absl::StatusOr<ModelSource> ReadCachedModel(const std::string& hub_name) {
+  const std::optional<std::filesystem::path> snapshot = FindSnapshot(hub_name);
+  if (!snapshot || !PathExists(*snapshot / "config.json")) {
+    return Invalid(
+        "--model '%s' is not a file or a folder, and is not in the Hugging Face cache at %s. %s\n"
+        "For plan, the config is enough:\n  hf download %s config.json",
+        hub_name, HubCacheFolder().string(), HowToDownload(hub_name), hub_name);
+  }
+  EP_ASSIGN_OR_RETURN(ModelSource source, ReadModelAt(*snapshot));
+  source.hub_name = hub_name;
+  return source;
 }
 
 }  // namespace
@@ -101,22 +128,12 @@ void RaiseMaxPositions(nlohmann::json& config, int positions) {
 }
 
 absl::StatusOr<ModelSource> FindModel(const std::string& model) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(model, ignored)) {
-    if (const std::optional<ModelConfig> preset = FindPreset(model)) return ModelSource{.config = *preset};
-    return Invalid("--model '%s' is not a file, a folder or a preset (%s)", model,
-                   absl::StrJoin(PresetNames(), ", "));
-  }
-  ModelSource source;
-  if (std::filesystem::is_directory(model, ignored)) source.folder = model;
-  const std::filesystem::path file =
-      source.folder ? *source.folder / "config.json" : std::filesystem::path(model);
-  EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(file));
-  absl::StatusOr<ModelConfig> config = ParseHfConfig(json);
-  if (config.ok() && !source.folder) config = WithoutOtherModalities(*config);
-  if (!config.ok()) return WithContext(file.string(), config.status());
-  source.config = *std::move(config);
-  return source;
+  if (std::error_code ignored; std::filesystem::exists(model, ignored)) return ReadModelAt(model);
+  if (const std::optional<ModelConfig> preset = FindPreset(model))
+    return ModelSource{.config = *preset, .is_preset = true};
+  if (IsHubName(model)) return ReadCachedModel(model);
+  return Invalid("--model '%s' is not a file, a folder, a hub name (org/name) or a preset (%s)", model,
+                 absl::StrJoin(PresetNames(), ", "));
 }
 
 }  // namespace eagerpipe

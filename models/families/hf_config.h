@@ -27,10 +27,13 @@ void RaiseMaxPositions(nlohmann::json& config, int positions);
 struct ModelSource {
   ModelConfig config;
   std::optional<std::filesystem::path> folder;  // holds the weights; without it they are random
+  std::optional<std::string> hub_name;  // if `folder` is in the Hugging Face cache, and so may lack files
+  bool is_preset = false;
 };
 
-// `model` is a path to a Hugging Face folder or a config.json, or else the name of a preset. A multimodal
-// config without weights gives its text model.
+// `model` is a path to a Hugging Face folder or a config.json, or else the name of a preset, or org/name of a
+// model in the Hugging Face cache. Only the config is read. A multimodal config without weights gives its
+// text model.
 absl::StatusOr<ModelSource> FindModel(const std::string& model);
 
 }  // namespace eagerpipe
