@@ -31,6 +31,9 @@ struct CommandEntry {
 constexpr std::array kCommands = {
     CommandEntry{kTrain, "train", "mpirun -np N eagerpipe train --model MODEL --data-path DATA [flags]",
                  "Train a model through a pipeline of N ranks", TrainCommand},
+    CommandEntry{kEval, "eval", "mpirun -np N eagerpipe eval --model MODEL --data-path DATA [flags]",
+                 "Give the loss and the perplexity of a model, or of a checkpoint, over all of the data",
+                 EvalCommand},
     CommandEntry{kPlan, "plan", "eagerpipe plan --ranks N --model MODEL [flags]",
                  "Show a run's split, schedule, memory and predicted time, with no GPU or data", PlanCommand},
     CommandEntry{kBench, "bench", "mpirun -np N eagerpipe bench --model MODEL [flags]",

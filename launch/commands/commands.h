@@ -9,6 +9,7 @@ namespace eagerpipe {
 
 // A Cancelled status means "saved, unfinished".
 absl::Status TrainCommand(const Settings& settings, Peers& peers);
+absl::Status EvalCommand(const Settings& given, Peers& peers);
 absl::Status BenchCommand(const Settings& settings, Peers& peers);
 absl::Status PlanCommand(const Settings& settings, Peers& peers);
 absl::Status ExportCommand(const Settings& settings, Peers& peers);

@@ -58,7 +58,8 @@ void ProgressLine::Show(const std::string& line, bool is_last) {
   if (!is_due && !is_last) return;
   last_printed_ = now;
   open_ = terminal_;
-  Print(terminal_ ? "\r" + line + "\x1b[K" : line + "\n");
+  // Wrapping is off while the line is written, since a return goes back over one row of the screen only.
+  Print(terminal_ ? "\x1b[?7l\r" + line + "\x1b[K\x1b[?7h" : line + "\n");
 }
 
 void ProgressLine::End() {

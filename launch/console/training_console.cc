@@ -58,13 +58,25 @@ void TrainingConsole::ShowStep(const Run& run, const StepRecord& record, int64_t
   smoothed_ms_ = smoothed_ms_ == 0 ? record.step_ms : std::lerp(smoothed_ms_, record.step_ms, 0.2);
   const double rate = run.TokensPerSecond(record.step_ms);
   const std::optional<double> mfu = run.Mfu(rate);
-  progress_.Show(
-      absl::StrFormat("step %d/%d  loss %.4f  %s tokens/s%s  %s left", step, last_step, result.loss,
-                      WithCommas(rate), mfu ? absl::StrFormat("  MFU %.1f%%", 100 * *mfu) : "",
-                      FormatDuration(static_cast<double>(last_step - step) * smoothed_ms_ / 1e3)),
-      stops);
-  if (record.validation_loss)
-    Print(absl::StrFormat("step %d: validation loss %.4f\n", step, *record.validation_loss));
+  progress_.Show(absl::StrFormat("step %d/%d  loss %.4f  grad norm %.3g  lr %.2e  %s tokens/s%s  %s left",
+                                 step, last_step, result.loss, result.grad_norm, record.learning_rate,
+                                 WithCommas(rate), mfu ? absl::StrFormat("  MFU %.1f%%", 100 * *mfu) : "",
+                                 FormatDuration(static_cast<double>(last_step - step) * smoothed_ms_ / 1e3)),
+                 stops);
+}
+
+void TrainingConsole::ShowValidation(const std::string& when, const Validation& validation) {
+  std::string text = absl::StrFormat("%s: validation loss %.4f\n", when, validation.loss);
+  for (const auto& [source, loss] : validation.loss_by_source)
+    absl::StrAppendFormat(&text, "  %.4f on %s\n", loss, source);
+  Print(text);
+}
+
+void TrainingConsole::ShowSamplesDone(int64_t done, int64_t samples, double elapsed_ms) {
+  if (!prints_) return;
+  const double left_ms = elapsed_ms * static_cast<double>(samples - done) / static_cast<double>(done);
+  progress_.Show(absl::StrFormat("sample %d/%d  %s left", done, samples, FormatDuration(left_ms / 1e3)),
+                 done == samples);
 }
 
 void TrainingConsole::ShowSummary(const Run& run, const RunSummary& summary) {

@@ -22,7 +22,11 @@ class TrainingConsole : public Console {
 
   void ShowStartUp(const Run& run, bool loads_checkpoint) override;
   void ShowStep(const Run& run, const StepRecord& record, int64_t last_step, bool stops) override;
+  void ShowValidation(const std::string& when, const Validation& validation) override;
   void ShowSummary(const Run& run, const RunSummary& summary) override;
+
+  // The progress line of `eval`, after `elapsed_ms`.
+  void ShowSamplesDone(int64_t done, int64_t samples, double elapsed_ms);
 
  private:
   bool warns_, prints_;

@@ -65,7 +65,7 @@ absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSour
       return Invalid(
           "%s would be read as bytes, which are not this pretrained model's tokens. Tokenise it first, and "
           "pass --%s tokens:\n  %s --model %s --output tokens %s",
-          file.path(), flag, TokenizeCommand(), ShellQuoted(model.folder->string()),
+          file.path(), flag, TokenizeCommand(), ShellQuoted(model.hub_name.value_or(model.folder->string())),
           ShellQuoted(file.path()));
     }
     if (options.separate_documents.value_or(false) && file.format() != DataFormat::kMegatron) {
@@ -76,6 +76,14 @@ absl::StatusOr<Dataset> OpenForModel(const DataOptions& options, const ModelSour
     }
   }
   return dataset;
+}
+
+DataOptions ForValidation(DataOptions options, const Settings& settings, const RunSpec& spec) {
+  options.for_validation = true;
+  options.shuffle = false;
+  options.seed = ~options.seed;  // random tokens that training never sees
+  options.random_samples = spec.samples_per_step() * settings.eval_iters.value_or(1);
+  return options;
 }
 
 }  // namespace
@@ -100,7 +108,12 @@ absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, c
   if (!settings.data_path && !settings.mock_data && command == kTrain) {
     return Invalid("there is nothing to train on: give --data-path, or --mock-data for random tokens");
   }
-  EP_ASSIGN_OR_RETURN(const DataOptions options, DataOptionsOf(settings, settings.data_path, spec));
+  EP_ASSIGN_OR_RETURN(DataOptions options, DataOptionsOf(settings, settings.data_path, spec));
+  if (command == kEval) {
+    options = ForValidation(options, settings, spec);
+    options.whole_sources = true;
+    if (options.split && options.split->validation == 0) options.split.reset();
+  }
   return OpenForModel(options, model, "data-path");
 }
 
@@ -113,11 +126,8 @@ absl::StatusOr<std::optional<Dataset>> OpenValidation(const Settings& settings, 
   } else if (!options.split || options.split->validation == 0) {
     return std::optional<Dataset>();
   }
-  options.for_validation = true;
-  options.shuffle = false;
-  options.seed = ~options.seed;  // random tokens that training never sees
-  options.random_samples = spec.samples_per_step() * settings.eval_iters.value_or(1);
-  EP_ASSIGN_OR_RETURN(Dataset dataset, OpenForModel(options, model, "valid-data-path"));
+  EP_ASSIGN_OR_RETURN(Dataset dataset,
+                      OpenForModel(ForValidation(options, settings, spec), model, "valid-data-path"));
   return std::optional(std::move(dataset));
 }
 

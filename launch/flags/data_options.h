@@ -15,6 +15,7 @@ namespace eagerpipe {
 // Those for training and for validation.
 absl::StatusOr<std::vector<TokenFile>> OpenTokenFiles(Command command, const Settings& settings);
 
+// For `eval`, every sample of --data-path in order, or of the part that --split holds out for validation.
 absl::StatusOr<Dataset> OpenDataset(Command command, const Settings& settings, const ModelSource& model,
                                     const RunSpec& spec);
 

@@ -37,10 +37,18 @@ void AddRecord(const StepRecord& record, const Run& run, std::vector<api::StepRe
                      .grad_norm = record.result.grad_norm,
                      .lr = record.learning_rate,
                      .consumed_tokens = record.progress.tokens,
-                     .val_loss = record.validation_loss,
                      .skipped = record.result.skipped,
                      .step_ms = record.step_ms,
                      .tokens_per_s = run.TokensPerSecond(record.step_ms)});
+  api::StepRecord& added = records.back();
+  if (record.validation) {
+    added.val_loss = record.validation->loss;
+    added.val_loss_by_source = record.validation->loss_by_source;
+  }
+  if (record.initial_validation) {
+    added.initial_val_loss = record.initial_validation->loss;
+    added.initial_val_loss_by_source = record.initial_validation->loss_by_source;
+  }
   for (const std::optional<StepTiming>& timing : {record.previous_timing, record.timing}) {
     if (!timing) continue;
     records.at(timing->step - records.front().step).breakdown = {timing->compute_ms, timing->exposed_comm_ms,

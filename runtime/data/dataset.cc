@@ -64,7 +64,7 @@ absl::Status Dataset::WhyEmpty(const DataSource& source) const {
 int64_t Dataset::CountEpoch() const {
   int64_t epoch = 0;
   for (const Source& source : sources_) epoch += source.size();
-  if (!options_.for_validation) return epoch;
+  if (!options_.for_validation || options_.whole_sources) return epoch;
   for (int source = 0; source < std::ssize(sources_); ++source) {
     int64_t fits = 0;  // the most positions that this source can serve
     for (int64_t past = epoch + 1; past - fits > 1;) {
@@ -74,6 +74,29 @@ int64_t Dataset::CountEpoch() const {
     epoch = fits;
   }
   return epoch;
+}
+
+// How many of the first `positions` are this source's. Whole sources follow each other.
+int64_t Dataset::SamplesOf(int source, int64_t positions) const {
+  if (!options_.whole_sources) return blend_.Taken(source, positions);
+  for (int earlier = 0; earlier < source; ++earlier) positions -= sources_[earlier].size();
+  return std::clamp<int64_t>(positions, 0, sources_[source].size());
+}
+
+std::vector<Dataset> Dataset::BySource(int64_t samples) const {
+  samples = std::min(samples, samples_per_epoch_);
+  std::vector<Dataset> all(std::max<size_t>(sources_.size(), 1));
+  for (int source = 0; source < std::ssize(all); ++source) {
+    Dataset& alone = all[source];
+    alone.options_ = options_;
+    alone.separates_documents_ = separates_documents_;
+    alone.samples_per_epoch_ = sources_.empty() ? samples : SamplesOf(source, samples);
+    if (sources_.empty()) continue;
+    alone.options_.sources = {options_.sources[source]};
+    alone.sources_ = {sources_[source]};
+    alone.blend_ = Blend(std::vector{1.0});
+  }
+  return all;
 }
 
 absl::Status Dataset::Read(int64_t position, const Sample& out) const {

@@ -24,6 +24,7 @@ struct DataOptions {
   uint64_t seed = 0;
   std::optional<Split> split;
   bool for_validation = false;
+  bool whole_sources = false;              // validation takes every sample of a blend, whatever its weights
   std::optional<bool> separate_documents;  // by default, if there is chat data
   int64_t random_samples = 0;              // the epoch of random tokens
 };
@@ -40,7 +41,8 @@ class Dataset {
 
   const std::vector<TokenFile>& files() const { return files_; }
 
-  // As many as all sources hold. A blend for validation ends before any of its sources would repeat.
+  // As many as all sources hold. A blend for validation ends before any of its sources would repeat, unless
+  // it takes `whole_sources`.
   int64_t samples_per_epoch() const { return samples_per_epoch_; }
 
   // Whether `Batch::Positions` restart at each document, so that attention must keep them apart.
@@ -51,6 +53,13 @@ class Dataset {
 
   // As `Fill`, but samples past the epoch's end have no targets.
   absl::Status FillWithoutRepeats(int64_t position, Batch& batch) const;
+
+  // For validation, and `FillWithoutRepeats`. Each source alone, with an epoch of its part of this one's
+  // first `samples`.
+  std::vector<Dataset> BySource(int64_t samples) const;
+
+  // The first source's, as it was typed.
+  std::string name() const { return sources_.empty() ? "random tokens" : options_.sources[0].name; }
 
   // `key=value` words, equal when positions mean the same data. Paths and dates play no part. "content" is
   // sampled, in constant time; the keys of `kWholeContentKeys` cover all of it, and may be absent.
@@ -70,6 +79,7 @@ class Dataset {
   absl::Status AddSource(const DataSource& source, int64_t tokens_to_check);
   absl::Status WhyEmpty(const DataSource& source) const;
   int64_t CountEpoch() const;
+  int64_t SamplesOf(int source, int64_t positions) const;
   std::string TakeFingerprint() const;
   absl::Status FillUpTo(int64_t end, int64_t position, Batch& batch) const;
   absl::Status Read(int64_t position, const Sample& out) const;

@@ -121,7 +121,7 @@ std::string Dataset::TakeFingerprint() const {
 }
 
 std::string Dataset::Describe() const {
-  if (sources_.empty()) return "random tokens";
+  if (sources_.empty()) return name();
   const std::string epoch = absl::StrFormat(
       "%d samples%s%s%s", samples_per_epoch_, options_.for_validation ? "" : " an epoch",
       options_.shuffle ? ", shuffled" : "", separates_documents_ ? ", documents kept apart" : "");
@@ -129,13 +129,18 @@ std::string Dataset::Describe() const {
   std::string text = is_blend ? "a blend: " + epoch : "";
   for (int i = 0; i < std::ssize(sources_); ++i) {
     const Source& source = sources_[i];
-    if (is_blend) absl::StrAppendFormat(&text, "%s%.3g%% ", kNextTableLine, 100 * blend_.Share(i));
-    const double passes =
-        static_cast<double>(blend_.Taken(i, samples_per_epoch_)) / static_cast<double>(source.size());
-    absl::StrAppend(
-        &text, options_.sources[i].name, " (", DescribeFormats(source.parts),
-        "): ", is_blend ? absl::StrFormat("%.3g passes over its %d samples", passes, source.size()) : epoch,
-        DescribePacking(source.parts, options_.seq));
+    std::string amount = epoch;
+    if (is_blend && options_.whole_sources) {
+      text += kNextTableLine;
+      amount = absl::StrFormat("all its %d samples", source.size());
+    } else if (is_blend) {
+      absl::StrAppendFormat(&text, "%s%.3g%% ", kNextTableLine, 100 * blend_.Share(i));
+      const double passes =
+          static_cast<double>(blend_.Taken(i, samples_per_epoch_)) / static_cast<double>(source.size());
+      amount = absl::StrFormat("%.3g passes over its %d samples", passes, source.size());
+    }
+    absl::StrAppend(&text, options_.sources[i].name, " (", DescribeFormats(source.parts), "): ", amount,
+                    DescribePacking(source.parts, options_.seq));
   }
   return text;
 }

@@ -70,8 +70,12 @@ nlohmann::ordered_json ReadCurves(const std::filesystem::path& metrics) {
     last_step = step->get<int64_t>();
     skipped += json.contains("skipped") ? 1 : 0;
     for (size_t key = 0; key < kKeys.size(); ++key) {
-      if (const auto value = json.find(kKeys[key]); value != json.end() && value->is_number())
-        curves[key].Add(last_step, value->get<double>());
+      const auto add = [&](const std::string& name, int64_t at) {
+        if (const auto value = json.find(name); value != json.end() && value->is_number())
+          curves[key].Add(at, value->get<double>());
+      };
+      add(std::string("initial_") + kKeys[key], last_step - 1);
+      add(kKeys[key], last_step);
     }
   }
   nlohmann::ordered_json json = {{"steps", steps}, {"last_step", last_step}, {"skipped", skipped}};

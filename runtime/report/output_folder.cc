@@ -60,6 +60,10 @@ absl::StatusOr<OutputLock> LockOutputFolder(const std::filesystem::path& path, S
                  lock.ok() ? "another run is writing to " + path.string() : lock.status().message());
 }
 
+bool HoldsTrainingRecords(const std::filesystem::path& path) {
+  return PathExists(path / kMetricsFile) || PathExists(path / kOwnerFile);
+}
+
 absl::StatusOr<OutputFolder> OutputFolder::Create(const std::optional<std::string>& path,
                                                   const Lineage& lineage) {
   OutputFolder folder;

@@ -28,6 +28,9 @@ struct Lineage {
 using OutputLock = std::shared_ptr<const void>;
 absl::StatusOr<OutputLock> LockOutputFolder(const std::filesystem::path& path, Seconds patience);
 
+// Whether a run of `train` has taken a step there, or has claimed the folder for its checkpoints' records.
+bool HoldsTrainingRecords(const std::filesystem::path& path);
+
 // Where rank 0 writes a run's records.
 class OutputFolder {
  public:

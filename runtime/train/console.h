@@ -9,6 +9,7 @@ namespace eagerpipe {
 class Run;
 struct StepRecord;
 struct RunSummary;
+struct Validation;
 
 // Where a run's text goes. Every rank makes the calls, and the console decides which of them prints.
 class Console {
@@ -24,6 +25,9 @@ class Console {
 
   // The run ends at `last_step`, unless it `stops` now.
   virtual void ShowStep(const Run& run, const StepRecord& record, int64_t last_step, bool stops) = 0;
+
+  // `when` is as in "step 100".
+  virtual void ShowValidation(const std::string& when, const Validation& validation) = 0;
 
   virtual void ShowSummary(const Run& run, const RunSummary& summary) = 0;
 };

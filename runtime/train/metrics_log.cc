@@ -29,11 +29,25 @@ absl::Status MetricsLog::AddStep(const StepRecord& record) {
                                  {"tokens_per_s", run_.TokensPerSecond(record.step_ms)}};
   if (result.redone > 0) line["redone"] = result.redone;
   if (result.skipped) line["skipped"] = true;
-  if (record.validation_loss) line["val_loss"] = *record.validation_loss;
   for (const auto& [key, value] : line.items()) {
     if (key != "step" && value.is_number()) scalars_.push_back({key, step, value});
   }
+  // Readers of the file count on one line a step, so the loss before the first has no line of its own.
+  if (record.initial_validation) {
+    record.initial_validation->AddTo(line, "initial_");
+    AddScalars(*record.initial_validation, step - 1);
+  }
+  if (record.validation) {
+    record.validation->AddTo(line);
+    AddScalars(*record.validation, step);
+  }
   return run_.output().AppendMetrics(line);
+}
+
+void MetricsLog::AddScalars(const Validation& validation, int64_t step) {
+  scalars_.push_back({"val_loss", step, validation.loss});
+  for (const auto& [source, loss] : validation.loss_by_source)
+    scalars_.push_back({"val_loss_by_source/" + source, step, loss});
 }
 
 void MetricsLog::AverageTimings() {

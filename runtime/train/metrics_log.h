@@ -7,6 +7,7 @@
 #include "runtime/checkpoint/manifest.h"
 #include "runtime/report/event_file.h"
 #include "runtime/train/run.h"
+#include "runtime/train/validation.h"
 
 namespace eagerpipe {
 
@@ -15,7 +16,8 @@ struct StepRecord {
   double learning_rate = 0;
   StepResult result;
   double step_ms = 0;
-  std::optional<double> validation_loss;
+  std::optional<Validation> validation;          // after the update
+  std::optional<Validation> initial_validation;  // before the first step on this data
 
   // This rank's breakdowns. Ranks work a step out during the next one's update, so `timing` is known only
   // where the run pauses anyway, as at its end. `previous_timing` is the step before's.
@@ -46,6 +48,7 @@ class MetricsLog {
     double value;
   };
 
+  void AddScalars(const Validation& validation, int64_t step);
   void AverageTimings();
 
   Run& run_;

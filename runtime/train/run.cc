@@ -72,21 +72,6 @@ absl::Status Run::LoadBatch(int64_t step, int64_t position, absl::Status earlier
   return peers_.Agree(earlier, when);
 }
 
-absl::StatusOr<double> Run::ValidationLoss(int64_t step) {
-  const std::string when = absl::StrCat("after step ", step, ", evaluating");
-  const int64_t batch = spec().samples_per_step();
-  const int64_t end = std::min(inputs_.validation->samples_per_epoch(), batch * options_.eval_batches);
-  Evaluation total;
-  for (int64_t position = 0; position < end; position += batch) {
-    EP_RETURN_IF_ERROR(peers_.Agree(inputs_.validation->FillWithoutRepeats(
-                                        position + spec().FirstSampleOf(peers_.rank()), trainer_->batch()),
-                                    when));
-    const Evaluation part = trainer_->Evaluate(when);
-    total = {total.loss_sum + part.loss_sum, total.targets + part.targets};
-  }
-  return total.loss_sum / static_cast<double>(total.targets);
-}
-
 absl::Status Run::WriteJson(const std::string& name, const nlohmann::ordered_json& json) {
   return peers_.Agree(is_first_rank() ? output_->Write(name, JsonText(json, 2)) : absl::OkStatus(),
                       "after the last step");

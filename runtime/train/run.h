@@ -60,10 +60,6 @@ class Run {
   // rank's error since the last call.
   absl::Status LoadBatch(int64_t step, int64_t position, absl::Status earlier = absl::OkStatus());
 
-  // The mean loss over the targets of the first batches of validation data. It overwrites the trainer's
-  // batch, and needs `RunSpec::evaluates`.
-  absl::StatusOr<double> ValidationLoss(int64_t step);
-
   // Rank 0 writes it into the output folder, after the last step.
   absl::Status WriteJson(const std::string& name, const nlohmann::ordered_json& json);
 

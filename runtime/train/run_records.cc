@@ -31,37 +31,41 @@ nlohmann::ordered_json SettingsJson(const Run& run) {
   return json;
 }
 
+nlohmann::ordered_json RankJson(const Run& run, int rank, const MemoryUse& memory) {
+  const Placement& placement = run.cluster().ranks[rank];
+  const GridPlace place = run.spec().grid().PlaceOf(rank);
+  nlohmann::ordered_json json = {{"rank", rank},
+                                 {"host", placement.host},
+                                 {"device", placement.device.name},
+                                 {"data_rank", place.dp.index},
+                                 {"pipeline_rank", place.pp_rank},
+                                 {"tensor_rank", place.tp.index},
+                                 {"layers", DescribeLayers(run.spec(), run.layout(), place.pp_rank)},
+                                 {"peak_memory_bytes", memory.total()}};
+  json["memory_bytes"] = {{"weights", memory.weights},
+                          {"optimizer", memory.optimizer},
+                          {"activations", memory.activations},
+                          {"messages", memory.messages},
+                          {"scratch", memory.scratch}};
+  if (run.spec().device == DeviceKind::kCuda) {
+    json["uuid"] = placement.device.uuid;
+    json["attention"] = run.setup().attention_names[rank];
+  }
+  return json;
+}
+
 nlohmann::ordered_json RanksJson(const Run& run, const std::vector<RankReport>& reports) {
   auto ranks = nlohmann::ordered_json::array();
   for (int rank = 0; rank < run.peers().size(); ++rank) {
-    const Placement& placement = run.cluster().ranks[rank];
     const RankReport& report = reports[rank];
-    const GridPlace place = run.spec().grid().PlaceOf(rank);
-    const MemoryUse& memory = report.memory;
-    nlohmann::ordered_json json = {{"rank", rank},
-                                   {"host", placement.host},
-                                   {"device", placement.device.name},
-                                   {"data_rank", place.dp.index},
-                                   {"pipeline_rank", place.pp_rank},
-                                   {"tensor_rank", place.tp.index},
-                                   {"layers", DescribeLayers(run.spec(), run.layout(), place.pp_rank)},
-                                   {"peak_memory_bytes", report.peak_memory_bytes}};
-    json["memory_bytes"] = {{"weights", memory.weights},
-                            {"optimizer", memory.optimizer},
-                            {"activations", memory.activations},
-                            {"messages", memory.messages},
-                            {"scratch", memory.scratch}};
+    nlohmann::ordered_json json = RankJson(run, rank, report.memory);
     AddTiming(report.timing, json);
     const auto steps = static_cast<double>(report.profiler.steps);
     json["breakdown_cost_ms"] = {
         {"between_steps", report.profiler.between_steps_ms / steps},
         {"beside_update", report.profiler.beside_update_ms / steps},
         {"events", static_cast<double>(report.profiler.events) * report.event_ms / steps}};
-    if (run.spec().device == DeviceKind::kCuda) {
-      json["uuid"] = placement.device.uuid;
-      json["attention"] = run.setup().attention_names[rank];
-      json["device_memory_bytes"] = report.device_memory_bytes;
-    }
+    if (run.spec().device == DeviceKind::kCuda) json["device_memory_bytes"] = report.device_memory_bytes;
     ranks.push_back(std::move(json));
   }
   return ranks;

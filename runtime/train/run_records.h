@@ -34,6 +34,8 @@ std::vector<RankReport> GatherReports(Run& run, int plan_index, int64_t warm_up)
 // `RunOptions::settings`, with the layer split that was chosen.
 nlohmann::ordered_json SettingsJson(const Run& run);
 
+// Where a rank is, and what it holds. `RanksJson` adds what each has measured.
+nlohmann::ordered_json RankJson(const Run& run, int rank, const MemoryUse& memory);
 nlohmann::ordered_json RanksJson(const Run& run, const std::vector<RankReport>& reports);
 
 // One plan's totals and ranks, for the report.

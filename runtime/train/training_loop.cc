@@ -40,6 +40,12 @@ absl::Status TrainingLoop::Start() {
 
   stops_ = finished();
   if (!stops_) EP_RETURN_IF_ERROR(metrics_.Open(step() + 1));
+  // A run that goes on in its data has this loss already.
+  if (!stops_ && run_->spec().evaluates && progress_.samples == 0) {
+    const std::string when = absl::StrCat("before step ", step() + 1);
+    EP_ASSIGN_OR_RETURN(initial_validation_, ValidateNow(when));
+    console_->ShowValidation(when, *initial_validation_);
+  }
   profiling_.Start(step());
   LoadNextBatch();
   run_->trainer().RestartClock();
@@ -55,6 +61,7 @@ const StepRecord& TrainingLoop::Step() {
   monitoring_.BeforeStep(step() + 1);
   const double learning_rate = horizon_.rate.At(step() + 1);
   record_ = {.learning_rate = learning_rate, .result = trainer.Step(step() + 1, learning_rate)};
+  record_.initial_validation = std::exchange(initial_validation_, std::nullopt);
   record_.progress = progress_ = {step() + 1, progress_.samples + spec.samples_per_step(), trainer.updates(),
                                   progress_.tokens + spec.tokens_per_step()};
   const bool skipped = record_.result.skipped;
@@ -82,6 +89,7 @@ const StepRecord& TrainingLoop::Step() {
   // What follows pauses training, so it restarts the clock: no step's time includes it.
   if (evaluates) Evaluate();
   console_->ShowStep(*run_, record_, horizon_.last_step, stops_);
+  if (record_.validation) console_->ShowValidation(absl::StrCat("step ", step()), *record_.validation);
   log_error_.Update(metrics_.AddStep(record_));
   if (stops_ || profiling_.TraceEndsAt(step())) {
     SettleTiming();
@@ -199,11 +207,16 @@ void TrainingLoop::SettleTiming() {
   profiling_.Keep();
 }
 
+absl::StatusOr<Validation> TrainingLoop::ValidateNow(const std::string& when) {
+  return Validate(*run_, *run_->inputs().validation,
+                  run_->options().eval_batches * run_->spec().samples_per_step(), when + ", evaluating");
+}
+
 // Evaluation overwrites the trainer's batch, so the next one is read only after it.
 void TrainingLoop::Evaluate() {
-  const absl::StatusOr<double> loss = run_->ValidationLoss(step());
-  if (loss.ok()) record_.validation_loss = *loss;
-  run_error_.Update(loss.status());
+  const absl::StatusOr<Validation> validation = ValidateNow(absl::StrCat("after step ", step()));
+  if (validation.ok()) record_.validation = *validation;
+  run_error_.Update(validation.status());
   LoadNextBatch();
   run_->trainer().RestartClock();
 }
@@ -252,6 +265,7 @@ absl::Status TrainingLoop::Summarize() {
                                  {"tokens_per_s", tokens_per_s}};
   json["settings"]["train_iters"] = horizon_.last_step;
   if (const std::optional<double> mfu = run_->Mfu(tokens_per_s)) json["mfu"] = *mfu;
+  if (record_.validation) record_.validation->AddTo(json);
   json["diagnosis"] = summary.diagnosis;
   json["ranks"] = RanksJson(*run_, summary.ranks);
   for (const SaveReport& save : checkpointer_.saves()) {

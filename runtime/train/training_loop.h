@@ -55,7 +55,8 @@ class TrainingLoop {
   TrainingLoop(TrainingOptions options, std::unique_ptr<Run> run, Resume resume,
                std::optional<SaveFolder> save_folder, std::unique_ptr<Console> console);
 
-  // Refuses whatever would fail later, builds the trainer, loads the checkpoint and reads the first batch.
+  // Refuses whatever would fail later, builds the trainer, loads the checkpoint, takes the initial validation
+  // loss and reads the first batch.
   absl::Status Start();
 
   // Whether a step follows. An error, which `Finish` gives, also ends the steps.
@@ -84,6 +85,7 @@ class TrainingLoop {
   absl::Status PollRequests();
   void LoadNextBatch();
   void SettleTiming();
+  absl::StatusOr<Validation> ValidateNow(const std::string& when);
   void Evaluate();
   void AnnounceSaves();
 
@@ -105,8 +107,9 @@ class TrainingLoop {
 
   Horizon horizon_;
   Progress progress_;
-  StepRecord record_;                 // of the last step
-  std::optional<StepTiming> timing_;  // the latest that is known
+  StepRecord record_;                             // of the last step
+  std::optional<StepTiming> timing_;              // the latest that is known
+  std::optional<Validation> initial_validation_;  // until the first step records it
   int64_t skips_in_a_row_ = 0;
   size_t announced_saves_ = 0;
 

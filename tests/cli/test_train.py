@@ -52,7 +52,8 @@ def test_learns_text_and_records_every_rank(run, device):
     assert result.column("step") == list(range(1, 26))
     assert result.column("consumed_tokens") == [256 * step for step in range(1, 26)]
     assert [result.column("lr")[i] for i in (0, 4, 24)] == pytest.approx([6e-4, 3e-3, 3e-4])
-    assert f"step 25/25  loss {losses[-1]:.4f}" in result.out
+    norm = result.column("grad_norm")[-1]
+    assert f"step 25/25  loss {losses[-1]:.4f}  grad norm {norm:.3g}  lr 3.00e-04" in result.out
     assert "\r" not in result.out
     assert "\x1b" not in result.out
 

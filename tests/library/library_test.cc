@@ -80,6 +80,8 @@ TEST(LibraryTest, RecordsFollowTheFlags) {
   EXPECT_EQ(record.lr, 0.125);
   EXPECT_EQ(record.consumed_tokens, 16);
   EXPECT_TRUE(record.val_loss.has_value());
+  EXPECT_TRUE(record.initial_val_loss.has_value());
+  EXPECT_NE(record.initial_val_loss, record.val_loss);
   EXPECT_DOUBLE_EQ(record.tokens_per_s * record.step_ms, 16e3);
 }
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -42,6 +43,10 @@ struct StepRecord {
   // It is worked out during the next step, and then added to `Trainer::records`. A run's last step has it at
   // once.
   std::optional<Breakdown> breakdown;
+
+  std::optional<double> initial_val_loss;  // before the update, on the first step of a run or a phase
+  // For a blend, beside `val_loss` and `initial_val_loss`. The keys are the paths as the flags give them.
+  std::map<std::string, double> val_loss_by_source, initial_val_loss_by_source;
 };
 
 enum class Ending : uint8_t {
