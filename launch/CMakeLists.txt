@@ -1,6 +1,6 @@
 add_compile_options($<$<CONFIG:Release>:-O1>)  # none of it is hot
 
-eagerpipe_library(eagerpipe_flags launch/flags PUBLIC eagerpipe_runtime)
+eagerpipe_library(eagerpipe_flags launch/flags SOURCES *.cc megatron/*.cc PUBLIC eagerpipe_runtime)
 eagerpipe_library(eagerpipe_console launch/console PUBLIC eagerpipe_runtime)
 eagerpipe_library(eagerpipe_process launch/process
   EXCLUDE ^gpu_version

@@ -5,7 +5,8 @@ namespace eagerpipe {
 std::vector<Flag> DataFlags() {
   return {
       {"data-path", &Settings::data_path,
-       "Megatron token files by prefix, llm.c or nanoGPT .bin files, or text read as bytes. Commas separate "
+       "Megatron token files by prefix, llm.c or nanoGPT .bin files, or text read as bytes. Commas or spaces "
+       "separate "
        "several; a quoted glob names many; 0.7,a,0.3,b is a weighted blend"},
       Choice({"data-format", &Settings::data_format, "How to read the data; auto tells all but nanogpt"},
              {"auto", "text", "megatron", "llmc", "nanogpt"}),

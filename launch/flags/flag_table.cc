@@ -82,7 +82,7 @@ std::vector<Flag> CheckpointFlags() {
        "Steps between validation losses (default: only before the first step and after the last)", 1,
        kMostSteps},
       {"eval-iters", &Settings::eval_iters,
-       "The most batches in a validation loss, always the first of the data (default: 100)", 1},
+       "The most batches in a validation loss, always the first of the data; 0 for none (default: 100)"},
   };
 }
 
@@ -103,6 +103,10 @@ std::vector<Flag> OutputFlags() {
       Only(kReport, {"output-dir", &Settings::output_dir,
                      "Where report.html goes (default: the run's folder; for several, the current one)"}),
       Only(kBench | kPlan, {"json", &Settings::json, "Print JSON in place of tables"}),
+      {"tensorboard-dir", &Settings::tensorboard_dir,
+       "Where TensorBoard's scalars go (default: --output-dir)"},
+      {"log-interval", &Settings::log_interval, "Steps between progress lines (default: as suits the output)",
+       1, kMostSteps},
       {"v", &Settings::verbosity,
        "Debug logs: 1 for set-up and the plan, 2 for every job and transfer, 3 for every wait", 0, 9},
       {"vmodule", &Settings::vmodule, "Debug logs by source file, as in executor=2"},
@@ -161,6 +165,8 @@ const std::vector<FlagTopic>& FlagTopics() {
                      "A folder of checkpoints, for its newest good one, or one checkpoint"})}},
       {"Profiling and monitoring", ProfilingFlags(), kBench | kPlan | kEval},
       {"Output", OutputFlags()},
+      {"A model by its shape, as in Megatron-LM; with --model, they must agree", ShapeFlags()},
+      {"Megatron-LM's other spellings; docs/megatron.md has all its flags", MegatronFlags()},
   });
   return topics;
 }

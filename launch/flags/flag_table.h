@@ -26,6 +26,7 @@ struct Flag {
   int commands = kTrain | kBench | kPlan | kEval;
 
   bool IsSwitch() const;
+  bool IsList() const;  // of paths, which may also come as several words
   absl::Status Set(Settings& settings, const std::string& text) const;
   std::optional<FlagValue> Get(const Settings& settings) const;
 };
@@ -39,6 +40,8 @@ std::vector<Flag> PipelineFlags();
 std::vector<Flag> ScaleFlags();
 std::vector<Flag> DeviceFlags();
 std::vector<Flag> PlanFlags();
+std::vector<Flag> ShapeFlags();
+std::vector<Flag> MegatronFlags();
 
 struct FlagTopic {
   const char* title;

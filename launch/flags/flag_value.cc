@@ -60,6 +60,8 @@ bool Flag::IsSwitch() const {
          std::holds_alternative<std::optional<bool> Settings::*>(member);
 }
 
+bool Flag::IsList() const { return std::string_view(name).ends_with("data-path"); }
+
 absl::Status Flag::Set(Settings& settings, const std::string& text) const {
   settings.given.insert(name);
   return WithContext(

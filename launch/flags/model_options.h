@@ -6,7 +6,7 @@
 
 namespace eagerpipe {
 
-// The model that the flags name.
+// The model that the flags name or describe.
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings);
 
 }  // namespace eagerpipe

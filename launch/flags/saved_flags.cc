@@ -22,8 +22,8 @@ void SetSaved(const Flag& flag, const TextByName& saved, Settings& settings) {
 
 TextByName RecordedFlags(const Settings& settings) {
   // Where a run's files are, and how it began, say nothing of how it trains.
-  const std::set<std::string> left_out = {"load",    "save",     "export",    "output-dir",
-                                          "log-dir", "finetune", "reset-data"};
+  const std::set<std::string> left_out = {"load",    "save",     "export",     "output-dir",
+                                          "log-dir", "finetune", "reset-data", "tensorboard-dir"};
   TextByName values;
   for (const Flag* flag : FlagsOf(kTrain)) {
     const std::optional<FlagValue> value = flag->Get(settings);
@@ -49,6 +49,10 @@ void InheritFlags(const TextByName& saved, Settings& settings) {
   if ((settled.contains("lr-decay-style") && settings.lr_decay_style != earlier.lr_decay_style) ||
       (settings.lr_wsd_decay_iters && settings.lr_wsd_decay_iters != earlier.lr_wsd_decay_iters))
     settled.insert("lr-decay-iters");
+  // The padding follows the tensor-parallel size, which may have changed.
+  if (settings.padded_vocab_size && earlier.padded_vocab_size && !settled.contains("padded-vocab-size") &&
+      settings.vocab_size == earlier.vocab_size)
+    settings.padded_vocab_size = earlier.padded_vocab_size;
   for (const Flag* flag : FlagsOf(kTrain)) {
     const std::string name = flag->name;
     if ((IsRateFlag(name) || name == "keep-checkpoints") && !settled.contains(name))

@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "launch/flags/megatron/megatron_settings.h"
+#include "models/families/megatron_shape.h"
+
 namespace eagerpipe {
 
 // The values are bits, so that a flag can belong to several.
@@ -21,9 +24,9 @@ enum Command : uint8_t {
 
 inline constexpr int64_t kStepsOnMockData = 100;
 
-// The command line, as typed. flag_table.cc documents each member; an optional has a default that depends on
-// the others.
-struct Settings {
+// The command line, in our own terms. flag_table.cc documents each member; an optional has a default that
+// depends on the others.
+struct Settings : MegatronShape, MegatronSettings {
   std::optional<std::string> model;
 
   std::optional<std::string> data_path;
@@ -68,7 +71,8 @@ struct Settings {
   std::optional<double> save_interval_mins, exit_duration_in_mins;
   std::optional<int> eval_iters;
 
-  std::optional<std::string> output_dir;
+  std::optional<std::string> output_dir, tensorboard_dir;
+  std::optional<int64_t> log_interval;
   std::optional<int64_t> profile_step_start, profile_step_end;
   std::optional<std::string> monitor;
   bool json = false;
@@ -85,6 +89,7 @@ struct Settings {
   std::vector<std::string> folders;      // the words of `report` that are not flags
   std::set<std::string> given;           // the names of the flags that were set
   std::set<std::string> given_directly;  // those of them that were set outside a flag file
+  std::string notice;                // what became of Megatron-LM's flags, for start-up to print
 };
 
 }  // namespace eagerpipe

@@ -87,8 +87,9 @@ absl::Status CheckSameWeightFile(const std::filesystem::path& path, Peers& peers
   return CheckSameCopy("weights in " + path.string(), absl::StrCat(hash), peers);
 }
 
-absl::Status CheckSameModel(const std::string& name, Peers& peers) {
-  const absl::StatusOr<ModelSource> model = FindModel(name);
+absl::Status CheckSameModel(const Settings& settings, Peers& peers) {
+  const std::string& name = *settings.model;
+  const absl::StatusOr<ModelSource> model = ResolveModel(settings);
   EP_RETURN_IF_ERROR(peers.Agree(model.status()));
   EP_RETURN_IF_ERROR(CheckSameCopy("configs at --model " + name, Serialize(model->config), peers));
   const std::set<std::filesystem::path> files = WeightFilesIn(model->folder);
@@ -125,7 +126,7 @@ absl::Status CheckSameFiles(Command command, const Settings& settings, Peers& pe
     if (choice.given)
       EP_RETURN_IF_ERROR(CheckSameCopy("schedules in " + choice.name, ScheduleCsv(*choice.given), peers));
   }
-  return settings.model ? CheckSameModel(*settings.model, peers) : absl::OkStatus();
+  return settings.model ? CheckSameModel(settings, peers) : absl::OkStatus();
 }
 
 }  // namespace eagerpipe

@@ -2,6 +2,7 @@
 
 #include <glog/logging.h>
 
+#include <cstdio>
 #include <filesystem>
 
 #include "absl/strings/numbers.h"
@@ -54,6 +55,11 @@ absl::Status StartUp(Command command, const absl::StatusOr<Settings>& settings, 
                                  : glog == Glog::kOurs ? StartLogging(*settings, peers.rank())
                                                        : JoinLogging(*settings)));
   EP_RETURN_IF_ERROR(CheckSameSettings(command, *settings, peers));
+  if (peers.rank() == 0) {
+    std::FILE* stream = command == kPlan || settings->json ? stderr : stdout;  // their output is the answer
+    std::fputs(settings->notice.c_str(), stream);
+    std::fflush(stream);
+  }
   return (command & (kTrain | kBench | kEval)) != 0 ? CheckSameFiles(command, *settings, peers)
                                                     : absl::OkStatus();
 }

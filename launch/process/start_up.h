@@ -9,7 +9,8 @@ namespace eagerpipe {
 // glog can be started only once in a process, so a library leaves that to its program.
 enum class Glog : uint8_t { kOurs, kTheCallers };
 
-// Collective. Passes on any rank's bad flags, starts logging, and refuses ranks that differ.
+// Collective. Passes on any rank's bad flags, starts logging, prints the notice, and refuses ranks that
+// differ.
 absl::Status StartUp(Command command, const absl::StatusOr<Settings>& settings, Peers& peers,
                      Glog glog = Glog::kOurs);
 

@@ -11,7 +11,6 @@
 #include "absl/strings/str_split.h"
 
 namespace eagerpipe {
-namespace {
 
 size_t EditDistance(const std::string& from, const std::string& to) {
   std::vector<size_t> row(to.size() + 1);
@@ -25,8 +24,6 @@ size_t EditDistance(const std::string& from, const std::string& to) {
   }
   return row.back();
 }
-
-}  // namespace
 
 std::vector<std::string> SplitList(const std::string& list) {
   std::vector<std::string> items = absl::StrSplit(list, ',', absl::SkipWhitespace());

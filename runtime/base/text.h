@@ -9,6 +9,9 @@ namespace eagerpipe {
 // The items between commas, trimmed.
 std::vector<std::string> SplitList(const std::string& list);
 
+// How many letters must be added, removed or replaced.
+size_t EditDistance(const std::string& from, const std::string& to);
+
 // The one of `known` that takes the fewest edits to reach.
 std::string Nearest(const std::string& word, const std::vector<std::string>& known);
 
