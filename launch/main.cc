@@ -79,7 +79,8 @@ absl::Status Dispatch(std::span<const std::string> words, World& world) {
   }
   EP_RETURN_IF_ERROR(world.CheckLauncherMatches());
 
-  const absl::StatusOr<Settings> settings = ParseFlags(entry->command, words.subspan(1));
+  const absl::StatusOr<Settings> settings =
+      ParseFlags(entry->command, words.subspan(1), world.group().size());
   Peers peers(world.group(), Seconds(settings.value_or(Settings()).timeout_s));
   EP_RETURN_IF_ERROR(StartUp(entry->command, settings, peers));
   return entry->run(*settings, peers);

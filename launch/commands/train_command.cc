@@ -86,6 +86,7 @@ absl::StatusOr<std::unique_ptr<TrainingLoop>> StartTrainingLoop(Settings setting
   EP_ASSIGN_OR_RETURN(Resume resume, FindCheckpoint(settings, peers));
 
   auto console = std::make_unique<TrainingConsole>(peers.rank());
+  if (settings.log_interval) console->LogEvery(*settings.log_interval, resume.start().step);
   EP_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(settings, peers));
   EP_ASSIGN_OR_RETURN(RunInputs inputs, OpenInputs(kTrain, settings, resume.model(), cluster, peers));
   RunOptions run_options = RunOptionsOf(kTrain, settings, inputs.spec);

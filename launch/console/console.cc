@@ -49,12 +49,19 @@ void Print(const std::string& text) {
 
 ProgressLine::ProgressLine() : terminal_(OutputIsTerminal()) {}
 
+void ProgressLine::PrintEvery(int64_t interval, int64_t updates) {
+  terminal_ = false;
+  interval_ = interval;
+  updates_ = updates;
+}
+
 void ProgressLine::Show(const std::string& line, bool is_last) {
   const auto now = std::chrono::steady_clock::now();
   ++updates_;
   const bool is_due =
-      terminal_ ? now - last_printed_ >= std::chrono::milliseconds(100)
-                : updates_ <= 10 || updates_ % 10 == 0 || now - last_printed_ >= std::chrono::seconds(10);
+      interval_ > 0 ? updates_ % interval_ == 0
+      : terminal_   ? now - last_printed_ >= std::chrono::milliseconds(100)
+                    : updates_ <= 10 || updates_ % 10 == 0 || now - last_printed_ >= std::chrono::seconds(10);
   if (!is_due && !is_last) return;
   last_printed_ = now;
   open_ = terminal_;

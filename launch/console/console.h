@@ -18,13 +18,16 @@ class ProgressLine {
 
   void Show(const std::string& line, bool is_last);
 
+  // From now on, prints a plain line at each multiple of `interval`, counting on from `updates`.
+  void PrintEvery(int64_t interval, int64_t updates);
+
   // Moves past the line, so that other text can be printed.
   void End();
 
  private:
   bool terminal_;
   bool open_ = false;
-  int64_t updates_ = 0;
+  int64_t updates_ = 0, interval_ = 0;
   std::chrono::steady_clock::time_point last_printed_;
 };
 

@@ -15,6 +15,8 @@ class TrainingConsole : public Console {
   explicit TrainingConsole(int rank, bool warnings_only = false)
       : warns_(rank == 0), prints_(rank == 0 && !warnings_only) {}
 
+  void LogEvery(int64_t steps, int64_t steps_done) { progress_.PrintEvery(steps, steps_done); }
+
   void Print(const std::string& text) override;
 
   // Leaves out those that this process has printed before.

@@ -59,6 +59,7 @@ RunOptions RunOptionsOf(Command command, const Settings& settings, const RunSpec
                    settings.clip_grad},
           .eval_batches = settings.eval_iters.value_or(kDefaultEvalBatches),
           .output_dir = settings.output_dir,
+          .tensorboard_dir = settings.tensorboard_dir,
           .lock_patience = LockPatience(settings),
           .settings = FlagsJson(command, settings, spec),
           .flag_file = FlagFileText(command, settings)};

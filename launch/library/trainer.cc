@@ -63,7 +63,7 @@ class LibraryRun {
  public:
   LibraryRun(MPI_Comm communicator, const std::vector<std::string>& flags)
       : group_(GroupOfCaller(communicator)),
-        settings_(ParseFlags(kTrain, flags)),
+        settings_(ParseFlags(kTrain, flags, group_->size())),
         peers_(*group_, Seconds(settings_.value_or(Settings()).timeout_s)) {}
   LibraryRun(const LibraryRun&) = delete;
   LibraryRun& operator=(const LibraryRun&) = delete;

@@ -10,7 +10,8 @@ namespace eagerpipe {
 
 absl::Status MetricsLog::Open(int64_t first_step) {
   if (!run_.is_first_rank()) return peers_.Agree(absl::OkStatus());
-  absl::StatusOr<EventFile> file = EventFile::Create(run_.output().path(), first_step);
+  absl::StatusOr<EventFile> file =
+      EventFile::Create(run_.options().tensorboard_dir.value_or(run_.output().path()), first_step);
   EP_RETURN_IF_ERROR(peers_.Agree(file.status()));
   file_ = *std::move(file);
   return absl::OkStatus();

@@ -35,7 +35,7 @@ struct RunOptions {
   AdamOptions adam;
   int64_t eval_batches = 0;  // the most in a validation loss
 
-  std::optional<std::string> output_dir;
+  std::optional<std::string> output_dir, tensorboard_dir;
   Seconds lock_patience{};
   nlohmann::ordered_json settings;  // as the records quote them
   std::string flag_file;            // the text of run.flags
