@@ -42,6 +42,17 @@ int UsableCpus() {
   return sched_getaffinity(0, sizeof(bound), &bound) == 0 ? CPU_COUNT(&bound) : HostCpus();
 }
 
+// Collective.
+int CpusOfHostsRanks(const std::vector<std::string>& hosts, Peers& peers, const std::string& when) {
+  cpu_set_t bound{}, all{};
+  sched_getaffinity(0, sizeof(bound), &bound);
+  for (size_t rank = 0; const std::string& bytes : peers.Gather(PackValues<cpu_set_t>({&bound, 1}), when)) {
+    bound = UnpackValues<cpu_set_t>(bytes)[0];
+    if (hosts[rank++] == hosts[peers.rank()]) CPU_OR(&all, &all, &bound);
+  }
+  return CPU_COUNT(&all);
+}
+
 int CpuThreads(int ranks_on_host) { return std::max(1, std::min(UsableCpus(), HostCpus() / ranks_on_host)); }
 
 constexpr const char* kQueuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS";
@@ -109,8 +120,9 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
 
   Cluster cluster{.device = *std::move(device)};
   const DeviceInfo& info = cluster.device->info();
-  const std::string mine = absl::StrCat(info.name, "\n", info.uuid, "\n", HasRdma() ? "rdma" : "", "\n",
-                                        UsableCpus(), "\n", HostCpus(), "\n", UsersQueueLimit());
+  const std::string mine =
+      absl::StrCat(info.name, "\n", info.uuid, "\n", HasRdma() ? "rdma" : "", "\n", UsableCpus(), "\n",
+                   HostCpus(), "\n", UsersQueueLimit(), "\n", CpusOfHostsRanks(hosts, peers, when));
   for (const std::string& text : peers.Gather(mine, when)) {
     const std::vector<std::string> fields = absl::StrSplit(text, '\n');
     cluster.ranks.push_back(
@@ -119,7 +131,8 @@ absl::StatusOr<Cluster> JoinCluster(Peers& peers, std::optional<DeviceKind> kind
          .has_rdma = !fields[2].empty(),
          .usable_cpus = std::stoi(fields[3]),
          .host_cpus = std::stoi(fields[4]),
-         .queue_limit = std::stoi(fields[5])});
+         .queue_limit = std::stoi(fields[5]),
+         .run_cpus = std::stoi(fields[6])});
   }
   RereadFreeMemory(cluster, peers);
   EP_RETURN_IF_ERROR(CheckPlacements(cluster.ranks, share_gpu));

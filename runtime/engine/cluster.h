@@ -28,6 +28,7 @@ struct Placement {
   bool has_rdma = false;               // its host has an InfiniBand or like adapter that NCCL may use
   int usable_cpus = 0, host_cpus = 0;  // that it is bound to, and that its host has
   int queue_limit = 0;  // CUDA_DEVICE_MAX_CONNECTIONS, if the user has set it lower than we would
+  int run_cpus = 0;     // that the run's ranks on its host may use between them
 };
 
 struct Cluster {

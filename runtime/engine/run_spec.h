@@ -18,6 +18,8 @@ struct ScheduleChoice {
   std::string name = "eager1f1b";
   bool overlap = true;
   std::optional<Schedule> given;  // if present, `name` is only a label
+  bool is_default = false;        // the user named none, so the planner may change `name`
+  std::string reason;             // for the planner's choice
 
   bool is_auto() const { return name == "auto" && !given; }
 };
