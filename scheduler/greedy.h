@@ -28,4 +28,12 @@ struct GreedyResult {
 // Its times are those of `Simulate` under `Rules::kDataFlow`.
 GreedyResult ScheduleGreedily(const GreedyRules& rules, const Costs& costs);
 
+struct GreedyTime {
+  double step = 0;   // as `StepTime` gives it
+  int64_t jobs = 0;  // that were scheduled to find it: a measure of the work, alike on every machine
+};
+
+// The same schedule's time alone. It gives up, with an infinite step, once that must be above `longest`.
+GreedyTime TimeGreedily(const GreedyRules& rules, const Costs& costs, double longest);
+
 }  // namespace eagerpipe

@@ -8,20 +8,16 @@
 namespace eagerpipe {
 namespace {
 
-double TimeOf(const GreedyRules& rules, const Costs& costs) {
-  return StepTime(ScheduleGreedily(rules, costs).busy, costs);
-}
-
 // Lowers the limits of stages [first, last] together, as far as the step stays within `longest`.
 void LowerLimits(GreedyRules& rules, const Costs& costs, double longest, int first, int last) {
   int enough = 0, too_far = *std::max_element(&rules.live_limit[first], &rules.live_limit[last] + 1);
   const GreedyRules start = rules;
   while (enough + 1 < too_far) {
-    const int cut = (enough + too_far) / 2;
+    const int cut = enough == 0 ? 1 : (enough + too_far) / 2;  // where memory binds, not even 1 can go
     GreedyRules lower = start;
     for (int stage = first; stage <= last; ++stage)
       lower.live_limit[stage] = std::max(1, start.live_limit[stage] - cut);
-    if (TimeOf(lower, costs) <= longest) {
+    if (TimeGreedily(lower, costs, longest).step <= longest) {
       enough = cut;
       rules = lower;
     } else {
@@ -51,7 +47,7 @@ GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& ti
     if (std::ranges::min(rules.live_limit) == 0) break;
     for (const bool alternate : {true, false}) {
       rules.alternate = alternate;
-      if (const double found = TimeOf(rules, costs); found < time) {
+      if (const double found = TimeGreedily(rules, costs, time).step; found < time) {
         time = found;
         best = rules;
       }
@@ -62,11 +58,14 @@ GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& ti
 
 Schedule SearchJobOrder(const GreedyRules& most, const Costs& costs) {
   constexpr double kWorthMemory = 1.002;  // a smaller speed-up is not worth more memory
-  constexpr int kMostRuns = 32;  // limits are lowered for this many runs of stages, to bound the time
   double time = 0;
   GreedyRules rules = FastestRules(most, costs, time);
   rules.live_limit = ScheduleGreedily(rules, costs).peak_live;
-  const int stages = static_cast<int>(rules.live_limit.size()), run = (stages + kMostRuns - 1) / kMostRuns;
+  // Limits are lowered for runs of stages: fewer runs in a larger step, to bound the time.
+  constexpr int kFewestRuns = 4, kMostRuns = 32, kRunsTimesSize = 1 << 19;
+  const int stages = static_cast<int>(rules.live_limit.size());
+  const int runs = std::clamp(kRunsTimesSize / (stages * rules.micro_batches), kFewestRuns, kMostRuns);
+  const int run = (stages + runs - 1) / runs;
   LowerLimits(rules, costs, time * kWorthMemory, 0, stages - 1);
   for (int last = stages - 1; last >= 0; last -= run)
     LowerLimits(rules, costs, time * kWorthMemory, std::max(0, last - run + 1), last);

@@ -61,4 +61,8 @@ std::optional<Cuts> Partition(const std::vector<double>& layer_times, int stages
       .cuts;
 }
 
+Cuts EvenCuts(const std::vector<double>& layer_times, int stages) {
+  return Partition(layer_times, stages, [](int, int, int) { return true; }).value();
+}
+
 }  // namespace eagerpipe

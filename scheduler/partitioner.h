@@ -19,4 +19,7 @@ using StageFits = std::function<bool(int stage, int begin, int end)>;
 // nothing if no split fits.
 std::optional<Cuts> Partition(const std::vector<double>& layer_times, int stages, const StageFits& fits);
 
+// The same, where everything fits.
+Cuts EvenCuts(const std::vector<double>& layer_times, int stages);
+
 }  // namespace eagerpipe

@@ -56,6 +56,17 @@ bool DefersWeightGrads(const Schedule& schedule) {
   });
 }
 
+std::vector<int> PeakLiveByStage(const Schedule& schedule) {
+  std::vector<int> live(schedule.stages()), peaks(schedule.stages());
+  for (const std::vector<Job>& jobs : schedule.jobs) {
+    for (const Job& job : jobs) {
+      if (job.IsForward()) peaks[job.stage] = std::max(peaks[job.stage], ++live[job.stage]);
+      if (job.ComputesWeightGrad()) --live[job.stage];
+    }
+  }
+  return peaks;
+}
+
 absl::Status CheckScheduleSize(int stages, int micro_batches) {
   if (stages < 1 || stages > kMaxRanks) {
     return absl::InvalidArgumentError(

@@ -54,6 +54,9 @@ Schedule ForwardsOf(const Schedule& schedule);
 // Whether any B is split into I and W.
 bool DefersWeightGrads(const Schedule& schedule);
 
+// The most micro-batches between their F and their W on each stage. `schedule` has coverage.
+std::vector<int> PeakLiveByStage(const Schedule& schedule);
+
 // Refuses sizes that are not positive or pass the limits above.
 absl::Status CheckScheduleSize(int stages, int micro_batches);
 

@@ -1,6 +1,8 @@
 #include "runtime/planner/auto_layout.h"
 
 #include <algorithm>
+#include <cmath>
+#include <numeric>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -25,22 +27,27 @@ class StagingSearch {
         rank_bytes_(std::move(rank_bytes)) {}
 
   Staging Climb(Staging best) const {
-    constexpr int kMostTries = 400,
-                  kMostMoves = 20'000;  // fixed, so that the search's time is linear in the jobs
+    // Counts, not a clock, bound the search, since every rank must find the same.
+    constexpr int kMostTries = 400, kMostMoves = 20'000;
+    constexpr int64_t kMostJobs = 12'000'000;
     double time = 0;
     const GreedyRules style = FastestRules(Limits(best), costs_.Of(best), time);
-    double best_score = Score(best, style);
+    double best_score = Score(best, style, INFINITY).step;
     const int stages = best.stages(), moves = stages * stages;
+    int64_t jobs = 0;
     // Stops after a whole round of moves that gains nothing.
     for (int move = 0, since_gain = 0, tries = 0;
-         since_gain < moves && tries < kMostTries && move < kMostMoves; ++move, ++since_gain) {
+         since_gain < moves && tries < kMostTries && move < kMostMoves && jobs < kMostJobs;
+         ++move, ++since_gain) {
       const std::optional<Staging> next =
           Moved(best, move % stages, (move % stages + move / stages) % stages);
-      if (!next || BusiestRankTime(*next) >= best_score) continue;
-      ++tries;
-      if (const double score = Score(*next, style); score < best_score) {
+      if (!next) continue;
+      const GreedyTime score = Score(*next, style, best_score);
+      jobs += score.jobs;
+      tries += score.jobs > 0 ? 1 : 0;
+      if (score.step < best_score) {
         best = *next;
-        best_score = score;
+        best_score = score.step;
         since_gain = 0;
       }
     }
@@ -79,8 +86,7 @@ class StagingSearch {
 
  private:
   // No job order can beat this, which rules most moves out cheaply.
-  double BusiestRankTime(const Staging& staging) const {
-    const Costs costs = costs_.Of(staging);
+  double BusiestRankTime(const Staging& staging, const Costs& costs) const {
     std::vector<double> busy(spec_.pp_size);
     for (int stage = 0; stage < staging.stages(); ++stage) {
       busy[staging.stage_rank[stage]] +=
@@ -89,15 +95,17 @@ class StagingSearch {
     return std::ranges::max(busy);
   }
 
-  // The step's time. A staging that cannot fit ranks behind all that can, by how much it lacks.
-  double Score(const Staging& staging, const GreedyRules& style) const {
+  // The step's time, or infinity if it cannot beat `to_beat`. A staging that cannot fit ranks behind all that
+  // can, by how much it lacks.
+  GreedyTime Score(const Staging& staging, const GreedyRules& style, double to_beat) const {
+    const Costs costs = costs_.Of(staging);
+    if (BusiestRankTime(staging, costs) >= to_beat) return {INFINITY};
     int64_t shortfall = 0;
     GreedyRules rules = Limits(staging, &shortfall);
-    if (shortfall > 0) return 1e15 + static_cast<double>(shortfall);
+    if (shortfall > 0) return {1e15 + static_cast<double>(shortfall)};
     rules.alternate = style.alternate;
     rules.weight_group = style.weight_group;
-    const Costs costs = costs_.Of(staging);
-    return StepTime(ScheduleGreedily(rules, costs).busy, costs);
+    return TimeGreedily(rules, costs, to_beat);
   }
 
   // Stage `from` loses a layer and stage `to` gains one. If they are one stage, its recompute is switched.
@@ -134,6 +142,11 @@ class BestLayout {
     rank_ = rank;
   }
 
+  // False if a layout that takes `least_step` or more at `machine`'s costs need not be made.
+  bool MayLoseTo(double least_step, const MachineCosts& machine) const {
+    return !best_ || std::get<0>(rank_) || least_step / (1 + machine.idle_speedup) <= std::get<1>(rank_);
+  }
+
   absl::StatusOr<Layout> Take() && {
     if (best_) return *std::move(best_);
     return error_;
@@ -157,27 +170,38 @@ std::vector<std::vector<int>> Placements(const RunSpec& spec) {
   return {VPlacement(spec.pp_size, *each), LoopPlacement(spec.pp_size, *each)};
 }
 
-// The search works from estimates of message slots, so the real layout may need a little more. It then tries
-// again with that much less memory.
-absl::StatusOr<Layout> SearchPlacement(const RunSpec& spec, const MachineCosts& machine,
-                                       const std::vector<MemoryBudget>& budgets,
-                                       const std::vector<int>& stage_rank) {
-  constexpr int kAttempts = 4;
+// The best split and recompute found for one placement of stages.
+struct Candidate {
+  Staging staging;
+  double step = 0;  // of its greedy job order, which a plan's slots can only slow
+  double handicap = 1;
+};
+
+absl::StatusOr<Candidate> SearchStaging(const RunSpec& spec, const StagingSearch& search,
+                                        const std::vector<int>& stage_rank) {
+  constexpr double kMarginForMoreStages = 1.02;  // they mean more messages
   Staging staging{.stage_rank = stage_rank, .recompute = std::vector(stage_rank.size(), spec.recompute)};
   EP_RETURN_IF_ERROR(CheckScheduleSize(staging.stages(), spec.micro_batches));
-  std::vector<int64_t> shares = EqualShares(spec.pp_size, budgets);
-  const StagingSearch search(spec, machine, shares);
   if (spec.layer_split.empty()) {
-    staging.cuts = Partition(search.costs().LayerTimes(spec.recompute), staging.stages(), [](int, int, int) {
-                     return true;
-                   }).value();
+    staging.cuts = EvenCuts(search.costs().LayerTimes(spec.recompute), staging.stages());
   } else {
     EP_ASSIGN_OR_RETURN(staging.cuts, CutsOfSplit(spec.layer_split, spec.model, staging.stages()));
   }
-  staging = search.Climb(staging);
+  Candidate found{.staging = search.Climb(staging),
+                  .handicap = staging.stages() > spec.pp_size ? kMarginForMoreStages : 1};
+  FastestRules(search.Limits(found.staging), search.costs().Of(found.staging), found.step);
+  return found;
+}
+
+// The search works from estimates of message slots, so the real layout may need a little more. It then tries
+// again with that much less memory.
+absl::StatusOr<Layout> OrderJobs(const RunSpec& spec, const MachineCosts& machine,
+                                 const std::vector<MemoryBudget>& budgets, const Staging& staging) {
+  constexpr int kAttempts = 4;
+  std::vector<int64_t> shares = EqualShares(spec.pp_size, budgets);
   for (int attempt = 1;; ++attempt) {
-    const Schedule schedule =
-        SearchJobOrder(StagingSearch(spec, machine, shares).Limits(staging), search.costs().Of(staging));
+    const StagingSearch search(spec, machine, shares);
+    const Schedule schedule = SearchJobOrder(search.Limits(staging), search.costs().Of(staging));
     EP_ASSIGN_OR_RETURN(Layout layout,
                         LayoutOf(spec, machine, staging, std::vector(spec.schedule_count(), schedule)));
     const MemoryBudget* overfull = MostExceededBudget(layout, budgets);
@@ -187,26 +211,70 @@ absl::StatusOr<Layout> SearchPlacement(const RunSpec& spec, const MachineCosts& 
   }
 }
 
+absl::StatusOr<Layout> SearchPlacements(const RunSpec& spec, const MachineCosts& machine,
+                                        const std::vector<MemoryBudget>& budgets) {
+  const StagingSearch search(spec, machine, EqualShares(spec.pp_size, budgets));
+  BestLayout best(budgets);
+  std::vector<Candidate> candidates;
+  for (const std::vector<int>& placement : Placements(spec)) {
+    if (absl::StatusOr<Candidate> found = SearchStaging(spec, search, placement); found.ok()) {
+      candidates.push_back(*std::move(found));
+    } else {
+      best.Offer(found.status());
+    }
+  }
+  std::ranges::stable_sort(candidates, {}, [](const Candidate& one) { return one.handicap * one.step; });
+  for (const Candidate& one : candidates) {
+    if (best.MayLoseTo(one.handicap * one.step, machine))
+      best.Offer(OrderJobs(spec, machine, budgets, one.staging), one.handicap);
+  }
+  return std::move(best).Take();
+}
+
+// No split of a named schedule that fits has a shorter step. It is far cheaper to find than the layout.
+double LeastStep(const RunSpec& spec, const MachineCosts& machine, const std::vector<MemoryBudget>& budgets) {
+  const absl::StatusOr<Schedule> schedule = ScheduleOf(spec, spec.schedule);
+  if (!schedule.ok() || !CheckCoverage(*schedule).ok()) return 0;  // the layout then says what is wrong
+  const StagingCosts costs(spec, machine);
+  std::vector<double> times;
+  for (int layer = 0; layer < spec.model.layers(); ++layer) {
+    const StageCost cost = costs.OfLayer(layer, spec.recompute);
+    times.push_back(cost.total() - (schedule->weight_group > 1 ? cost.merge_saving : 0));
+  }
+  constexpr double kMostOverestimate = 1.05;
+  const StageMemory memory(spec, ParameterTable(spec.model), DefersWeightGrads(*schedule));
+  const std::vector<int> live = PeakLiveByStage(*schedule);
+  const std::vector<int64_t> shares = EqualShares(spec.pp_size, budgets);
+  const bool is_shared = SomeRanksShare(budgets);  // they may then take unequal parts
+  const std::optional<Cuts> cuts = Partition(times, schedule->stages(), [&](int stage, int begin, int end) {
+    return is_shared || static_cast<double>(memory.Bytes(begin, end, spec.recompute, {live[stage]})) <=
+                            kMostOverestimate * static_cast<double>(shares[schedule->stage_rank[stage]]);
+  });
+  if (!cuts) return INFINITY;
+  double slowest = std::accumulate(times.begin(), times.end(), 0.0) / spec.pp_size;
+  for (int stage = 0; stage < schedule->stages(); ++stage) {
+    slowest = std::max(
+        slowest, std::accumulate(times.begin() + (*cuts)[stage], times.begin() + (*cuts)[stage + 1], 0.0));
+  }
+  return spec.micro_batches * slowest;
+}
+
 }  // namespace
 
 absl::StatusOr<Layout> SearchLayout(const RunSpec& spec, const MachineCosts& machine,
                                     const std::vector<MemoryBudget>& budgets) {
   EP_RETURN_IF_ERROR(CheckAutoSize(spec.pp_size * spec.stages_per_rank.value_or(1), spec.micro_batches));
   // A greedy order has each message arrive just in time, so it is made for a slower link than the idle one
-  // that was timed. More stages mean more messages, so they must also win by a margin.
-  constexpr double kLatencyUnderLoad = 2.5, kMarginForMoreStages = 1.02;
+  // that was timed.
+  constexpr double kLatencyUnderLoad = 2.5;
   MachineCosts loaded = machine;
   loaded.latency *= kLatencyUnderLoad;
-  BestLayout searched(budgets), best(budgets);
-  for (const std::vector<int>& placement : Placements(spec)) {
-    searched.Offer(SearchPlacement(spec, loaded, budgets, placement),
-                   std::ssize(placement) > spec.pp_size ? kMarginForMoreStages : 1);
-  }
-  absl::StatusOr<Layout> found = std::move(searched).Take();
+  absl::StatusOr<Layout> found = SearchPlacements(spec, loaded, budgets);
   if (found.ok()) {
     found->machine = machine;
     found->costs.latency = machine.latency;
   }
+  BestLayout best(budgets);
   best.Offer(std::move(found));
   for (const std::string& name : ScheduleNames()) {
     RunSpec named = spec;
@@ -214,7 +282,8 @@ absl::StatusOr<Layout> SearchLayout(const RunSpec& spec, const MachineCosts& mac
     for (ScheduleChoice& choice : named.more_schedules) choice.name = name;
     for (const bool recompute : {false, true}) {
       named.recompute = recompute;
-      if (recompute || !spec.recompute) best.Offer(MakeLayout(named, machine, budgets));
+      if ((recompute || !spec.recompute) && best.MayLoseTo(LeastStep(named, machine, budgets), machine))
+        best.Offer(MakeLayout(named, machine, budgets));
     }
   }
   return std::move(best).Take();

@@ -20,7 +20,7 @@ absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& 
                                        const std::vector<Schedule>& schedules,
                                        const std::vector<MemoryBudget>& budgets) {
   const std::vector<double> layer_times = StagingCosts(spec, machine).LayerTimes(spec.recompute);
-  staging.cuts = Partition(layer_times, staging.stages(), [](int, int, int) { return true; }).value();
+  staging.cuts = EvenCuts(layer_times, staging.stages());
   EP_ASSIGN_OR_RETURN(Layout fastest, LayoutOf(spec, machine, staging, schedules));
   if (MostExceededBudget(fastest, budgets) == nullptr) return fastest;
 
@@ -145,6 +145,10 @@ const MemoryBudget* MostExceededBudget(const Layout& layout, const std::vector<M
   const auto excess = [&](const MemoryBudget& budget) { return BytesNeeded(layout, budget) - budget.bytes; };
   const auto worst = std::ranges::max_element(budgets, {}, excess);
   return worst != budgets.end() && excess(*worst) > 0 ? &*worst : nullptr;
+}
+
+bool SomeRanksShare(const std::vector<MemoryBudget>& budgets) {
+  return std::ranges::any_of(budgets, [](const MemoryBudget& budget) { return budget.ranks.size() > 1; });
 }
 
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryBudget>& budgets) {

@@ -45,6 +45,9 @@ int64_t BytesNeeded(const Layout& layout, const MemoryBudget& budget);
 // Null if the layout fits.
 const MemoryBudget* MostExceededBudget(const Layout& layout, const std::vector<MemoryBudget>& budgets);
 
+// Whether any budget is for more than one rank.
+bool SomeRanksShare(const std::vector<MemoryBudget>& budgets);
+
 // What each rank may take if those under one budget take alike.
 std::vector<int64_t> EqualShares(int ranks, const std::vector<MemoryBudget>& budgets);
 

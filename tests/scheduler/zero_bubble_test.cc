@@ -104,6 +104,31 @@ TEST(JobOrderSearch, GreedyTimesAreTheSimulatorsAndLimitsHold) {
   }
 }
 
+TEST(JobOrderSearch, TimingGivesUpOnlyOnWhatIsSlowerThanTheLimit) {
+  EXPECT_TRUE(rc::check([](bool in_a_v, bool alternate, bool buffered) {
+    const auto between = [](int low, int high) {
+      return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
+    };
+    const int ranks = between(1, 5);
+    GreedyRules rules{(in_a_v ? VPlacement : LoopPlacement)(ranks, between(1, 2)),
+                      between(1, 40),
+                      {},
+                      alternate,
+                      1 << between(0, 2),
+                      buffered};
+    Costs costs{.latency = between(0, 20) / 10.0, .updates = std::vector(ranks, between(0, 20) / 10.0)};
+    while (costs.stages.size() < rules.stage_rank.size()) {
+      rules.live_limit.push_back(between(1, 12));
+      costs.stages.push_back({between(0, 20) / 10.0, between(0, 20) / 10.0, between(2, 20) / 10.0, 0.1});
+    }
+    const GreedyResult result = ScheduleGreedily(rules, costs);
+    RC_ASSERT(CheckCoverage(result.schedule).ok());
+    const double step = StepTime(result.busy, costs);
+    RC_ASSERT(TimeGreedily(rules, costs, step).step == step);
+    RC_ASSERT(TimeGreedily(rules, costs, 0).jobs == 0);
+  }));
+}
+
 TEST(ScheduleCsv, WhatWeWriteReadsBack) {
   for (const std::string& name : ScheduleNames()) {
     const Schedule schedule = BuildSchedule(name, {3, 5}).value(),
