@@ -3,6 +3,7 @@
 #include <numeric>
 #include <sstream>
 
+#include "absl/strings/str_join.h"
 #include "launch/commands/commands.h"
 #include "launch/commands/open_run.h"
 #include "launch/console/console.h"
@@ -13,6 +14,7 @@
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
 #include "runtime/planner/layer_split.h"
+#include "runtime/profile/timed_variants.h"
 #include "runtime/report/report.h"
 #include "runtime/report/step_json.h"
 #include "runtime/report/trace_events.h"
@@ -52,19 +54,40 @@ absl::Status TimeVariants(Run& run, const Settings& settings) {
   return absl::OkStatus();
 }
 
+int64_t PeakMemory(const std::vector<RankReport>& reports) {
+  return std::ranges::max(reports, {}, &RankReport::peak_memory_bytes).peak_memory_bytes;
+}
+
 // The report's cases, and a trace of each variant's last step, over all groups. Rank 0 holds them.
 class BenchProfile {
  public:
-  explicit BenchProfile(Peers& peers) : peers_(peers), tracer_(trace_, started_, peers.size()) {}
+  // `timed` has the labels of all variants.
+  BenchProfile(std::set<std::string> timed, Peers& peers)
+      : timed_(std::move(timed)), peers_(peers), tracer_(trace_, started_, peers.size()) {}
 
-  // Collective. Returns the diagnosis.
-  nlohmann::ordered_json AddCase(Run& run, int variant, const std::vector<RankReport>& reports) {
+  // Collective.
+  void AddCase(Run& run, int variant, const std::vector<RankReport>& reports) {
     const GridStep step = CollectMedianStep(run.profiler().Recent(variant, kUntimedRounds), peers_);
-    if (!run.is_first_rank()) return {};
-    nlohmann::ordered_json& added = cases_.emplace_back(CaseJson(run, variant, reports));
+    if (!run.is_first_rank()) return;
     const ProfiledRun profiled = run.Profiled(variant);
-    added.update(StepJson(profiled, step, BuildOtherSchedules(profiled)));
-    return added["diagnosis"];
+    std::optional<OtherSchedules> others = BuildOtherSchedules(profiled);
+    if (others) others->timed = timed_;
+    const double step_ms = reports[0].timing.step_ms;
+    diagnoses_.emplace_back(Diagnose(profiled, step, others, step_ms), step[0].step);
+    variants_.push_back(
+        {profiled.schedule(), SplitOfCuts(run.layout().staging.cuts), step_ms, PeakMemory(reports)});
+    cases_.emplace_back(CaseJson(run, variant, reports))["timeline"] =
+        TimelineJson(profiled, step, diagnoses_.back().first);
+  }
+
+  // Once all variants have run, each case is advised the faster ones, ahead of any prediction.
+  void AddDiagnoses(nlohmann::ordered_json& results) {
+    for (size_t index = 0; index < diagnoses_.size(); ++index) {
+      auto& [diagnosis, step] = diagnoses_[index];
+      const std::vector<FlagChange> faster = FasterVariants(variants_[index], variants_);
+      diagnosis.changes.insert(diagnosis.changes.begin(), faster.begin(), faster.end());
+      results[index]["diagnosis"] = cases_[index]["diagnosis"] = DiagnosisJson(diagnosis, step);
+    }
   }
 
   // Collective.
@@ -87,12 +110,15 @@ class BenchProfile {
   }
 
  private:
+  std::set<std::string> timed_;
   Peers& peers_;
   double started_ = HostMilliseconds();
   std::ostringstream trace_;
   Tracer tracer_;
   int64_t traced_spans_ = 0;
   nlohmann::ordered_json cases_;
+  std::vector<TimedVariant> variants_;                    // like `cases_`
+  std::vector<std::pair<Diagnosis, int64_t>> diagnoses_;  // likewise, each with its step
 };
 
 std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
@@ -110,6 +136,7 @@ std::vector<std::string> TableRow(const nlohmann::ordered_json& result) {
 
 nlohmann::ordered_json ResultJson(Run& run, int variant, BenchProfile& profile) {
   const std::vector<RankReport> reports = GatherReports(run, variant, kUntimedRounds);
+  profile.AddCase(run, variant, reports);
   const auto [fastest, slowest] =
       std::ranges::minmax(run.profiler().Timings(variant, kUntimedRounds), {}, &StepTiming::step_ms);
   double exposed = 0, hidden = 0;
@@ -117,20 +144,18 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, BenchProfile& profile) 
     exposed += report.timing.exposed_comm_ms / static_cast<double>(reports.size());
     hidden += report.timing.hidden_comm_ms / static_cast<double>(reports.size());
   }
-  return {
-      {"schedule", run.spec().Schedules()[variant].name},
-      {"overlap", run.spec().Schedules()[variant].overlap},
-      {"step_ms", reports[0].timing.step_ms},
-      {"step_ms_min", fastest.step_ms},
-      {"step_ms_max", slowest.step_ms},
-      {"predicted_ms", run.layout().Predict(variant).step},
-      {"layer_split", SplitOfCuts(run.layout().staging.cuts)},
-      {"tokens_per_s", run.TokensPerSecond(reports[0].timing.step_ms)},
-      {"exposed_comm_ms", exposed},
-      {"hidden_comm_ms", hidden},
-      {"peak_memory_bytes", std::ranges::max(reports, {}, &RankReport::peak_memory_bytes).peak_memory_bytes},
-      {"diagnosis", profile.AddCase(run, variant, reports)},
-      {"ranks", RanksJson(run, reports)}};
+  return {{"schedule", run.spec().Schedules()[variant].name},
+          {"overlap", run.spec().Schedules()[variant].overlap},
+          {"step_ms", reports[0].timing.step_ms},
+          {"step_ms_min", fastest.step_ms},
+          {"step_ms_max", slowest.step_ms},
+          {"predicted_ms", run.layout().Predict(variant).step},
+          {"layer_split", SplitOfCuts(run.layout().staging.cuts)},
+          {"tokens_per_s", run.TokensPerSecond(reports[0].timing.step_ms)},
+          {"exposed_comm_ms", exposed},
+          {"hidden_comm_ms", hidden},
+          {"peak_memory_bytes", PeakMemory(reports)},
+          {"ranks", RanksJson(run, reports)}};
 }
 
 // Schedules that place their stages alike share one set of weights. Each group is a value for --schedule.
@@ -160,6 +185,15 @@ absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int r
     }
   }
   return groups;
+}
+
+absl::StatusOr<std::set<std::string>> LabelsOfVariants(Settings settings,
+                                                       const std::vector<std::string>& groups) {
+  settings.schedule = absl::StrJoin(groups, ",");
+  EP_ASSIGN_OR_RETURN(const std::vector<ScheduleChoice> variants, ResolveSchedules(kBench, settings));
+  std::set<std::string> labels;
+  for (const ScheduleChoice& variant : variants) labels.insert(LabelOf(variant));
+  return labels;
 }
 
 // The run's records quote `settings` as they were given, and not the group.
@@ -204,7 +238,9 @@ absl::Status BenchCommand(const Settings& settings, Peers& peers) {
   const absl::StatusOr<std::vector<std::string>> groups = GroupSchedules(settings, peers.size());
   EP_RETURN_IF_ERROR(peers.Agree(groups.status()));
   nlohmann::ordered_json results;
-  BenchProfile profile(peers);
+  const absl::StatusOr<std::set<std::string>> labels = LabelsOfVariants(settings, *groups);
+  EP_RETURN_IF_ERROR(peers.Agree(labels.status()));
+  BenchProfile profile(*labels, peers);
   TrainingConsole console(peers.rank(), /*warnings_only=*/settings.json);
   for (size_t group = 0;; ++group) {
     EP_ASSIGN_OR_RETURN(const std::unique_ptr<Run> started,
@@ -217,6 +253,7 @@ absl::Status BenchCommand(const Settings& settings, Peers& peers) {
     profile.AddTraces(run);
     if (group + 1 < groups->size()) continue;
     EP_RETURN_IF_ERROR(run.OpenOutput({}, console));
+    profile.AddDiagnoses(results);
     return Report(run, settings, results, profile, peers);
   }
 }

@@ -148,18 +148,39 @@ class Explainer {
   const MeasuredCosts& measured_;
 };
 
-std::string Advise(const std::vector<FlagChange>& changes) {
-  if (changes.empty()) return "No other schedule, split or overlap that fits is predicted to gain 2%.";
-  const FlagChange& best = changes.front();
-  return absl::StrFormat("`%s`%s is predicted to give %.0f%% more tokens a second, at %s a step.", best.flags,
-                         best.caveat.empty() ? "" : ", which " + best.caveat + ",", 100 * best.gain,
-                         FormatMilliseconds(best.step_ms));
+// Ranks that take turns on a core make every job, message and collective of their host look slow.
+void BlameSharedCores(const ProfiledRun& run, Diagnosis& diagnosis) {
+  std::vector<Finding>& findings = diagnosis.findings;
+  const Finding first = findings[0];
+  const Placement& place = run.placements[first.rank];
+  const auto ranks = std::ranges::count(run.placements, place.host, &Placement::host);
+  if (place.run_cpus == 0 || ranks <= place.run_cpus) return;
+
+  const auto only_looks_slow = [&](const Finding& finding) {
+    if (finding.cause != Cause::kLink || run.placements[finding.rank].host != place.host ||
+        run.placements[finding.detail].host != place.host)
+      return false;
+    const auto link = diagnosis.measured.links.find({finding.detail, finding.rank});
+    return link == diagnosis.measured.links.end() || run.link_delay_ms < link->second / 2;
+  };
+  const bool works_on_cores = place.device.kind == DeviceKind::kCpu;
+  const bool bounds = first.cause == Cause::kHost || only_looks_slow(first) ||
+                      (works_on_cores && first.cause != Cause::kLink && first.cause != Cause::kData);
+  if (bounds && works_on_cores) std::erase_if(findings, only_looks_slow);
+  findings.insert(
+      bounds ? findings.begin() : findings.end(),
+      {.rank = first.rank,
+       .headline = absl::StrFormat("%d ranks share %d core%s on %s,%s", ranks, place.run_cpus,
+                                   place.run_cpus == 1 ? "" : "s", place.host, bounds ? " which" : ""),
+       .text =
+           "A rank that waits for a core makes its jobs and its messages look slow, and predictions take "
+           "each rank to have a core of its own. Start fewer ranks on this host, or give them more cores."});
 }
 
 }  // namespace
 
-Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step,
-                   const std::optional<OtherSchedules>& others) {
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step, const std::optional<OtherSchedules>& others,
+                   std::optional<double> median_ms) {
   constexpr double kLeastShare = 0.05;
   Diagnosis diagnosis{.path = CriticalPath(run, step)};
   diagnosis.measured = CostsOfStep(run, step, diagnosis.path);
@@ -170,14 +191,28 @@ Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step,
       diagnosis.findings.push_back(explainer.Explain(static_cast<Cause>(cause), times[cause]));
   }
   std::ranges::stable_sort(diagnosis.findings, std::greater(), &Finding::path_ms);
+  BlameSharedCores(run, diagnosis);
   diagnosis.findings.at(0).headline += " bounds the step";
   for (Finding& finding : diagnosis.findings)
     finding.headline = std::string(absl::StripSuffix(finding.headline, ","));
   if (others) diagnosis.changes = PromisingChanges(run, diagnosis.measured, *others);
-  diagnosis.advice = others
-                         ? Advise(diagnosis.changes)
-                         : "The run is too large to simulate other flags here; `eagerpipe plan` does that.";
+  diagnosis.tried_changes = others.has_value();
+  for (FlagChange& change : diagnosis.changes)
+    change.step_ms *= median_ms.value_or(diagnosis.measured.step_ms) / diagnosis.measured.step_ms;
   return diagnosis;
+}
+
+std::string Advise(const Diagnosis& diagnosis) {
+  if (diagnosis.changes.empty()) {
+    return diagnosis.tried_changes
+               ? "No other schedule, split or overlap that fits is predicted to gain 2%."
+               : "The run is too large to simulate other flags here; `eagerpipe plan` does that.";
+  }
+  const FlagChange& best = diagnosis.changes.front();
+  return absl::StrFormat("`%s`%s %s to give %.0f%% more tokens a second, at %s a step.", best.flags,
+                         best.caveat.empty() ? "" : ", which " + best.caveat + ",",
+                         best.is_measured ? "was measured" : "is predicted", 100 * best.gain,
+                         FormatMilliseconds(best.step_ms));
 }
 
 std::string FormatMilliseconds(double milliseconds) {

@@ -20,10 +20,16 @@ struct Diagnosis {
   MeasuredCosts measured;
   std::vector<Finding> findings;  // the first bounds the step; the others have a twentieth of it or more
   std::vector<FlagChange> changes;
-  std::string advice;  // the best of those, or why there is none
+  bool tried_changes = false;  // not in a run that is too large
 };
 
-Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step, const std::optional<OtherSchedules>& others);
+// `median_ms` is the step that the run reports, which may differ from `step`. Changes are scaled to it, so
+// that their times and gains agree with that figure.
+Diagnosis Diagnose(const ProfiledRun& run, const GridStep& step, const std::optional<OtherSchedules>& others,
+                   std::optional<double> median_ms = std::nullopt);
+
+// A sentence on the first of the changes, or on why there is none.
+std::string Advise(const Diagnosis& diagnosis);
 
 // For people: "0.52 ms", "12.3 ms" or "1234 ms".
 std::string FormatMilliseconds(double milliseconds);

@@ -11,12 +11,14 @@
 namespace eagerpipe {
 namespace {
 
-constexpr double kLeastGain = 0.02;  // below this, a prediction is within the noise of its costs
-
 class ChangeSearch {
  public:
-  ChangeSearch(const ProfiledRun& run, const MeasuredCosts& measured)
-      : run_(run), fitted_(FitMachine(run, measured)), measured_(measured), present_(run.spec) {
+  ChangeSearch(const ProfiledRun& run, const MeasuredCosts& measured, const OtherSchedules& others)
+      : run_(run),
+        others_(others),
+        fitted_(FitMachine(run, measured)),
+        measured_(measured),
+        present_(run.spec) {
     present_.schedule = run.schedule();
     present_.schedule.given = run.layout.schedules[run.plan_index];
     present_.more_schedules.clear();
@@ -28,20 +30,20 @@ class ChangeSearch {
     measured_.simulated_ms = fitted_.StepOf(refitted, run.plan_index);
   }
 
-  std::vector<FlagChange> Run(const OtherSchedules& others) && {
+  std::vector<FlagChange> Run() && {
     if (present_.pp_size > 1) {
       Offer(WithEvenSplit(present_));
       if (!present_.schedule.overlap) Offer(Changed([](RunSpec& spec) { spec.schedule.overlap = true; }));
-      for (const ScheduleChoice& other : others.named) TrySchedule(other);
+      for (const ScheduleChoice& other : others_.named) TrySchedule(other);
     }
     if (present_.recompute) Offer(Changed([](RunSpec& spec) { spec.recompute = false; }));
     constexpr size_t kMostChanges = 4;
     std::ranges::stable_sort(changes_, std::greater(), &FlagChange::gain);
     changes_.resize(std::min(changes_.size(), kMostChanges));
-    if (others.doubled) {
+    if (others_.doubled) {
       Offer(Changed([&](RunSpec& spec) {
         spec.micro_batches *= 2;
-        spec.schedule = *others.doubled;
+        spec.schedule = *others_.doubled;
       }));
     }
     return std::move(changes_);
@@ -59,22 +61,26 @@ class ChangeSearch {
     return spec;
   }
 
-  // Tries `other` with overlap on. It keeps the run's split, unless an even one gains `kLeastGain` more.
+  // Tries `other` with overlap on. It keeps the run's split, unless an even one gains `kLeastAdvisedGain`
+  // more.
   void TrySchedule(const ScheduleChoice& other) {
     const RunSpec named = Changed([&](RunSpec& spec) {
       spec.schedule = other;
       spec.stages_per_rank.reset();
     });
     const std::optional<FlagChange> plain = Predict(named), evened = Predict(WithEvenSplit(named));
-    Offer(plain && (!evened || evened->gain < plain->gain + kLeastGain) ? plain : evened);
+    Offer(plain && (!evened || evened->gain < plain->gain + kLeastAdvisedGain) ? plain : evened);
   }
 
   void Offer(const RunSpec& spec) { Offer(Predict(spec)); }
   void Offer(const std::optional<FlagChange>& change) {
-    if (change && change->gain >= kLeastGain) changes_.push_back(*change);
+    if (change && change->gain >= kLeastAdvisedGain) changes_.push_back(*change);
   }
 
   std::optional<FlagChange> Predict(const RunSpec& spec) const {
+    if (const std::string label = LabelOf(spec.schedule);
+        label != LabelOf(present_.schedule) && others_.timed.contains(label))
+      return std::nullopt;
     const absl::StatusOr<Layout> layout = MakeLayout(spec, fitted_.machine, run_.budgets);
     if (!layout.ok() || MostExceededBudget(*layout, run_.budgets) != nullptr) return std::nullopt;
     FlagChange change{.flags = FlagsFor(spec), .step_ms = measured_.Corrected(fitted_.StepOf(*layout))};
@@ -101,10 +107,14 @@ class ChangeSearch {
       flags.push_back(absl::StrCat("--micro-batches ", spec.micro_batches, " --global-batch-size ",
                                    spec.samples_per_step()));
     }
+    // Under other flags, memory might no longer make this schedule the default.
+    if (!flags.empty() && !is_rescheduled && before.is_default && before.name != ScheduleChoice().name)
+      flags.push_back("--schedule " + before.name);
     return absl::StrJoin(flags, " ");
   }
 
   const ProfiledRun& run_;
+  const OtherSchedules& others_;
   FittedMachine fitted_;
   MeasuredCosts measured_;
   RunSpec present_;  // the profiled schedule alone, with its job order and split spelt out
@@ -142,7 +152,7 @@ std::optional<OtherSchedules> BuildOtherSchedules(const ProfiledRun& run) {
 
 std::vector<FlagChange> PromisingChanges(const ProfiledRun& run, const MeasuredCosts& measured,
                                          const OtherSchedules& others) {
-  return ChangeSearch(run, measured).Run(others);
+  return ChangeSearch(run, measured, others).Run();
 }
 
 }  // namespace eagerpipe

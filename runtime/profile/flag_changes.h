@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -8,13 +9,16 @@
 
 namespace eagerpipe {
 
-// Flags to add to the run's, and what the simulator predicts for them.
+inline constexpr double kLeastAdvisedGain = 0.02;  // less is within the noise
+
+// Flags to add to the run's, and what they give.
 struct FlagChange {
   std::string flags;
   std::string caveat;  // empty if the run would train just as before
   double step_ms = 0;
   double gain = 0;           // in tokens a second; 0.1 is 10% more
   int64_t memory_bytes = 0;  // of the fullest rank
+  bool is_measured = false;  // by a benchmark, and not predicted
 };
 
 // The schedules to try, each with its job order. A schedule's builder may be a user's code, so they are built
@@ -22,6 +26,7 @@ struct FlagChange {
 struct OtherSchedules {
   std::vector<ScheduleChoice> named;
   std::optional<ScheduleChoice> doubled;  // the run's own, for twice the micro-batches
+  std::set<std::string> timed;  // the labels of those that a benchmark measures, which are not predicted
 };
 
 // Nothing, if the run is so large that trying them would take long.

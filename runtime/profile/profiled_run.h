@@ -21,6 +21,7 @@ struct ProfiledRun {
   const std::vector<Placement>& placements;
   std::vector<MemoryBudget> budgets;  // by pipeline rank, as the layout had to fit them
   int plan_index = 0;
+  double link_delay_ms = 0;  // that the user has added to each message
 
   const ScheduleChoice& schedule() const {
     return plan_index == 0 ? spec.schedule : spec.more_schedules[plan_index - 1];

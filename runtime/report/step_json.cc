@@ -6,7 +6,6 @@
 #include <numeric>
 #include <tuple>
 
-#include "runtime/profile/diagnosis.h"
 #include "runtime/profile/live_memory.h"
 #include "runtime/report/trace_events.h"
 
@@ -15,30 +14,6 @@ namespace {
 
 // What keeps the page quick. Past it, jobs are drawn without their collectives, and then ranks are left out.
 constexpr int64_t kMostDrawnSpans = 150'000;
-
-nlohmann::ordered_json DiagnosisJson(const Diagnosis& diagnosis, int64_t step) {
-  nlohmann::ordered_json json = {{"step", step}, {"step_ms", diagnosis.measured.step_ms}};
-  for (const Finding& finding : diagnosis.findings) {
-    nlohmann::ordered_json& entry = json["findings"].emplace_back();
-    entry = {{"cause", kCauseNames[static_cast<int>(finding.cause)]}, {"rank", finding.rank}};
-    if (finding.detail != kNone)
-      entry[finding.cause == Cause::kLink ? "from_rank" : "stage"] = finding.detail;
-    entry.update({{"headline", finding.headline}, {"text", finding.text}});
-  }
-  const auto times = TimeByCause(diagnosis.path);
-  for (size_t cause = 0; cause < times.size(); ++cause)
-    json["critical_path_ms"][kCauseNames[cause]] = times[cause];
-  json["advice"] = diagnosis.advice;
-  json["changes"] = nlohmann::ordered_json::array();
-  for (const FlagChange& change : diagnosis.changes) {
-    json["changes"].push_back({{"flags", change.flags},
-                               {"caveat", change.caveat},
-                               {"step_ms", change.step_ms},
-                               {"gain", change.gain},
-                               {"peak_memory_bytes", change.memory_bytes}});
-  }
-  return json;
-}
 
 // Times are flat lists of milliseconds from the first rank's start, to the microsecond.
 class TimelineDrawing {
@@ -162,11 +137,42 @@ class TimelineDrawing {
 
 }  // namespace
 
+nlohmann::ordered_json DiagnosisJson(const Diagnosis& diagnosis, int64_t step) {
+  nlohmann::ordered_json json = {{"step", step}, {"step_ms", diagnosis.measured.step_ms}};
+  for (const Finding& finding : diagnosis.findings) {
+    nlohmann::ordered_json& entry = json["findings"].emplace_back();
+    entry = {{"cause", kCauseNames[static_cast<int>(finding.cause)]}, {"rank", finding.rank}};
+    if (finding.detail != kNone)
+      entry[finding.cause == Cause::kLink ? "from_rank" : "stage"] = finding.detail;
+    entry.update({{"headline", finding.headline}, {"text", finding.text}});
+  }
+  const auto times = TimeByCause(diagnosis.path);
+  for (size_t cause = 0; cause < times.size(); ++cause)
+    json["critical_path_ms"][kCauseNames[cause]] = times[cause];
+  json["advice"] = Advise(diagnosis);
+  json["changes"] = nlohmann::ordered_json::array();
+  for (const FlagChange& change : diagnosis.changes) {
+    json["changes"].push_back({{"flags", change.flags},
+                               {"caveat", change.caveat},
+                               {"step_ms", change.step_ms},
+                               {"gain", change.gain},
+                               {"measured", change.is_measured},
+                               {"peak_memory_bytes", change.memory_bytes}});
+  }
+  return json;
+}
+
+nlohmann::ordered_json TimelineJson(const ProfiledRun& run, const GridStep& step,
+                                    const Diagnosis& diagnosis) {
+  return TimelineDrawing(run, step, diagnosis).Json();
+}
+
 nlohmann::ordered_json StepJson(const ProfiledRun& run, const GridStep& step,
-                                const std::optional<OtherSchedules>& others) {
-  const Diagnosis diagnosis = Diagnose(run, step, others);
+                                const std::optional<OtherSchedules>& others,
+                                std::optional<double> median_ms) {
+  const Diagnosis diagnosis = Diagnose(run, step, others, median_ms);
   return {{"diagnosis", DiagnosisJson(diagnosis, step[0].step)},
-          {"timeline", TimelineDrawing(run, step, diagnosis).Json()}};
+          {"timeline", TimelineJson(run, step, diagnosis)}};
 }
 
 }  // namespace eagerpipe

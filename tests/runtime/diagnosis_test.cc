@@ -135,6 +135,20 @@ TEST(Diagnosis, NamesTheRankWhoseDataIsLate) {
   EXPECT_EQ(BreakDown(step[1], run.layout.plans[0], 1).data_wait_ms, 500);
 }
 
+TEST(Diagnosis, BlamesSharedCoresForALinkUnlessItWasDelayed) {
+  IdealRun run("1f1b", 4, 8);
+  run.latency = 50;
+  for (Placement& placement : run.placements) placement.run_cpus = 2;
+  const GridStep step = run.Measure();
+  EXPECT_EQ(run.Explain(step).findings[0].headline, "4 ranks share 2 cores on h, which bounds the step");
+
+  ProfiledRun delayed = run.profiled();
+  delayed.link_delay_ms = 45;
+  const Diagnosis diagnosis = Diagnose(delayed, step, std::nullopt);
+  EXPECT_EQ(diagnosis.findings[0].cause, Cause::kLink);
+  EXPECT_EQ(diagnosis.findings.back().headline, "4 ranks share 2 cores on h");
+}
+
 TEST(Diagnosis, PredictsWhatItsFlagsThenGive) {
   IdealRun run("1f1b", 4, 8);
   run.slowness[2] = 2;

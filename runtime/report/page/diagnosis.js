@@ -25,7 +25,7 @@ function criticalPathBar(diagnosis) {
 
 function changesTable(changes) {
   return element(
-      'div', {id: 'changes'}, element('h3', {}, 'Predicted by the simulator, at the measured costs'),
+      'div', {id: 'changes'}, element('h3', {}, 'Other flags: measured, or predicted at the measured costs'),
       table(
           [
             [
@@ -35,6 +35,7 @@ function changesTable(changes) {
             ['step', (change) => formatMs(change.step_ms), 'number'],
             ['tokens/s', (change) => `+${formatShare(change.gain)}`, 'number'],
             ['memory', (change) => formatBytes(change.peak_memory_bytes), 'number'],
+            ['basis', (change) => change.measured ? 'measured' : 'predicted'],
           ],
           changes));
 }
