@@ -6,10 +6,13 @@
 
 #include "absl/strings/str_join.h"
 #include "launch/commands/commands.h"
+#include "launch/commands/plan_inputs.h"
 #include "launch/console/console.h"
 #include "launch/console/describe.h"
 #include "launch/console/grid_table.h"
+#include "launch/console/plan_answer.h"
 #include "launch/console/timeline_drawing.h"
+#include "launch/flags/data_options.h"
 #include "launch/flags/plan_options.h"
 #include "launch/flags/resolve.h"
 #include "models/layers/work.h"
@@ -32,6 +35,7 @@ nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& pred
   if (const std::optional<Layout>& layout = prediction.layout) {
     json.update({{"layer_split", SplitOfCuts(layout->staging.cuts)},
                  {"recompute", layout->staging.recompute},
+                 {"schedule", prediction.spec->schedule.name},
                  {"fits", prediction.fits.ok()},
                  {"data_parallel_size", prediction.spec->dp_size},
                  {"tensor_parallel_size", prediction.spec->tp_size}});
@@ -54,7 +58,7 @@ std::string MemoryTable(const RunSpec& spec, const Layout& layout) {
   std::vector<std::vector<std::string>> rows = {
       {"rank", "layers", "weights", "optimizer", "activations", "messages", "scratch", "arena", "libraries"}};
   for (int rank = 0; rank < spec.pp_size; ++rank) {
-    const MemoryUse& use = layout.memory[rank][0];
+    const MemoryUse use = std::ranges::max(layout.memory[rank], {}, &MemoryUse::total);
     rows.push_back({absl::StrCat(rank), DescribeLayers(spec, layout, rank)});
     for (const int64_t bytes : {use.weights, use.optimizer, use.activations, use.messages, use.scratch,
                                 use.total(), PredictBytesOutsideArena(spec)})
@@ -81,7 +85,8 @@ std::vector<std::string> ComparisonRow(const Settings& settings, const Predictio
 
 // Schedules that these flags rule out, by the length of --layer-split for one, are left out. So is
 // `auto` where its search would take more than seconds.
-std::string ComparisonTable(Settings settings, const Schedule& planned) {
+std::string ComparisonTable(Settings settings, const std::optional<PlanInputs>& inputs,
+                            const Schedule& planned) {
   constexpr int kMostRankMicroBatchesForAuto = 4096;
   const bool searches = planned.ranks() * planned.micro_batches <= kMostRankMicroBatchesForAuto;
   std::vector<std::vector<std::string>> rows = {
@@ -90,7 +95,7 @@ std::string ComparisonTable(Settings settings, const Schedule& planned) {
   for (const std::string& name : AllSchedules()) {
     if (name == "auto" && !searches) continue;
     settings.schedule = name;
-    const absl::StatusOr<Prediction> prediction = Predict(settings, /*explain_misfit=*/false);
+    const absl::StatusOr<Prediction> prediction = Predict(settings, inputs, /*explain_misfit=*/false);
     if (prediction.ok()) rows.push_back(ComparisonRow(settings, *prediction));
   }
   return FormatTable(rows) +
@@ -135,75 +140,163 @@ std::string CollectivesText(const Prediction& prediction) {
   return text;
 }
 
-std::string PlanText(const Settings& settings, const Prediction& prediction) {
+std::string SourceOfTimes(const Settings& settings) {
+  return settings.costs_from.value_or(settings.device == "cpu" ? "a model of one core"
+                                                               : "the " + settings.gpu + "'s data sheet");
+}
+
+std::string RunText(const Settings& settings, const PlanInputs& inputs, const RunSpec& spec) {
+  return DescribeRun(*settings.model, inputs.is_pretrained ? "pretrained" : "random", spec);
+}
+
+std::string DetailText(const Settings& settings, const std::optional<PlanInputs>& inputs,
+                       const Prediction& prediction) {
   std::string text;
-  if (prediction.spec) {
-    absl::StrAppend(&text,
-                    DescribeRun(*settings.model, ResolveModel(settings)->folder ? "pretrained" : "random",
-                                *prediction.spec),
-                    "Split     ", SplitText(*prediction.layout), "\n\n",
-                    MemoryTable(*prediction.spec, *prediction.layout), "\n");
+  if (inputs) {
+    absl::StrAppend(&text, RunText(settings, *inputs, *prediction.spec), "Split     ",
+                    SplitText(*prediction.layout), "\n\n", MemoryTable(*prediction.spec, *prediction.layout),
+                    "\n");
   }
   absl::StrAppend(&text, "rank  F forward, B backward, I input gradient, W weight gradient, . idle\n",
                   TimelineText(prediction.plan, prediction.timeline), "\n");
   if (settings.costs) {
     absl::StrAppendFormat(&text, "Makespan %g", prediction.timeline.makespan);
   } else {
-    absl::StrAppendFormat(
-        &text, "Predicted from %s: %.1f ms a step, %s tokens/s",
-        settings.costs_from.value_or(settings.device == "cpu" ? "a model of one core"
-                                                              : "the " + settings.gpu + "'s data sheet"),
-        prediction.timeline.step, WithCommas(prediction.TokensPerSecond()));
+    absl::StrAppendFormat(&text, "Predicted from %s: %.1f ms a step, %s tokens/s", SourceOfTimes(settings),
+                          prediction.timeline.step, WithCommas(prediction.TokensPerSecond()));
   }
   absl::StrAppendFormat(&text, ", bubble %.1f%%\n", 100 * prediction.timeline.bubble);
   if (!settings.costs) text += CollectivesText(prediction);
   if (!prediction.assumptions.empty())
     absl::StrAppend(&text, "It assumes:\n", Wrap(prediction.assumptions, 2));
-  return settings.schedule ? text : text + "\n" + ComparisonTable(settings, prediction.schedule);
+  return settings.schedule ? text : text + "\n" + ComparisonTable(settings, inputs, prediction.schedule);
 }
 
-absl::Status Show(const Settings& settings, const Prediction& prediction, const Settings& asked,
-                  const std::vector<RankedGrid>& grids) {
+absl::Status WriteFiles(const Settings& settings, const Prediction& prediction) {
   const auto write = [](const std::string& path, const std::string& text) {
     return (std::ofstream(path) << text).flush() ? absl::OkStatus()
                                                  : Invalid("cannot write %s: %s", path, std::strerror(errno));
   };
   if (settings.svg)
     EP_RETURN_IF_ERROR(write(*settings.svg, TimelineSvg(prediction.plan, prediction.timeline)));
-  if (settings.csv) EP_RETURN_IF_ERROR(write(*settings.csv, ScheduleCsv(prediction.schedule)));
-  if (settings.json) {
-    nlohmann::ordered_json json = PlanJson(settings, prediction);
-    if (!grids.empty()) json["grids"] = GridsJson(grids);
-    Print(JsonText(json, -1));
-    return absl::OkStatus();
-  }
-  if (settings.data_parallel_size != asked.data_parallel_size)
-    Print("There are more ranks than layers, so this is the plan of the best grid:\n" + AddedFlags(grids[0]) +
-          "\n\n");
-  Print(PlanText(settings, prediction) +
-        (grids.size() > 1 ? "\n" + GridTable(grids, asked.global_batch_size.has_value()) : ""));
-  return absl::OkStatus();
+  return settings.csv ? write(*settings.csv, ScheduleCsv(prediction.schedule)) : absl::OkStatus();
 }
 
 bool LeavesGridOpen(const Settings& settings) {
-  return settings.ranks && settings.model && !settings.costs && !settings.schedule && !settings.layer_split &&
-         !settings.data_parallel_size && !settings.tensor_parallel_size;
+  return !settings.costs && !settings.schedule && !settings.layer_split && !settings.data_parallel_size &&
+         !settings.tensor_parallel_size;
+}
+
+// All that `plan` has found.
+struct Findings {
+  std::optional<PlanInputs> inputs;
+  std::vector<RankedGrid> grids;     // if the flags leave the grid open
+  std::optional<PlanAnswer> answer;  // if a model fits
+  // One plan in detail, and its flags. With an open grid, only --json, --svg and --csv need it.
+  std::optional<Prediction> detail;
+  Settings detail_settings;
+  absl::Status fits;
+};
+
+absl::StatusOr<PlanAnswer> AnswerFor(const Settings& settings, const PlanInputs& inputs,
+                                     const RankedGrid& run) {
+  PlanAnswer answer{TrainCommandLine(WithRankedGrid(settings, run)), run, TargetMachineOf(settings),
+                    settings.train_iters};
+  if (inputs.dataset) {
+    EP_ASSIGN_OR_RETURN(answer.steps, ResolveLastStep(settings, run.spec, *inputs.dataset, Progress()));
+  }
+  return answer;
+}
+
+// The detail is of the flags as given, which is what `train` would do with them, unless only a grid can run.
+absl::Status AddDetailOfOpenGrid(const Settings& settings, Findings& found) {
+  if (*settings.ranks <= found.inputs->model.layers()) {
+    absl::StatusOr<Prediction> given = Predict(settings, found.inputs, /*explain_misfit=*/false);
+    if (given.ok() && (given->fits.ok() || !found.grids[0].fits)) {
+      found.detail = *std::move(given);
+      return absl::OkStatus();
+    }
+  }
+  found.detail_settings = WithRankedGrid(settings, found.grids[0]);
+  EP_ASSIGN_OR_RETURN(found.detail, Predict(found.detail_settings, found.inputs, /*explain_misfit=*/false));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Findings> FindPlans(const Settings& settings, Peers& peers) {
+  Findings found{.detail_settings = settings};
+  if (settings.model || !settings.costs) {
+    EP_ASSIGN_OR_RETURN(found.inputs, OpenPlanInputs(settings, peers));
+  }
+  if (LeavesGridOpen(settings)) found.grids = RankGrids(settings, *found.inputs);
+  if (found.grids.empty()) {
+    EP_ASSIGN_OR_RETURN(found.detail, Predict(settings, found.inputs, /*explain_misfit=*/true));
+    found.fits = found.detail->fits;
+  } else {
+    if (!found.grids[0].fits) found.fits = NoGridFits(settings, *found.inputs, found.grids[0]);
+    if (settings.json || settings.svg || settings.csv)
+      EP_RETURN_IF_ERROR(AddDetailOfOpenGrid(settings, found));
+  }
+  if (found.fits.ok() && !settings.costs) {
+    const RankedGrid best = found.grids.empty() ? Summarize(*found.detail) : found.grids[0];
+    EP_ASSIGN_OR_RETURN(found.answer, AnswerFor(settings, *found.inputs, best));
+  }
+  return found;
+}
+
+// What the command lacks before it can be a real run.
+std::string WhatToAdd(const Settings& settings) {
+  std::vector<std::string> parts;
+  if (!settings.data_path && !settings.mock_data) parts.emplace_back("--data-path in place of --mock-data");
+  if (settings.device != "cpu" && !settings.share_gpu && *settings.ranks > settings.gpus_per_host)
+    parts.push_back(absl::StrFormat("mpirun's --host for hosts of %d GPUs", settings.gpus_per_host));
+  return parts.empty() ? "" : "To add    " + absl::StrJoin(parts, "; ") + "\n";
+}
+
+std::string FindingsText(const Settings& settings, const Findings& found) {
+  std::string text;
+  if (found.answer) {
+    absl::StrAppend(&text, found.grids.empty() ? "This fits" : "The fastest command that fits",
+                    ", as predicted from ", SourceOfTimes(settings), ":\n\n", AnswerText(*found.answer),
+                    WhatToAdd(settings));
+  }
+  if (found.answer && !found.grids.empty()) {
+    absl::StrAppend(&text, RunText(settings, *found.inputs, found.answer->run.spec), "\n",
+                    RunnersUpTable(found.grids, settings.global_batch_size.has_value()),
+                    found.detail ? "\nThe files show this plan:"
+                                 : "For each rank's memory, the timeline and the assumptions, give plan a "
+                                   "grid or a --schedule.",
+                    "\n");
+  }
+  return found.detail ? text + DetailText(found.detail_settings, found.inputs, *found.detail) : text;
+}
+
+absl::Status Show(const Settings& settings, const Findings& found) {
+  if (found.inputs && !found.inputs->data_error.empty()) {
+    absl::FPrintF(
+        stderr,
+        "Warning: the plan goes by the flags alone, without the data, which may add to its memory: %s\n",
+        found.inputs->data_error);
+  }
+  if (found.detail) EP_RETURN_IF_ERROR(WriteFiles(settings, *found.detail));
+  if (!settings.json) {
+    Print(FindingsText(settings, found));
+    return absl::OkStatus();
+  }
+  nlohmann::ordered_json json = PlanJson(settings, *found.detail);
+  if (!found.grids.empty()) json["grids"] = GridsJson(found.grids);
+  if (found.answer) json["best"] = AnswerJson(*found.answer);
+  Print(JsonText(json, -1));
+  return absl::OkStatus();
 }
 
 }  // namespace
 
 absl::Status PlanCommand(const Settings& settings, Peers& peers) {
-  std::vector<RankedGrid> grids;
-  Settings shown = settings;
-  if (LeavesGridOpen(settings)) {
-    EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings));
-    grids = RankGrids(settings, model.config);
-    if (*settings.ranks > model.config.layers() && !grids.empty()) shown = WithRankedGrid(settings, grids[0]);
-  }
-  EP_ASSIGN_OR_RETURN(const Prediction prediction, Predict(shown, /*explain_misfit=*/true));
-  EP_RETURN_IF_ERROR(
-      peers.Agree(peers.rank() == 0 ? Show(shown, prediction, settings, grids) : absl::OkStatus()));
-  return prediction.fits;
+  if (!settings.ranks) return Invalid("plan needs --ranks, the number of ranks to plan for");
+  if (settings.costs && settings.costs_from) return Invalid("give --costs or --costs-from, not both");
+  EP_ASSIGN_OR_RETURN(const Findings found, FindPlans(settings, peers));
+  EP_RETURN_IF_ERROR(peers.Agree(peers.rank() == 0 ? Show(settings, found) : absl::OkStatus()));
+  return found.fits;
 }
 
 }  // namespace eagerpipe

@@ -1,44 +1,43 @@
 #include "launch/console/grid_table.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "launch/console/plan_answer.h"
 #include "runtime/base/text.h"
 
 namespace eagerpipe {
 namespace {
 
-// Each after a space.
-std::string SavingFlags(const RankedGrid& ranked) {
-  std::string text;
+// The flags that choose `ranked`.
+std::string AddedFlags(const RankedGrid& ranked) {
+  const RunSpec& spec = ranked.spec;
+  std::string text =
+      absl::StrFormat("--data-parallel-size %d --tensor-parallel-size %d", spec.dp_size, spec.tp_size);
+  if (spec.schedule.name != ScheduleChoice().name) absl::StrAppend(&text, " --schedule ", spec.schedule.name);
   for (const std::string& flags : ranked.savings) absl::StrAppend(&text, " ", flags);
   return text;
 }
 
 }  // namespace
 
-std::string AddedFlags(const RankedGrid& ranked) {
-  return absl::StrFormat("--data-parallel-size %d --tensor-parallel-size %d%s", ranked.spec.dp_size,
-                         ranked.spec.tp_size, SavingFlags(ranked));
-}
-
-std::string GridTable(const std::vector<RankedGrid>& grids, bool has_one_batch) {
-  std::vector<std::vector<std::string>> rows = {{"data", "pipeline", "tensor", "micro-batches", "samples",
-                                                 "step ms", "tokens/s", "fullest rank", "fits"}};
-  for (const RankedGrid& ranked : grids) {
-    const std::string savings = SavingFlags(ranked);
-    rows.push_back({absl::StrCat(ranked.spec.dp_size), absl::StrCat(ranked.spec.pp_size),
-                    absl::StrCat(ranked.spec.tp_size), absl::StrCat(ranked.spec.micro_batches),
-                    absl::StrCat(ranked.spec.samples_per_step()), absl::StrFormat("%.1f", ranked.step_ms),
-                    WithCommas(ranked.tokens_per_s), FormatBytes(ranked.memory_bytes),
-                    !ranked.fits      ? "no"
-                    : savings.empty() ? "yes"
-                                      : "with" + savings});
+std::string RunnersUpTable(const std::vector<RankedGrid>& grids, bool has_one_batch) {
+  std::vector<std::vector<std::string>> rows = {
+      {"data", "pipeline", "tensor", "schedule", "recompute", "samples",
+       absl::StrCat("tokens/s ", PerDevice(grids[0].spec)), "fullest rank"}};
+  for (size_t place = 1; place < std::min<size_t>(grids.size(), kLeadingGrids) && grids[place].fits;
+       ++place) {
+    const RunSpec& spec = grids[place].spec;
+    rows.push_back({absl::StrCat(spec.dp_size), absl::StrCat(spec.pp_size), absl::StrCat(spec.tp_size),
+                    spec.schedule.name, spec.recompute ? "yes" : "no", absl::StrCat(spec.samples_per_step()),
+                    WithCommas(grids[place].tokens_per_s_per_rank()),
+                    FormatBytes(grids[place].memory_bytes)});
   }
-  return absl::StrFormat("Grids of %d ranks, fastest first as predicted%s:\n%s", grids[0].spec.grid().size(),
-                         has_one_batch ? "" : " (--global-batch-size compares them on one batch)",
-                         FormatTable(rows));
+  if (rows.size() == 1) return "";
+  return absl::StrCat("Runners-up", has_one_batch ? "" : " (--global-batch-size compares them on one batch)",
+                      ":\n", FormatTable(rows));
 }
 
 nlohmann::ordered_json GridsJson(const std::vector<RankedGrid>& grids) {
@@ -49,6 +48,7 @@ nlohmann::ordered_json GridsJson(const std::vector<RankedGrid>& grids) {
                     {"tensor_parallel_size", ranked.spec.tp_size},
                     {"micro_batches", ranked.spec.micro_batches},
                     {"global_batch_size", ranked.spec.samples_per_step()},
+                    {"schedule", ranked.spec.schedule.name},
                     {"flags", AddedFlags(ranked)},
                     {"step_ms", ranked.step_ms},
                     {"tokens_per_s", ranked.tokens_per_s},

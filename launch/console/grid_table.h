@@ -8,11 +8,9 @@
 
 namespace eagerpipe {
 
-// The flags that choose `ranked`.
-std::string AddedFlags(const RankedGrid& ranked);
-
-// `grids` is not empty. Without `has_one_batch`, their steps take different numbers of samples.
-std::string GridTable(const std::vector<RankedGrid>& grids, bool has_one_batch);
+// The few grids that follow the first and fit; empty if there are none. Without `has_one_batch`, their steps
+// take different numbers of samples.
+std::string RunnersUpTable(const std::vector<RankedGrid>& grids, bool has_one_batch);
 
 nlohmann::ordered_json GridsJson(const std::vector<RankedGrid>& grids);
 

@@ -2,12 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
 #include <utility>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "launch/flags/flag_table.h"
 #include "launch/flags/resolve.h"
+#include "runtime/base/shell_quote.h"
 #include "runtime/base/status.h"
+#include "runtime/base/text.h"
+#include "runtime/planner/memory_advice.h"
 
 namespace eagerpipe {
 namespace {
@@ -26,17 +32,13 @@ absl::StatusOr<UniformCosts> ParseCosts(const std::string& text) {
   return UniformCosts{{times[0], times[1], times[2]}, times[3]};
 }
 
-TargetMachine TargetMachineOf(const Settings& settings) {
-  return {.device = settings.device == "cpu" ? ClosestModel(DeviceInfo()) : *FindGpuModel(settings.gpu),
-          .gpus_per_host = settings.gpus_per_host,
-          .memory_limit_bytes = MemoryLimitBytes(settings),
-          .costs_file = settings.costs_from};
-}
-
-absl::StatusOr<RunSpec> SpecToPlan(const Settings& settings, const ModelConfig& model) {
-  return ResolveRunSpec(kPlan, settings, model, *settings.ranks,
-                        settings.device == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda,
-                        /*over_sockets=*/settings.share_gpu && *settings.ranks > 1);
+absl::StatusOr<RunSpec> SpecToPlan(const Settings& settings, const PlanInputs& inputs) {
+  EP_ASSIGN_OR_RETURN(RunSpec spec,
+                      ResolveRunSpec(kPlan, settings, inputs.model, *settings.ranks, PlannedDevice(settings),
+                                     /*over_sockets=*/settings.share_gpu && *settings.ranks > 1));
+  spec.separate_documents = inputs.separate_documents;
+  spec.evaluates = inputs.evaluates;
+  return spec;
 }
 
 absl::StatusOr<Prediction> PredictWithoutModel(const Settings& settings) {
@@ -52,37 +54,74 @@ absl::StatusOr<Prediction> PredictWithoutModel(const Settings& settings) {
   return PredictSchedule(spec, costs);
 }
 
+// A size of 1 goes without saying.
 Settings WithGridSizes(Settings settings, const Grid& grid) {
-  settings.data_parallel_size = grid.dp_size;
-  settings.tensor_parallel_size = grid.tp_size;
+  if (grid.dp_size > 1) settings.data_parallel_size = grid.dp_size;
+  if (grid.tp_size > 1) settings.tensor_parallel_size = grid.tp_size;
   return settings;
+}
+
+std::string FlagWords(const Flag& flag, const FlagValue& value) {
+  const std::string text = ToString(value);
+  if (flag.IsSwitch() && text == "true") return absl::StrCat("--", flag.name);
+  return absl::StrCat("--", flag.name, flag.IsSwitch() || text.starts_with('-') ? "=" : " ",
+                      ShellQuoted(text));
 }
 
 }  // namespace
 
-absl::StatusOr<Prediction> Predict(const Settings& settings, bool explain_misfit) {
-  if (!settings.ranks) return Invalid("plan needs --ranks, the number of ranks to plan for");
-  if (settings.costs && settings.costs_from) return Invalid("give --costs or --costs-from, not both");
-  if (settings.costs && !settings.model) return PredictWithoutModel(settings);
-  EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings));
-  EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecToPlan(settings, model.config));
+TargetMachine TargetMachineOf(const Settings& settings) {
+  return {.device = settings.device == "cpu" ? ClosestModel(DeviceInfo()) : *FindGpuModel(settings.gpu),
+          .gpus_per_host = settings.gpus_per_host,
+          .memory_limit_bytes = MemoryLimitBytes(settings),
+          .costs_file = settings.costs_from};
+}
+
+absl::StatusOr<Prediction> Predict(const Settings& settings, const std::optional<PlanInputs>& inputs,
+                                   bool explain_misfit) {
+  if (!inputs) return PredictWithoutModel(settings);
+  EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecToPlan(settings, *inputs));
   EP_ASSIGN_OR_RETURN(Prediction prediction, PredictRun(spec, TargetMachineOf(settings), explain_misfit));
   if (!settings.costs) return prediction;
   EP_ASSIGN_OR_RETURN(const UniformCosts costs, ParseCosts(*settings.costs));
   return WithUniformCosts(std::move(prediction), costs);
 }
 
-std::vector<RankedGrid> RankGrids(const Settings& settings, const ModelConfig& model) {
-  return RankGrids(*settings.ranks, model.blocks(), TargetMachineOf(settings),
-                   [&](const Grid& grid) { return SpecToPlan(WithGridSizes(settings, grid), model); });
+std::vector<RankedGrid> RankGrids(const Settings& settings, const PlanInputs& inputs) {
+  return RankGrids(*settings.ranks, inputs.model.blocks(), TargetMachineOf(settings),
+                   [&](const Grid& grid) { return SpecToPlan(WithGridSizes(settings, grid), inputs); });
+}
+
+absl::Status NoGridFits(const Settings& settings, const PlanInputs& inputs, const RankedGrid& smallest) {
+  EP_ASSIGN_OR_RETURN(const RunSpec spec, SpecToPlan(WithGridSizes(settings, smallest.spec.grid()), inputs));
+  const std::vector<MemoryBudget> budgets = BudgetsOn(TargetMachineOf(settings), spec);
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("not enough memory: on the grid that needs least (%d data x %d pipeline x %d "
+                      "tensor%s), a rank needs %s, "
+                      "but %s has room for %s. %s",
+                      spec.dp_size, spec.pp_size, spec.tp_size,
+                      smallest.savings.empty() ? "" : ", with " + absl::StrJoin(smallest.savings, " "),
+                      FormatBytes(smallest.memory_bytes), budgets[0].name, FormatBytes(budgets[0].bytes),
+                      WhatWouldFit(spec, budgets)));
 }
 
 Settings WithRankedGrid(Settings settings, const RankedGrid& ranked) {
-  const RunSpec& spec = ranked.spec;
-  if (spec.schedule.name != settings.schedule.value_or(ScheduleChoice().name))
-    settings.schedule = spec.schedule.name;
-  settings.recompute = spec.recompute;
-  return WithGridSizes(std::move(settings), spec.grid());
+  settings.schedule = ranked.spec.schedule.name;
+  settings.recompute = ranked.spec.recompute;
+  return WithGridSizes(std::move(settings), ranked.spec.grid());
+}
+
+std::string TrainCommandLine(const Settings& settings) {
+  std::string line =
+      absl::StrCat("mpirun -np ", *settings.ranks, " ", ShellQuoted(program_invocation_name), " train");
+  const Settings defaults;
+  for (const Flag* flag : FlagsOf(kTrain)) {
+    // A default counts where it was typed, since a checkpoint's value would otherwise take its place.
+    const std::optional<FlagValue> value = flag->Get(settings);
+    if (value && (value != flag->Get(defaults) || settings.given.contains(flag->name)))
+      absl::StrAppend(&line, " ", FlagWords(*flag, *value));
+  }
+  return settings.data_path || settings.mock_data ? line : line + " --mock-data";
 }
 
 }  // namespace eagerpipe

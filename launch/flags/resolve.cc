@@ -76,6 +76,7 @@ absl::StatusOr<std::vector<ScheduleChoice>> ResolveSchedules(Command command, co
   std::vector<ScheduleChoice> choices;
   for (const std::string& name : names) {
     EP_ASSIGN_OR_RETURN(ScheduleChoice choice, FindSchedule(name));
+    choice.is_default = !settings.schedule && (command == kTrain || command == kPlan);
     for (const bool overlap : {false, true}) {
       choice.overlap = overlap;
       if (settings.send_recv_overlap.value_or(command == kBench ? overlap : true) == overlap)

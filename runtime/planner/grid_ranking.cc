@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_format.h"
 #include "runtime/planner/memory_advice.h"
+#include "scheduler/registry.h"
 
 namespace eagerpipe {
 namespace {
@@ -21,25 +23,64 @@ std::optional<RankedGrid> TryGrid(RunSpec spec, const TargetMachine& machine) {
   const auto ends_search = [&] {
     const absl::StatusOr<Prediction> prediction = PredictRun(spec, machine, /*explain_misfit=*/false);
     if (!prediction.ok()) return true;
-    const RankedGrid ranked{spec,
-                            savings,
-                            prediction->timeline.step,
-                            prediction->TokensPerSecond(),
-                            prediction->layout->FullestArenaBytes(),
-                            prediction->fits.ok()};
+    RankedGrid ranked = Summarize(*prediction);
+    ranked.savings = savings;
     if (!best || Standing(ranked) < Standing(*best)) best = ranked;
     return ranked.fits && !prediction->layout->split_yields_to_memory;
   };
   if (ends_search()) return best;
   for (const MemorySaving& saving : MemorySavings()) {
-    if (saving.changes_micro_batches || !saving.apply(spec)) continue;
-    savings.emplace_back(saving.flags);
+    const std::string flags = saving.cost == MemorySaving::kTime ? saving.apply(spec) : "";
+    if (flags.empty()) continue;
+    savings.push_back(flags);
     if (ends_search()) break;
   }
   return best;
 }
 
+constexpr double kLeastGain = 0.02;  // less is within the error of a prediction
+
+// Takes the fastest named schedule, if that gains enough over the default.
+void TrySchedules(RankedGrid& ranked, const TargetMachine& machine) {
+  const RankedGrid usual = ranked;
+  RunSpec spec = usual.spec;
+  for (const std::string& name : ScheduleNames()) {
+    if (name == usual.spec.schedule.name) continue;
+    spec.schedule = {.name = name, .overlap = usual.spec.schedule.overlap};
+    const absl::StatusOr<Prediction> prediction = PredictRun(spec, machine, /*explain_misfit=*/false);
+    if (!prediction.ok() || !prediction->fits.ok()) continue;
+    const double gain = prediction->TokensPerSecond() / usual.tokens_per_s - 1;
+    if (gain < kLeastGain || prediction->TokensPerSecond() <= ranked.tokens_per_s) continue;
+    ranked = Summarize(*prediction);
+    ranked.savings = usual.savings;
+    ranked.spec.schedule.reason =
+        absl::StrFormat("It is predicted to be %.0f%% faster than %s, the default here.", 100 * gain,
+                        usual.spec.schedule.name);
+  }
+}
+
+// A schedule can win no more than the bubble, so most grids need not try any. `grids` are in order.
+void TrySchedulesOfLeaders(std::vector<RankedGrid>& grids, const TargetMachine& machine) {
+  std::vector<double> rates;  // so far, highest first
+  for (RankedGrid& ranked : grids) {
+    const double to_beat = std::ssize(rates) < kLeadingGrids ? 0 : rates[kLeadingGrids - 1];
+    if (ranked.fits && ranked.bubble > kLeastGain && ranked.tokens_per_s > to_beat * (1 - ranked.bubble))
+      TrySchedules(ranked, machine);
+    rates.insert(std::ranges::upper_bound(rates, ranked.tokens_per_s, std::greater()), ranked.tokens_per_s);
+  }
+}
+
 }  // namespace
+
+RankedGrid Summarize(const Prediction& prediction) {
+  return {.spec = *prediction.spec,
+          .step_ms = prediction.timeline.step,
+          .tokens_per_s = prediction.TokensPerSecond(),
+          .bubble = prediction.timeline.bubble,
+          .memory_bytes = prediction.layout->FullestArenaBytes(),
+          .room_bytes = prediction.room_bytes,
+          .fits = prediction.fits.ok()};
+}
 
 std::vector<RankedGrid> RankGrids(int ranks, int blocks, const TargetMachine& machine,
                                   const std::function<absl::StatusOr<RunSpec>(const Grid&)>& spec_for) {
@@ -53,6 +94,8 @@ std::vector<RankedGrid> RankGrids(int ranks, int blocks, const TargetMachine& ma
       if (std::optional<RankedGrid> ranked = TryGrid(*spec, machine)) grids.push_back(*std::move(ranked));
     }
   }
+  std::ranges::stable_sort(grids, {}, Standing);
+  TrySchedulesOfLeaders(grids, machine);
   std::ranges::stable_sort(grids, {}, Standing);
   return grids;
 }

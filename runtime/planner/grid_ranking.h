@@ -12,12 +12,21 @@ namespace eagerpipe {
 
 // The prediction for one way to arrange the ranks.
 struct RankedGrid {
-  RunSpec spec;                      // with the grid, and the memory savings that it needs
+  RunSpec spec;                      // with the grid, its schedule, and the memory savings that it needs
   std::vector<std::string> savings;  // their flags
-  double step_ms = 0, tokens_per_s = 0;
+  double step_ms = 0, tokens_per_s = 0, bubble = 0;
   int64_t memory_bytes = 0;  // of the fullest arena
+  std::optional<int64_t> room_bytes;
   bool fits = false;
+
+  double tokens_per_s_per_rank() const { return tokens_per_s / spec.grid().size(); }
 };
+
+// `prediction` has a model.
+RankedGrid Summarize(const Prediction& prediction);
+
+// So many grids are worth showing, and are sure to have their fastest named schedule.
+inline constexpr int kLeadingGrids = 5;
 
 // Every grid of `ranks` whose tensor-parallel groups stay inside a host and whose stages all get one of
 // `blocks`, unless `spec_for` refuses it. Those that fit come first, fastest first.

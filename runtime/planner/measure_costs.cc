@@ -1,82 +1,37 @@
 #include "runtime/planner/measure_costs.h"
 
+#include <glog/logging.h>
+
 #include <algorithm>
 #include <chrono>
-#include <numeric>
 
 #include "runtime/base/status.h"
 #include "runtime/engine/trainer.h"
-#include "runtime/planner/layout.h"
 
 namespace eagerpipe {
 namespace {
 
-constexpr int kSampleVocabulary =
-    1 << 15;  // the head's time is scaled up from this, to bound the sample's memory
-
-// All stages on one rank. The W jobs of `group` micro-batches stand together.
-Schedule SampleSchedule(int stages, int micro_batches, int group) {
-  Schedule schedule{.micro_batches = micro_batches,
-                    .stage_rank = std::vector(stages, 0),
-                    .jobs = {{}},
-                    .weight_group = group};
-  std::vector<Job>& jobs = schedule.jobs[0];
-  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
-    for (int stage = 0; stage < stages; ++stage) jobs.push_back({stage, JobKind::kForward, micro_batch});
-    for (int stage = stages - 1; stage >= 0; --stage)
-      jobs.push_back({stage, JobKind::kInputGrad, micro_batch});
-    for (int stage = 0; stage < stages && (micro_batch + 1) % group == 0; ++stage) {
-      for (int earlier = micro_batch + 1 - group; earlier <= micro_batch; ++earlier)
-        jobs.push_back({stage, JobKind::kWeightGrad, earlier});
-    }
-  }
-  return schedule;
-}
-
-// One layer of each spec, on one tensor-parallel group. Plan 0 runs its W jobs singly, and plan 1 in pairs.
-RunSpec SampleRun(RunSpec spec) {
-  const int layers = static_cast<int>(spec.model.specs.size());
-  spec.model.spec_of_layer.resize(layers);
-  std::iota(spec.model.spec_of_layer.begin(), spec.model.spec_of_layer.end(), 0);
-  spec.model.vocabulary = std::min(spec.model.vocabulary, kSampleVocabulary);
-  spec.model.padding_token.reset();
-  spec.pp_size = spec.dp_size = 1;
-  spec.micro_batches = spec.device == DeviceKind::kCuda ? 8 : 2;
-  spec.recompute = spec.evaluates = false;
-  spec.schedule = {.given = SampleSchedule(layers, spec.micro_batches, 1)};
-  spec.more_schedules = {{.given = SampleSchedule(layers, spec.micro_batches, 2)}};
-  return spec;
-}
-
-// A stage for each layer, so that each job times one.
-absl::StatusOr<Layout> SampleLayout(const RunSpec& sample, const DeviceModel& device) {
-  const int layers = sample.model.layers();
-  Staging staging{std::vector(layers, 0), Cuts(layers + 1), std::vector(layers, false)};
-  std::iota(staging.cuts.begin(), staging.cuts.end(), 0);
-  return LayoutOf(sample, PredictCosts(sample, device, LinkSpeeds()), staging,
-                  {*sample.schedule.given, *sample.more_schedules[0].given});
-}
-
 // Adds the mean of one step of each plan to `totals`. The first micro-batches overwrite gradients, and are
 // counted like the rest.
 void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& totals) {
-  for (const bool in_pairs : {false, true}) {
-    const int plan_index = in_pairs ? 1 : 0;
+  const auto plans = static_cast<int>(layout.plans.size());
+  for (int plan_index = 0; plan_index < plans; ++plan_index) {
+    const bool in_pairs = plan_index == 1;
     trainer.Step(1, 0, plan_index);
     const Activity& activity = trainer.FinishStep();
     for (const Span& span : {activity.norm, activity.update})
-      totals.update_per_parameter += (span.end - span.start) / 2;
+      totals.update_per_parameter += (span.end - span.start) / plans;
     const std::vector<Job>& jobs = layout.schedules[plan_index].jobs[0];
     for (size_t i = 0; i < jobs.size(); ++i) {
       const double time = activity.jobs[i].end - activity.jobs[i].start;
       StageCost& cost = totals.layers[jobs[i].stage];
       if (jobs[i].kind != JobKind::kWeightGrad) {
-        (jobs[i].IsForward() ? cost.forward : cost.input_grad) += time / 2;
+        (jobs[i].IsForward() ? cost.forward : cost.input_grad) += time / plans;
         continue;
       }
       if (!in_pairs) cost.weight_grad += time;
       // Every second job is merged, so each of those saves twice the mean difference between the plans.
-      cost.merge_saving += 2 * (in_pairs ? -time : time);
+      if (plans > 1) cost.merge_saving += 2 * (in_pairs ? -time : time);
     }
   }
 }
@@ -111,14 +66,17 @@ double BlockTime(const MachineCosts& costs) {
   return time;
 }
 
-absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers,
+// Its `layers` are the sample's, with the head's time for the whole vocabulary.
+absl::StatusOr<MachineCosts> MeasureSample(const RunSpec& spec, const TimingSample& timed, int sharers,
                                            const std::vector<AttentionChoice>& attention,
                                            const Transport& transport, Peers& peers, Device& device) {
-  const RunSpec sample = SampleRun(spec);
+  const RunSpec& sample = timed.spec;
+  const Layout& layout = timed.layout;
+  VLOG(1) << "rank " << peers.rank() << ": timing " << sample.model.layers() << " layers in an arena of "
+          << layout.ArenaBytes(0) << " bytes";
   const auto alone = CreateSubgroup(peers.group(), spec.grid().TpGroupOf(peers.rank()));
   Peers self(*alone, Seconds(3600));
   self.SetSpinning(spec.device == DeviceKind::kCuda);
-  EP_ASSIGN_OR_RETURN(const Layout layout, SampleLayout(sample, ClosestModel(device.info())));
   Communicators communicators(sample, transport, self, device);
   const absl::StatusOr<std::unique_ptr<Trainer>> trainer =
       Trainer::Create(sample, layout, {.attention = attention}, communicators, self, device);
@@ -142,12 +100,21 @@ absl::StatusOr<MachineCosts> MeasureLayers(const RunSpec& spec, int sharers,
 
 }  // namespace
 
-absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, int sharers,
-                                          const std::vector<AttentionChoice>& attention,
+absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector<TimingSample>& samples,
+                                          int sharers, const std::vector<AttentionChoice>& attention,
                                           Communicators& communicators, Peers& peers, Device& device) {
-  peers.watchdog().Report("while timing layers");
-  EP_ASSIGN_OR_RETURN(MachineCosts mine,
-                      MeasureLayers(spec, sharers, attention, communicators.transport(), peers, device));
+  MachineCosts mine;
+  mine.layers.resize(spec.model.specs.size());
+  const auto count = static_cast<double>(samples.size());
+  for (const TimingSample& sample : samples) {
+    peers.watchdog().Report("while timing layers");
+    EP_ASSIGN_OR_RETURN(const MachineCosts part, MeasureSample(spec, sample, sharers, attention,
+                                                               communicators.transport(), peers, device));
+    for (size_t layer = 0; layer < part.layers.size(); ++layer)
+      mine.layers[sample.spec.model.spec_of_layer[layer]] = part.layers[layer];
+    mine.update_per_parameter += part.update_per_parameter / count;
+    mine.idle_speedup += part.idle_speedup / count;
+  }
   mine.latency = 1e3 * communicators.links().slowest_arrival().count();
   if (spec.dp_size > 1)
     mine.dp_ms_per_byte = 1e3 * communicators.TimeAllGather(GroupKind::kDataParallel).count();

@@ -2,64 +2,182 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
+#include "runtime/engine/cluster.h"
 
 namespace eagerpipe {
 namespace {
 
-bool DropLayerSplit(RunSpec& spec) { return !std::exchange(spec.layer_split, {}).empty(); }
+std::string DropLayerSplit(RunSpec& spec) {
+  return std::exchange(spec.layer_split, {}).empty() ? "" : "no --layer-split";
+}
 
-bool Use1f1b(RunSpec& spec) {
+std::string Use1f1b(RunSpec& spec) {
+  if (spec.schedule.is_default) return "";  // it gives way by itself
   const bool had_several = !std::exchange(spec.more_schedules, {}).empty();
   const bool changes = had_several || spec.schedule.name != "1f1b";
   spec.schedule = {.name = "1f1b", .overlap = had_several || spec.schedule.overlap};
   spec.stages_per_rank.reset();
-  return changes;
+  return changes ? "--schedule 1f1b" : "";
 }
 
-bool SplitMicroBatches(RunSpec& spec) {
+std::string SplitMicroBatches(RunSpec& spec) {
   spec.micro_batches *= spec.micro_batch_size;
-  return std::exchange(spec.micro_batch_size, 1) != 1;
+  return std::exchange(spec.micro_batch_size, 1) == 1 ? "" : "--micro-batch-size 1 with more --micro-batches";
 }
 
-bool UseRecompute(RunSpec& spec) { return !std::exchange(spec.recompute, true); }
+std::string UseRecompute(RunSpec& spec) { return std::exchange(spec.recompute, true) ? "" : "--recompute"; }
 
-// Each saving that is enough alone; failing that, the first few that are enough together.
-std::string SuggestFlags(const RunSpec& spec, const MachineCosts& machine,
-                         const std::vector<MemoryBudget>& budgets) {
-  const auto fits = [&](const RunSpec& changed) {
-    const absl::StatusOr<Layout> layout = MakeLayout(changed, machine, budgets);
-    return layout.ok() && MostExceededBudget(*layout, budgets) == nullptr;
-  };
+// More stages while each gets a block, and then larger tensor-parallel groups.
+std::string DoubleRanks(RunSpec& spec) {
+  constexpr int kLargestTensorGroup = 8;                            // that stays inside a usual host
+  if (spec.schedule.given || !spec.layer_split.empty()) return "";  // these fix the number of stages
+  if (2 * spec.pp_size <= spec.model.blocks()) {
+    spec.pp_size *= 2;
+    return absl::StrCat(spec.grid().size(), " ranks");
+  }
+  if (2 * spec.tp_size > kLargestTensorGroup ||
+      !CheckTpSize(spec.model, spec.tokens(), 2 * spec.tp_size).ok())
+    return "";
+  spec.tp_size *= 2;
+  return absl::StrCat(spec.grid().size(), " ranks at --tensor-parallel-size ", spec.tp_size);
+}
+
+std::string ShortenSequence(RunSpec& spec) {
+  constexpr int kShortestWorthAdvising = 256;
+  if (spec.seq <= kShortestWorthAdvising) return "";
+  spec.seq = static_cast<int>(std::bit_floor(static_cast<unsigned>(spec.seq - 1)));
+  return absl::StrCat("--seq-length ", spec.seq);
+}
+
+// A run with some savings, and their flags.
+struct Saved {
+  RunSpec spec;
   std::vector<std::string> flags;
-  for (const MemorySaving& saving : MemorySavings()) {
-    if (RunSpec changed = spec; saving.apply(changed) && fits(changed)) flags.emplace_back(saving.flags);
+
+  bool Take(const MemorySaving& saving) {
+    const std::string added = saving.apply(spec);
+    if (!added.empty()) flags.push_back(added);
+    return !added.empty();
   }
-  if (!flags.empty()) return "It would fit with " + absl::StrJoin(flags, ", or with ") + ".";
-  RunSpec changed = spec;
-  for (const MemorySaving& saving : MemorySavings()) {
-    if (!saving.apply(changed)) continue;
-    flags.emplace_back(saving.flags);
-    if (fits(changed)) return "It would fit with " + absl::StrJoin(flags, " and ") + ".";
+  std::string Text() const { return absl::StrJoin(flags, " and "); }
+};
+
+class Adviser {
+ public:
+  Adviser(const RunSpec& spec, const std::vector<MemoryBudget>& budgets) : spec_(spec), budgets_(budgets) {}
+
+  // Each saving that keeps the run and is enough alone; failing that, the first few that are enough together.
+  std::vector<std::string> WaysForThisRun() const {
+    std::vector<std::string> ways;
+    for (const MemorySaving& saving : MemorySavings()) {
+      if (Saved saved{spec_}; KeepsRun(saving) && saved.Take(saving) && Fits(saved.spec))
+        ways.push_back(saved.Text());
+    }
+    if (ways.empty() && Fits(Leanest(spec_))) ways.push_back(WithEnoughSavings({spec_}).Text());
+    return ways;
   }
-  return "Even --schedule 1f1b --micro-batch-size 1 --recompute would not fit: use more GPUs or a shorter "
-         "--seq-length.";
-}
+
+  // Each of the other savings, taken as far as it must be; failing that, several together.
+  std::vector<std::string> WaysForAnotherRun() const {
+    std::vector<std::string> ways;
+    for (const MemorySaving& saving : MemorySavings()) {
+      if (Saved saved{spec_}; !KeepsRun(saving) && TakeUntilItFits(saving, saved))
+        ways.push_back(WithEnoughSavings(saved).Text());
+    }
+    Saved saved{spec_};
+    for (const MemorySaving& saving : MemorySavings()) {
+      if (!ways.empty() || KeepsRun(saving)) continue;
+      Saved more = saved;
+      if (TakeUntilItFits(saving, more)) ways.push_back(WithEnoughSavings(more).Text());
+      if (BudgetsFor(more.spec)) saved = std::move(more);
+    }
+    return ways;
+  }
+
+ private:
+  static bool KeepsRun(const MemorySaving& saving) { return saving.cost != MemorySaving::kAnotherRun; }
+
+  static RunSpec Leanest(RunSpec spec) {
+    for (const MemorySaving& saving : MemorySavings()) {
+      if (KeepsRun(saving)) saving.apply(spec);
+    }
+    return spec;
+  }
+
+  // Whether `saved` then fits, with all the savings that keep a run.
+  bool TakeUntilItFits(const MemorySaving& saving, Saved& saved) const {
+    for (bool is_first = true; saved.Take(saving); is_first = false) {
+      if (!is_first) saved.flags.erase(saved.flags.end() - 2);  // the notch before
+      if (Fits(Leanest(saved.spec))) return true;
+    }
+    return false;
+  }
+
+  Saved WithEnoughSavings(Saved saved) const {
+    for (const MemorySaving& saving : MemorySavings()) {
+      if (Saved more = saved; KeepsRun(saving) && more.Take(saving)) {
+        if (Fits(saved.spec)) break;
+        saved = std::move(more);
+      }
+    }
+    return saved;
+  }
+
+  // Further ranks are taken to have as much memory as the poorest has. Nothing, where ranks share memory.
+  std::optional<std::vector<MemoryBudget>> BudgetsFor(const RunSpec& changed) const {
+    if (changed.grid().size() == spec_.grid().size()) return budgets_;
+    if (changed.device == DeviceKind::kCpu || SomeRanksShare(budgets_)) return std::nullopt;
+    return WithMemoryLimit(std::ranges::min(EqualShares(spec_.pp_size, budgets_)) +
+                               PredictBytesOutsideArena(spec_) - PredictBytesOutsideArena(changed),
+                           changed.pp_size, {});
+  }
+
+  bool Fits(RunSpec changed) const {
+    // These two fit where the leanest schedule that they try does, which is much quicker to find out.
+    const bool searches_all =
+        changed.schedule.is_auto() && changed.stages_per_rank.value_or(1) == 1 && changed.layer_split.empty();
+    if (searches_all) changed.recompute = true;
+    if (searches_all || changed.schedule.is_default) {
+      changed.schedule.is_default = false;
+      Use1f1b(changed);
+    }
+    const std::optional<std::vector<MemoryBudget>> budgets = BudgetsFor(changed);
+    if (!budgets) return false;
+    const absl::StatusOr<Layout> layout = MakeLayout(changed, ClosestModel({changed.device}), *budgets);
+    return layout.ok() && MostExceededBudget(*layout, *budgets) == nullptr;
+  }
+
+  const RunSpec& spec_;
+  const std::vector<MemoryBudget>& budgets_;
+};
 
 }  // namespace
 
 std::span<const MemorySaving> MemorySavings() {
   static constexpr std::array kSavings = {
-      MemorySaving{"no --layer-split", DropLayerSplit},
-      MemorySaving{"--schedule 1f1b", Use1f1b},
-      MemorySaving{"--micro-batch-size 1 with more --micro-batches", SplitMicroBatches, true},
-      MemorySaving{"--recompute", UseRecompute},
+      MemorySaving{DropLayerSplit},
+      MemorySaving{Use1f1b},
+      MemorySaving{SplitMicroBatches, MemorySaving::kMicroBatches},
+      MemorySaving{UseRecompute},
+      MemorySaving{DoubleRanks, MemorySaving::kAnotherRun},
+      MemorySaving{ShortenSequence, MemorySaving::kAnotherRun},
   };
   return kSavings;
+}
+
+std::string WhatWouldFit(const RunSpec& spec, const std::vector<MemoryBudget>& budgets) {
+  const Adviser adviser(spec, budgets);
+  std::vector<std::string> ways = adviser.WaysForThisRun();
+  if (ways.empty()) ways = adviser.WaysForAnotherRun();
+  if (!ways.empty()) return "It would fit with " + absl::StrJoin(ways, ", or with ") + ".";
+  return "Even --schedule 1f1b --micro-batch-size 1 --recompute would not fit, nor would a shorter "
+         "--seq-length: use more GPUs, or larger ones.";
 }
 
 absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const std::vector<MemoryBudget>& budgets) {
@@ -71,11 +189,11 @@ absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const std::vec
                                    ? ""
                                    : absl::StrFormat(" and %d ranks together need %s", budget->ranks.size(),
                                                      FormatBytes(BytesNeeded(layout, *budget)));
-  return absl::ResourceExhaustedError(absl::StrFormat(
-      "not enough memory: stage %d on rank %d needs %s%s, but %s has room for %s. %s",
-      std::ranges::find(stage_rank, fullest) - stage_rank.begin(), spec.grid().PipelineOf(0).RankAt(fullest),
-      FormatBytes(layout.ArenaBytes(fullest)), together, budget->name, FormatBytes(budget->bytes),
-      SuggestFlags(spec, layout.machine, budgets)));
+  return absl::ResourceExhaustedError(
+      absl::StrFormat("not enough memory: stage %d on rank %d needs %s%s, but %s has room for %s. %s",
+                      std::ranges::find(stage_rank, fullest) - stage_rank.begin(),
+                      spec.grid().PipelineOf(0).RankAt(fullest), FormatBytes(layout.ArenaBytes(fullest)),
+                      together, budget->name, FormatBytes(budget->bytes), WhatWouldFit(spec, budgets)));
 }
 
 std::vector<MemoryBudget> WithMemoryLimit(std::optional<int64_t> bytes, int pp_size,

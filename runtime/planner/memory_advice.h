@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -12,13 +13,20 @@ namespace eagerpipe {
 
 // A change of flags that saves memory.
 struct MemorySaving {
-  const char* flags;
-  bool (*apply)(RunSpec&);  // false if it changes nothing
-  bool changes_micro_batches = false;
+  // What it changes besides memory. Only the first is taken unasked, and the last is advised only where the
+  // others are not enough.
+  enum Cost : uint8_t { kTime, kMicroBatches, kAnotherRun };
+
+  // Takes `spec` one notch further, and returns the flags for where it then stands; none if it cannot.
+  std::string (*apply)(RunSpec& spec);
+  Cost cost = kTime;
 };
 
-// In the order in which to try them: the later ones cost more time.
+// In the order in which to try them: the later ones cost more.
 std::span<const MemorySaving> MemorySavings();
+
+// A sentence with the savings that would make `spec` fit.
+std::string WhatWouldFit(const RunSpec& spec, const std::vector<MemoryBudget>& budgets);
 
 // If `layout` does not fit, says which stage, its need, the budget, and flags that would fit.
 absl::Status CheckFits(const RunSpec& spec, const Layout& layout, const std::vector<MemoryBudget>& budgets);

@@ -7,6 +7,7 @@
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 #include "runtime/engine/cluster.h"
+#include "runtime/planner/default_schedule.h"
 #include "runtime/planner/memory_advice.h"
 #include "scheduler/builtin_schedules.h"
 #include "scheduler/job_order_search.h"
@@ -24,18 +25,6 @@ absl::StatusOr<MachineCosts> ReadCosts(std::filesystem::path path, const RunSpec
   absl::StatusOr<MachineCosts> costs = CostsFromJson(json, spec);
   EP_RETURN_IF_ERROR(WithContext(path.string(), costs.status()));
   return costs;
-}
-
-// A CPU run has none, unless there is a limit.
-std::vector<MemoryBudget> BudgetsOn(const TargetMachine& machine, const RunSpec& spec) {
-  if (machine.memory_limit_bytes || spec.device == DeviceKind::kCpu)
-    return WithMemoryLimit(machine.memory_limit_bytes, spec.pp_size, {});
-  const int64_t bytes = std::llround(machine.device.memory_gib * (1 << 30)) - PredictBytesOutsideArena(spec);
-  std::vector<MemoryBudget> budgets;
-  budgets.reserve(spec.pp_size);
-  for (int rank = 0; rank < spec.pp_size; ++rank)
-    budgets.push_back({absl::StrCat("one ", machine.device.name), {rank}, bytes});
-  return budgets;
 }
 
 Costs ForStages(const UniformCosts& costs, int stages) {
@@ -72,18 +61,35 @@ absl::StatusOr<Prediction> PredictAuto(const RunSpec& spec, const UniformCosts& 
 
 }  // namespace
 
-absl::StatusOr<Prediction> PredictRun(const RunSpec& spec, const TargetMachine& machine,
-                                      bool explain_misfit) {
+std::vector<MemoryBudget> BudgetsOn(const TargetMachine& machine, const RunSpec& spec) {
+  if (machine.memory_limit_bytes || spec.device == DeviceKind::kCpu)
+    return WithMemoryLimit(machine.memory_limit_bytes, spec.pp_size, {});
+  const int64_t bytes = std::llround(machine.device.memory_gib * (1 << 30)) - PredictBytesOutsideArena(spec);
+  std::vector<MemoryBudget> budgets;
+  budgets.reserve(spec.pp_size);
+  for (int rank = 0; rank < spec.pp_size; ++rank)
+    budgets.push_back({absl::StrCat("one ", machine.device.name), {rank}, bytes});
+  return budgets;
+}
+
+LinkSpeeds SpeedsOn(const TargetMachine& machine, const RunSpec& spec) {
   constexpr double kNetworkGbPerSecond = 25;
+  LinkSpeeds speeds = SpeedsOf(spec.grid(), machine.device, machine.gpus_per_host, kNetworkGbPerSecond);
+  if (spec.link_buffers_messages) speeds.pipeline = LinkSpeeds().pipeline;  // they cross sockets
+  return speeds;
+}
+
+absl::StatusOr<Prediction> PredictRun(RunSpec spec, const TargetMachine& machine, bool explain_misfit) {
   const std::vector<MemoryBudget> budgets = BudgetsOn(machine, spec);
-  const LinkSpeeds speeds = SpeedsOf(spec.grid(), machine.device, machine.gpus_per_host, kNetworkGbPerSecond);
+  const LinkSpeeds speeds = SpeedsOn(machine, spec);
   EP_ASSIGN_OR_RETURN(const MachineCosts costs, machine.costs_file
                                                     ? ReadCosts(*machine.costs_file, spec)
                                                     : PredictCosts(spec, machine.device, speeds));
-  EP_ASSIGN_OR_RETURN(Layout layout, MakeLayout(spec, costs, budgets));
+  EP_ASSIGN_OR_RETURN(Layout layout, ChooseScheduleAndLayOut(spec, costs, budgets));
   Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec};
   if (MostExceededBudget(layout, budgets) != nullptr)
     prediction.fits = explain_misfit ? CheckFits(spec, layout, budgets) : absl::ResourceExhaustedError("");
+  if (!budgets.empty()) prediction.room_bytes = budgets[0].bytes;
   if (!machine.costs_file) prediction.assumptions = DescribeAssumptions(spec, machine.device, speeds);
   prediction.layout = std::move(layout);
   return prediction;

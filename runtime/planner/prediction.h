@@ -32,7 +32,8 @@ struct Prediction {
   std::optional<RunSpec> spec;
   std::optional<Layout> layout;
   absl::Status fits;
-  std::string assumptions;  // of a data sheet's costs
+  std::optional<int64_t> room_bytes;  // for each rank's arena; unknown on the CPU
+  std::string assumptions;            // of a data sheet's costs
 
   // It needs a model.
   double TokensPerSecond() const {
@@ -40,9 +41,15 @@ struct Prediction {
   }
 };
 
+// What `spec` has to fit. A CPU run has nothing, unless there is a limit.
+std::vector<MemoryBudget> BudgetsOn(const TargetMachine& machine, const RunSpec& spec);
+
+// The links that a prediction takes `machine` to have.
+LinkSpeeds SpeedsOn(const TargetMachine& machine, const RunSpec& spec);
+
 // Lays the run out and simulates a step. Saying why a layout does not fit takes longer than finding that it
 // does not, so `fits` has a message only with `explain_misfit`.
-absl::StatusOr<Prediction> PredictRun(const RunSpec& spec, const TargetMachine& machine, bool explain_misfit);
+absl::StatusOr<Prediction> PredictRun(RunSpec spec, const TargetMachine& machine, bool explain_misfit);
 
 // The schedule of `spec` alone, which needs no model.
 absl::StatusOr<Prediction> PredictSchedule(const RunSpec& spec, const UniformCosts& costs);

@@ -4,8 +4,11 @@
 
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
+#include "runtime/base/text.h"
+#include "runtime/planner/default_schedule.h"
 #include "runtime/planner/measure_costs.h"
 #include "runtime/planner/memory_advice.h"
+#include "runtime/planner/prediction.h"
 
 namespace eagerpipe {
 namespace {
@@ -53,12 +56,26 @@ absl::Status SetUpAttention(const PipelineOptions& options, RunSpec& spec, Devic
   return absl::OkStatus();
 }
 
-MachineCosts PredictCostsOn(const Cluster& cluster, const RunSpec& spec, int sharers) {
-  const DeviceModel& device = ClosestModel(cluster.ranks[0].device);
-  const auto on_first_host = std::ranges::count(cluster.ranks, cluster.ranks[0].host, &Placement::host);
-  LinkSpeeds speeds = SpeedsOf(spec.grid(), device, static_cast<int>(on_first_host), LinkSpeeds().pipeline);
+TargetMachine MachineOf(const Cluster& cluster) {
+  const Placement& first = cluster.ranks[0];
+  return {ClosestModel(first.device),
+          static_cast<int>(std::ranges::count(cluster.ranks, first.host, &Placement::host))};
+}
+
+MachineCosts PredictCostsOn(const TargetMachine& machine, const RunSpec& spec, int sharers) {
+  LinkSpeeds speeds = SpeedsOf(spec.grid(), machine.device, machine.gpus_per_host, LinkSpeeds().pipeline);
   speeds.pipeline = LinkSpeeds().pipeline;  // underestimating this link barely changes the layout
-  return PredictCosts(spec, device, speeds, sharers);
+  return PredictCosts(spec, machine.device, speeds, sharers);
+}
+
+// A default schedule is chosen at `plan`'s costs, so that both take the same. Then `costs` lay it out.
+absl::StatusOr<Layout> LayOut(RunSpec& spec, const TargetMachine& machine, const MachineCosts& costs,
+                              const std::vector<MemoryBudget>& budgets) {
+  if (spec.schedule.is_default) {
+    const MachineCosts planned = PredictCosts(spec, machine.device, SpeedsOn(machine, spec));
+    EP_RETURN_IF_ERROR(ChooseScheduleAndLayOut(spec, planned, budgets).status());
+  }
+  return MakeLayout(spec, costs, budgets);
 }
 
 }  // namespace
@@ -93,17 +110,18 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
   const bool on_gpus = spec.device == DeviceKind::kCuda;
   const int sharers = on_gpus ? static_cast<int>(BudgetsOf(cluster.ranks)[0].ranks.size()) : 1;
   const auto budgets = [&] { return BudgetsOfRun(options, spec, cluster); };
+  const TargetMachine machine = MachineOf(cluster);
   PipelineSetup setup;
   Layout& layout = setup.layout;
   const auto lay_out = [&](const MachineCosts& costs) {
-    absl::StatusOr<Layout> made = MakeLayout(spec, costs, budgets());
+    absl::StatusOr<Layout> made = LayOut(spec, machine, costs, budgets());
     EP_RETURN_IF_ERROR(peers.Agree(made.ok() ? CheckFits(spec, *made, budgets()) : made.status()));
     layout = *std::move(made);
     return absl::OkStatus();
   };
 
   // A run that cannot fit is refused before anything is allocated or connected.
-  EP_RETURN_IF_ERROR(lay_out(PredictCostsOn(cluster, spec, sharers)));
+  EP_RETURN_IF_ERROR(lay_out(PredictCostsOn(machine, spec, sharers)));
   if (on_gpus) {
     EP_RETURN_IF_ERROR(SetUpAttention(options, spec, *cluster.device, peers, setup));
     CountMemory(spec, layout);
@@ -114,8 +132,17 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
   EP_RETURN_IF_ERROR(communicators.Connect(spec, layout).status());
   std::optional<MachineCosts> measured;
   if (spec.measures_costs) {
-    EP_ASSIGN_OR_RETURN(measured,
-                        MeasureCosts(spec, sharers, setup.attention, communicators, peers, *cluster.device));
+    RereadFreeMemory(cluster, peers);
+    const int64_t room = std::ranges::min(EqualShares(spec.pp_size, budgets()));
+    if (const std::vector<TimingSample> samples = TimingSamples(spec, machine.device, room);
+        samples.empty()) {
+      setup.warnings.push_back(absl::StrFormat(
+          "a layer cannot be timed within a rank's %s, so the plan and costs.json rest on predicted times",
+          FormatBytes(room)));
+    } else {
+      EP_ASSIGN_OR_RETURN(measured, MeasureCosts(spec, samples, sharers, setup.attention, communicators,
+                                                 peers, *cluster.device));
+    }
   }
   // `auto` may answer with a layout that needs further links, which again take memory.
   for (bool connected_more = true; connected_more; measured.reset()) {

@@ -183,12 +183,8 @@ def test_plan_ranks_the_grids_and_its_flags_repeat_the_best(run):
 
 
 def test_a_thousand_gpus_are_planned_as_a_grid_with_the_assumptions(run):
-    flags = ["--model", "llama-3-70b", "--ranks", 1024, "--global-batch-size", 256]
-    out = run("plan", *flags, device="cuda").ok().out
-    for words in (
-        "the plan of the best grid",
-        "Predicted from",
-        "It assumes:",
-        "Grids of 1024 ranks",
-    ):
-        assert words in out
+    flags = ["--model", "llama-3-70b", "--ranks", 1024, "--global-batch-size", 256, "--json"]
+    plan = json.loads(run("plan", *flags, device="auto").ok().out)
+    assert plan["best"]["command"].startswith("mpirun -np 1024 ")
+    assert plan["step_ms"] == plan["best"]["step_ms"] == plan["grids"][0]["step_ms"]
+    assert "data-parallel group is a ring" in plan["assumptions"]

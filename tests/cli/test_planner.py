@@ -45,6 +45,15 @@ def test_auto_stays_under_a_limit_and_plan_repeats_it_from_the_saved_costs(run, 
     other.refused("this plan is for 1 x 64 tokens")
 
 
+def test_autos_timing_run_stays_under_the_limit(run):
+    limit = 0.0042  # which one block with the embedding and the head would pass
+    flags = [*SMALL, "--schedule", "auto", "--train-iters", 0, "--memory-limit-gib", limit]
+    result = run("train", *flags, "--vmodule", "measure_costs=1", ranks=4).ok()
+    timed = re.findall(r"in an arena of (\d+) bytes", result.err)
+    assert len(timed) == 4 * 2
+    assert max(map(int, timed)) <= limit * 2**30
+
+
 def test_a_delayed_link_is_measured_and_named(run):
     flags = [*SMALL, "--schedule", "1f1b", "--train-iters", 1, "--link-delay-ms", 30]
     result = run("bench", *flags, ranks=2).ok()

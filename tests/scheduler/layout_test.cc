@@ -3,9 +3,11 @@
 #include <rapidcheck.h>
 
 #include "models/layers/work.h"
+#include "runtime/planner/default_schedule.h"
 #include "runtime/planner/layer_split.h"
 #include "runtime/planner/memory_advice.h"
 #include "runtime/planner/stage_memory.h"
+#include "runtime/planner/timing_samples.h"
 #include "scheduler/registry.h"
 #include "tests/support/checks.h"
 #include "tests/support/models.h"
@@ -136,6 +138,47 @@ TEST(Layout, AStageThatDoesNotFitIsRefusedWithFlagsThatWould) {
   EXPECT_THAT(FitError(spec, {{"one GPU", {0, 1, 2, 3}, 40 * kGib}}), HasSubstr("4 ranks together need"));
   spec.recompute = true;
   EXPECT_EQ(FitError(spec, BudgetEach(12 * kGib)), "");
+}
+
+TEST(Layout, WhereNoFlagOfTheRunIsEnoughItIsToldTheRanksOrTheSequence) {
+  RunSpec spec = GpuRun("llama-1b", "1f1b");
+  spec.seq = 32768;
+  spec.recompute = true;
+  EXPECT_THAT(FitError(spec, BudgetEach(9 * kGib)),
+              AllOf(HasSubstr(" ranks"), HasSubstr("or with --seq-length")));
+}
+
+TEST(DefaultSchedule, IsEagerUntilMemoryMakes1F1BFaster) {
+  RunSpec spec = GpuRun("llama-1b", "eager1f1b");
+  spec.micro_batch_size = 4;
+  spec.schedule.is_default = true;
+  const MachineCosts machine = PredictCosts(spec, *FindGpuModel("h100"), {450, 450, 450});
+  const auto chosen = [&](int64_t bytes) {
+    EXPECT_TRUE(ChooseScheduleAndLayOut(spec, machine, BudgetEach(bytes)).ok());
+    return spec.schedule.name + ": " + spec.schedule.reason;
+  };
+  const int64_t eager = OnH100(spec).FullestArenaBytes();
+  EXPECT_THAT(chosen(eager * 2 / 3), testing::StartsWith("1f1b: Memory would skew"));
+  EXPECT_THAT(chosen(eager), testing::StartsWith("eager1f1b: It is the default"));
+  EXPECT_THAT(chosen(kGib), testing::StartsWith("1f1b: The default, eager1f1b, does not fit"));
+}
+
+TEST(TimingSamples, ShrinkToTheLimitAndStillHaveEverySpec) {
+  const RunSpec spec = GpuRun("gemma-3-1b", "auto");
+  int sizes = 0;
+  for (int64_t limit = 80 * kGib;; ++sizes) {
+    std::set<int> specs;
+    int64_t fullest = 0;
+    for (const TimingSample& sample : TimingSamples(spec, *FindGpuModel("h100"), limit)) {
+      specs.insert(sample.spec.model.spec_of_layer.begin(), sample.spec.model.spec_of_layer.end());
+      fullest = std::max(fullest, sample.layout.ArenaBytes(0));
+    }
+    if (specs.empty()) break;
+    EXPECT_EQ(specs.size(), spec.model.specs.size());
+    ASSERT_LE(fullest, limit);
+    limit = fullest - 1;
+  }
+  EXPECT_GE(sizes, 4);
 }
 
 TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) {
