@@ -35,7 +35,7 @@ constexpr std::array kCommands = {
                  "Give the loss and the perplexity of a model, or of a checkpoint, over all of the data",
                  EvalCommand},
     CommandEntry{kPlan, "plan", "eagerpipe plan --ranks N --model MODEL [flags]",
-                 "Show a run's split, schedule, memory and predicted time, with no GPU or data", PlanCommand},
+                 "Find the fastest command that fits, and predict its run, with no GPU or data", PlanCommand},
     CommandEntry{kBench, "bench", "mpirun -np N eagerpipe bench --model MODEL [flags]",
                  "Time the schedules against each other, with overlap on and off", BenchCommand},
     CommandEntry{kCheck, "check", "mpirun -np N eagerpipe check [flags]",

@@ -31,6 +31,7 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
   if (spec.more_schedules.empty()) {
     absl::StrAppendFormat(&text, "Schedule  %s, overlap %s\n", spec.schedule.name,
                           spec.schedule.overlap ? "on" : "off");
+    if (!spec.schedule.reason.empty()) text += Wrap(spec.schedule.reason, 10);
   }
   return text;
 }

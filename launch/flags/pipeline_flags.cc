@@ -9,7 +9,8 @@ std::vector<Flag> PipelineFlags() {
   return {
       {"schedule", &Settings::schedule,
        absl::StrJoin(ScheduleNames(), ", ") +
-           ", auto, or a .csv file (default: eager1f1b). bench takes a list (default: all)"},
+           ", auto, or a .csv file (default: eager1f1b, or 1f1b where memory makes it faster). bench "
+           "takes a list (default: all)"},
       {"send-recv-overlap", &Settings::send_recv_overlap,
        "Order transfers by events; false is the stream-sync baseline (default: true; bench runs both)"},
       {"layer-split", &Settings::layer_split,

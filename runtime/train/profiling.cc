@@ -116,7 +116,7 @@ absl::Status Profiling::Finish(const std::vector<RankReport>& reports, nlohmann:
 
 absl::Status Profiling::WriteFiles(Facts facts, nlohmann::ordered_json& diagnosis) {
   const std::filesystem::path& folder = run_.output().path();
-  facts.one_case.update(StepJson(facts.run, shown_, facts.others));
+  facts.one_case.update(StepJson(facts.run, shown_, facts.others, facts.one_case["step_ms"].get<double>()));
   diagnosis = facts.one_case["diagnosis"];
   absl::Status status;
   if (!unwritten_trace_.empty()) {

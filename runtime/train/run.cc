@@ -92,7 +92,9 @@ std::optional<double> Run::Mfu(double tokens_per_s) const {
 }
 
 ProfiledRun Run::Profiled(int plan_index) const {
-  return {spec(), layout(), cluster_.ranks, BudgetsOfRun(options_.pipeline, spec(), cluster_), plan_index};
+  return {spec(),         layout(),
+          cluster_.ranks, BudgetsOfRun(options_.pipeline, spec(), cluster_),
+          plan_index,     options_.pipeline.link_delay_ms};
 }
 
 }  // namespace eagerpipe

@@ -28,6 +28,7 @@ std::vector<RankReport> GatherReports(Run& run, int plan_index, int64_t warm_up)
 nlohmann::ordered_json SettingsJson(const Run& run) {
   nlohmann::ordered_json json = run.options().settings;
   json["layer_split"] = SplitOfCuts(run.layout().staging.cuts);
+  if (run.spec().schedule.is_default) json["schedule"] = run.spec().schedule.name;
   return json;
 }
 

@@ -1,6 +1,7 @@
 """The breakdown, the trace, the scalars and the debug logs, as their readers see them."""
 
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -153,6 +154,39 @@ def test_slow_links_are_named_and_the_advice_holds(run):
     best = summary["diagnosis"]["changes"][0]
     rerun = run("train", *flags, *shlex.split(best["flags"]), ranks=2).ok().record("summary.json")
     assert abs(rerun["step_ms"] - best["step_ms"]) < abs(rerun["step_ms"] - summary["step_ms"])
+
+
+def test_advice_is_measured_against_the_median_step(run):
+    flags = [*SMALL, "--train-iters", 9, "--recompute", "--profile-step-end", 1]
+    summary = run("train", *flags).ok().record("summary.json")
+    assert summary["diagnosis"]["changes"]
+    for change in summary["diagnosis"]["changes"]:
+        batches = 2 if change["caveat"] else 1
+        assert change["step_ms"] * (1 + change["gain"]) == pytest.approx(
+            batches * summary["step_ms"]
+        )
+
+
+def test_bench_advises_what_it_measured_and_predicts_none_of_that(run):
+    flags = [*SMALL, "--schedule", "1f1b,fthenb,zb-v", "--train-iters", 1, "--link-delay-ms", 10]
+    results = run("bench", *flags, ranks=2).ok().record("bench.json")["results"]
+    fastest = min(row["step_ms"] for row in results)
+    for row in results:
+        changes = row["diagnosis"]["changes"]
+        if row["step_ms"] > 1.03 * fastest:
+            assert changes[0]["step_ms"] == fastest
+            assert "was measured" in row["diagnosis"]["advice"]
+        for change in changes:
+            names_one = re.search("--schedule (1f1b|fthenb|zb-v)", change["flags"])
+            assert change["measured"] or not names_one
+
+
+def test_ranks_that_share_a_core_are_told_so(run):
+    one_core = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    result = run("train", *SMALL, "--train-iters", 2, ranks=2, wrapper=one_core).ok()
+    assert "2 ranks share 1 core on" in result.out
+    findings = result.record("summary.json")["diagnosis"]["findings"]
+    assert "link" not in [finding["cause"] for finding in findings]
 
 
 @pytest.mark.parametrize(
