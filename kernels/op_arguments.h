@@ -78,7 +78,7 @@ struct NormGradients {
   Tensor dy;
   Tensor residual;        // added to dx if present
   Tensor dx;              // may be x itself
-  Tensor dweight, dbias;  // FP32
+  Tensor dweight, dbias;  // FP32, or absent for a frozen one
   Tensor residual_sums;   // FP32, or absent: gets the sum of `residual`'s rows, the gradient of a bias added
                           // with it
   bool accumulate = false;
@@ -144,6 +144,28 @@ struct LossArguments {
   // holds its target.
   int64_t first_token = 0;
   Tensor log_sums;  // FP32 [shards, rows]: every shard's `LogSumExp`
+};
+
+// A matrix that is zero but for some blocks, which stand side by side and share no row. Its compact form has
+// the blocks one under the other.
+struct BlockDiagonal {
+  static constexpr int kMostBlocks = 3;
+
+  int blocks = 0;
+  int64_t block_cols = 0;
+  int64_t first_row[kMostBlocks] = {},
+          rows[kMostBlocks] = {};  // NOLINT(modernize-avoid-c-arrays): for kernels
+
+  // Of an element of the full matrix in the compact one, or -1 outside the blocks.
+  EP_HOST_DEVICE int64_t CompactIndex(int64_t row, int64_t col) const {
+    int64_t above = 0, index = -1;
+    for (int block = 0; block < kMostBlocks; above += rows[block++]) {
+      const int64_t inner_row = row - first_row[block], inner_col = col - block * block_cols;
+      if (inner_row >= 0 && inner_row < rows[block] && inner_col >= 0 && inner_col < block_cols)
+        index = (above + inner_row) * block_cols + inner_col;
+    }
+    return index;
+  }
 };
 
 // FP32, except `weight`, which is the BF16 copy of `master` or `master` itself.

@@ -14,6 +14,7 @@ namespace eagerpipe {
 // The arithmetic of training. Each call enqueues work on the one stream that the object is bound to, and
 // returns at once. Activations and weights are all FP32 or all BF16, and sums run in FP32 or better. No
 // operation uses floating-point atomics, except attention's backward pass when it need not be deterministic.
+// The gradient of a frozen norm or bias is absent, and backward passes leave it out.
 class Ops {
  public:
   virtual ~Ops() = default;
@@ -99,6 +100,10 @@ class Ops {
 
   // to = factor * from, both of one type.
   virtual void Scale(Tensor to, Tensor from, float factor) = 0;
+
+  // Writes all of `full`, from a `compact` of its type. The second goes the other way, in FP32.
+  virtual void SpreadBlocks(Tensor full, Tensor compact, const BlockDiagonal& layout) = 0;
+  virtual void GatherBlocks(Tensor compact, Tensor full, const BlockDiagonal& layout, bool accumulate) = 0;
 
   // From FP32 to FP32 or BF16.
   virtual void Convert(Tensor to, Tensor from) = 0;

@@ -40,6 +40,8 @@ void Summarize(const std::vector<SummaryTask>& tasks, float zero_below);
 void AdamW(const AdamTensors& tensors, const AdamStep& step);
 void Add(Tensor to, Tensor from);
 void Scale(Tensor to, Tensor from, float factor);
+void SpreadBlocks(Tensor full, Tensor compact, const BlockDiagonal& layout);
+void GatherBlocks(Tensor compact, Tensor full, const BlockDiagonal& layout, bool accumulate);
 void Convert(Tensor to, Tensor from);
 void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering);
 

@@ -90,6 +90,12 @@ class CpuOps final : public Ops {
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
   void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
   void Scale(Tensor to, Tensor from, float factor) override { Run(cpu::Scale, to, from, factor); }
+  void SpreadBlocks(Tensor full, Tensor compact, const BlockDiagonal& layout) override {
+    Run(cpu::SpreadBlocks, full, compact, layout);
+  }
+  void GatherBlocks(Tensor compact, Tensor full, const BlockDiagonal& layout, bool accumulate) override {
+    Run(cpu::GatherBlocks, compact, full, layout, accumulate);
+  }
   void Convert(Tensor to, Tensor from) override { Run(cpu::Convert, to, from); }
   void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
     Run(cpu::FillNormal, out, seed, mean, stddev, numbering);

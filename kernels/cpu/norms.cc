@@ -169,7 +169,7 @@ void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, 
       for (int64_t at = 0; at < values; at += dim) {
         const int64_t which = at < norm.shape.query_width() ? 0 : dim;
         const Moments moments = MomentsOf(x + at, dim, false, norm.epsilon);
-        for (int64_t i = 0; i < dim; ++i)
+        for (int64_t i = 0; i < dim && !dweight.empty(); ++i)
           dweight.As<float>()[which + i] += float(dy[at + i]) * moments.Normalize(x[at + i]);
         const Gains<T> gains{norm.weight.As<T>() + which, norm.weight_offset};
         RowInputGradient<T>(x + at, x + at, gains, dy + at, nullptr, dim, moments,

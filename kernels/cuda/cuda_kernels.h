@@ -31,7 +31,7 @@ void QkNormBackward(const Context& context, const QkNormTensors& norm, Tensor do
 void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate, float scale = 1);
 
 // Adds up `rows` FP32 rows of partial sums for each of up to three vectors of one width, in a fixed order.
-// Each vector's rows follow the last one's.
+// Each vector's rows follow the last one's. A vector that is absent is left out.
 void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
                     int rows, bool accumulate, float scale = 1);
 
@@ -87,6 +87,9 @@ void Summarize(const Context& context, const std::vector<SummaryTask>& tasks, fl
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);
 void Add(const Context& context, Tensor to, Tensor from);
 void Scale(const Context& context, Tensor to, Tensor from, float factor);
+void SpreadBlocks(const Context& context, Tensor full, Tensor compact, const BlockDiagonal& layout);
+void GatherBlocks(const Context& context, Tensor compact, Tensor full, const BlockDiagonal& layout,
+                  bool accumulate);
 void Convert(const Context& context, Tensor to, Tensor from);
 void FillNormal(const Context& context, Tensor out, uint64_t seed, float mean, float stddev,
                 Numbering numbering);

@@ -114,6 +114,12 @@ class CudaOps final : public Ops {
   }
   void Add(Tensor to, Tensor from) override { Launch(cuda::Add, to, from); }
   void Scale(Tensor to, Tensor from, float factor) override { Launch(cuda::Scale, to, from, factor); }
+  void SpreadBlocks(Tensor full, Tensor compact, const BlockDiagonal& layout) override {
+    Launch(cuda::SpreadBlocks, full, compact, layout);
+  }
+  void GatherBlocks(Tensor compact, Tensor full, const BlockDiagonal& layout, bool accumulate) override {
+    Launch(cuda::GatherBlocks, compact, full, layout, accumulate);
+  }
   void Convert(Tensor to, Tensor from) override { Launch(cuda::Convert, to, from); }
   void FillNormal(Tensor out, uint64_t seed, float mean, float stddev, Numbering numbering) override {
     Launch(cuda::FillNormal, out, seed, mean, stddev, numbering);

@@ -73,6 +73,31 @@ struct ScalePack {
 };
 
 template <typename T>
+struct SpreadItem {
+  T* full;
+  const T* compact;
+  BlockDiagonal layout;
+
+  __device__ void operator()(int64_t row, int col) const {
+    const int64_t from = layout.CompactIndex(row, col);
+    full[row * layout.blocks * layout.block_cols + col] = from < 0 ? T(0.0F) : compact[from];
+  }
+};
+
+struct GatherItem {
+  float* compact;
+  const float* full;
+  BlockDiagonal layout;
+  bool accumulate;
+
+  __device__ void operator()(int64_t row, int col) const {
+    const int64_t to = layout.CompactIndex(row, col);
+    if (to >= 0)
+      compact[to] = (accumulate ? compact[to] : 0) + full[row * layout.blocks * layout.block_cols + col];
+  }
+};
+
+template <typename T>
 struct ConvertPack {
   T* to;
   const float* from;
@@ -129,6 +154,18 @@ void Scale(const Context& context, Tensor to, Tensor from, float factor) {
   WithElementType(to, [&]<typename T>() {
     ForEachPack(context, to.size(), ScalePack<T>{to.As<T>(), from.As<T>(), factor});
   });
+}
+
+void SpreadBlocks(const Context& context, Tensor full, Tensor compact, const BlockDiagonal& layout) {
+  WithElementType(full, [&]<typename T>() {
+    ForEachItem(context, full.rows, full.cols, SpreadItem<T>{full.As<T>(), compact.As<T>(), layout});
+  });
+}
+
+void GatherBlocks(const Context& context, Tensor compact, Tensor full, const BlockDiagonal& layout,
+                  bool accumulate) {
+  ForEachItem(context, full.rows, full.cols,
+              GatherItem{compact.As<float>(), full.As<float>(), layout, accumulate});
 }
 
 void Convert(const Context& context, Tensor to, Tensor from) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <tuple>
 
 #include "kernels/cuda/common/elementwise.cuh"
 #include "kernels/cuda/workspace_limits.h"
@@ -18,6 +19,7 @@ __global__ void __launch_bounds__(kSumColumns* kSumLanes)
     SumPartialRowsKernel(const SumTargets targets, const float* all_partial, int rows, int width,
                          bool accumulate, float scale) {
   float* sums = blockIdx.y == 0 ? targets.sums[0] : blockIdx.y == 1 ? targets.sums[1] : targets.sums[2];
+  if (sums == nullptr) return;  // the whole block does
   const float* partial = all_partial + int64_t{blockIdx.y} * rows * width;
   __shared__ float by_lane[kSumLanes][kSumColumns];
   const int column = static_cast<int>(blockIdx.x * kSumColumns + threadIdx.x),
@@ -93,13 +95,17 @@ int64_t PartialRowsFor(int64_t rows) {
 void SumPartialRows(const Context& context, std::initializer_list<Tensor> sums, const float* partial,
                     int rows, bool accumulate, float scale) {
   SumTargets targets{};
-  dim3 blocks(static_cast<unsigned>(CeilDiv(sums.begin()->cols, kSumColumns)), 0);
-  for (const Tensor& tensor : sums) {
-    if (!tensor.empty()) targets.sums[blocks.y++] = tensor.As<float>();
+  dim3 blocks(0, 0);
+  int width = 0;
+  for (unsigned index = 0; const Tensor& tensor : sums) {
+    targets.sums[index++] = tensor.As<float>();
+    if (!tensor.empty()) std::tie(blocks.y, width) = std::pair(index, static_cast<int>(tensor.cols));
   }
+  if (width == 0) return;
+  blocks.x = static_cast<unsigned>(CeilDiv(width, kSumColumns));
   const unsigned lanes = std::bit_ceil<unsigned>(std::min(rows, kSumLanes));
-  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, lanes), 0, context.stream>>>(
-      targets, partial, rows, static_cast<int>(sums.begin()->cols), accumulate, scale);
+  SumPartialRowsKernel<<<blocks, dim3(kSumColumns, lanes), 0, context.stream>>>(targets, partial, rows, width,
+                                                                                accumulate, scale);
 }
 
 void SumRows(const Context& context, Tensor sums, Tensor x, bool accumulate, float scale) {

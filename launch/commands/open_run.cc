@@ -36,9 +36,17 @@ absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& sett
   EP_ASSIGN_OR_RETURN(const std::vector<TokenFile> files, OpenTokenFiles(command, settings));
   const auto& tokenizer_folder = saved && saved->tokenizer_folder ? saved->tokenizer_folder : model.folder;
   EP_ASSIGN_OR_RETURN(const int needed, VocabularyFor(files, tokenizer_folder, config.vocabulary));
-  if (!saved || saved->may_grow) added_tokens = needed - std::exchange(config.vocabulary, needed);
+  if (!saved || saved->may_grow) added_tokens = needed - config.vocabulary;
+  if (TrainsVocabulary(config)) config.vocabulary += added_tokens;
   EP_RETURN_IF_ERROR(CheckConfig(config));
   return config;
+}
+
+// Random weights keep the seed that a checkpoint drew them with.
+BaseModel BaseOf(const Settings& settings, const ModelSource& model, const std::optional<SavedModel>& saved) {
+  const bool has_earlier = saved && saved->base;
+  if (has_earlier && !settings.model) return *saved->base;
+  return BaseModel::Of(settings.model.value_or(""), model, has_earlier ? saved->base->seed : settings.seed);
 }
 
 absl::Status AddValidation(const Settings& settings, RunInputs& inputs) {
@@ -56,9 +64,8 @@ absl::Status AddValidation(const Settings& settings, RunInputs& inputs) {
 absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                                       const std::optional<SavedModel>& saved,
                                       const std::vector<Placement>& ranks) {
-  EP_ASSIGN_OR_RETURN(const ModelSource model,
-                      saved && !settings.model ? saved->source : ResolveModel(settings));
-  if (!saved) EP_RETURN_IF_ERROR(CheckWeightsAreDownloaded(model));
+  EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings, saved ? &saved->source : nullptr));
+  if (command == kTrain) EP_RETURN_IF_ERROR(CheckExportFlags(settings, model.config));
   int added_tokens = 0;
   EP_ASSIGN_OR_RETURN(const ModelConfig config,
                       FitModelToData(command, settings, model, saved, added_tokens));
@@ -67,7 +74,10 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
   EP_ASSIGN_OR_RETURN(Dataset dataset, OpenDataset(command, settings, model, spec));
   spec.separate_documents = dataset.separates_documents();
   spec.evaluates = command == kEval;
+  spec.trains = command != kEval;
   RunInputs inputs{settings.model, model, added_tokens, std::move(spec), std::move(dataset)};
+  if (config.tuning.is_partial()) inputs.base = BaseOf(settings, model, saved);
+  inputs.adapter_folder = settings.lora_adapter;
   if (command == kTrain) EP_RETURN_IF_ERROR(AddValidation(settings, inputs));
   return inputs;
 }
@@ -80,11 +90,21 @@ absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers) {
   return JoinCluster(peers, kind, settings.share_gpu);
 }
 
+absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, DeviceKind device) {
+  return OpenLocally(kTrain, settings, std::nullopt, {{.device = {device}}});
+}
+
 absl::StatusOr<RunInputs> OpenInputs(Command command, const Settings& settings,
                                      const std::optional<SavedModel>& saved, const Cluster& cluster,
                                      Peers& peers) {
   absl::StatusOr<RunInputs> inputs = OpenLocally(command, settings, saved, cluster.ranks);
-  EP_RETURN_IF_ERROR(peers.Agree(inputs.status()));
+  const bool reads_model = inputs.ok() && (!saved || saved->base);
+  EP_RETURN_IF_ERROR(peers.Agree(reads_model ? CheckWeightsAreDownloaded(inputs->model) : inputs.status()));
+  const bool needs_fingerprint =
+      saved ? saved->base.has_value() : command == kTrain && (settings.save || settings.export_dir);
+  if (inputs->base && needs_fingerprint) {
+    EP_ASSIGN_OR_RETURN(inputs->base->fingerprint, inputs->base->FindFingerprint(inputs->spec.model, peers));
+  }
   return inputs;
 }
 

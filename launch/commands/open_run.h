@@ -8,7 +8,8 @@
 #include "runtime/train/resume.h"
 #include "runtime/train/run.h"
 
-// From flags to what a `Run` is made of. Both calls are collective, and give every rank the same status.
+// From flags to what a `Run` is made of. Calls that take `peers` are collective, and give every rank the same
+// status.
 namespace eagerpipe {
 
 // On the devices that the flags ask for.
@@ -19,5 +20,8 @@ absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers);
 absl::StatusOr<RunInputs> OpenInputs(Command command, const Settings& settings,
                                      const std::optional<SavedModel>& saved, const Cluster& cluster,
                                      Peers& peers);
+
+// As `train` would on one rank, without a look at the model's weights.
+absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, DeviceKind device);
 
 }  // namespace eagerpipe

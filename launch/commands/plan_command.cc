@@ -222,10 +222,10 @@ absl::Status AddDetailOfOpenGrid(const Settings& settings, Findings& found) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Findings> FindPlans(const Settings& settings, Peers& peers) {
+absl::StatusOr<Findings> FindPlans(const Settings& settings) {
   Findings found{.detail_settings = settings};
   if (settings.model || !settings.costs) {
-    EP_ASSIGN_OR_RETURN(found.inputs, OpenPlanInputs(settings, peers));
+    EP_ASSIGN_OR_RETURN(found.inputs, OpenPlanInputs(settings));
   }
   if (LeavesGridOpen(settings)) found.grids = RankGrids(settings, *found.inputs);
   if (found.grids.empty()) {
@@ -294,7 +294,7 @@ absl::Status Show(const Settings& settings, const Findings& found) {
 absl::Status PlanCommand(const Settings& settings, Peers& peers) {
   if (!settings.ranks) return Invalid("plan needs --ranks, the number of ranks to plan for");
   if (settings.costs && settings.costs_from) return Invalid("give --costs or --costs-from, not both");
-  EP_ASSIGN_OR_RETURN(const Findings found, FindPlans(settings, peers));
+  EP_ASSIGN_OR_RETURN(const Findings found, FindPlans(settings));
   EP_RETURN_IF_ERROR(peers.Agree(peers.rank() == 0 ? Show(settings, found) : absl::OkStatus()));
   return found.fits;
 }

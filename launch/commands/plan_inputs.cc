@@ -23,10 +23,9 @@ Settings OnRandomTokens(Settings settings) {
 
 }  // namespace
 
-absl::StatusOr<PlanInputs> OpenPlanInputs(const Settings& settings, Peers& peers) {
-  const Cluster one_rank{.ranks = {{.device = {PlannedDevice(settings)}}}};
+absl::StatusOr<PlanInputs> OpenPlanInputs(const Settings& settings) {
   const auto open = [&](const Settings& flags) {
-    return OpenInputs(kTrain, ForOneRank(flags), std::nullopt, one_rank, peers);
+    return OpenInputsToPlan(ForOneRank(flags), PlannedDevice(settings));
   };
   const bool names_data = settings.data_path || settings.mock_data;
   absl::StatusOr<RunInputs> opened = open(names_data ? settings : OnRandomTokens(settings));

@@ -23,7 +23,7 @@ absl::Status CheckSavingFlags(const Settings& settings) {
     if (!settings.save && settings.given.contains(flag))
       return Invalid("--%s needs --save, a folder for the checkpoints", flag);
   }
-  if (settings.export_dtype && !settings.export_dir)
+  if (settings.export_dtype && !settings.export_dir && !settings.export_adapter)
     return Invalid("--export-dtype needs --export, a folder for the model");
   return absl::OkStatus();
 }
@@ -42,7 +42,7 @@ absl::Status CheckPhaseHasWeights(const Settings& settings) {
   if (settings.reset_data) return Invalid("--reset-data needs a checkpoint in --load");
   if (!settings.finetune) return absl::OkStatus();
   if (settings.model) {
-    const absl::StatusOr<ModelSource> model = FindModel(*settings.model);
+    const absl::StatusOr<ModelSource> model = ResolveModel(settings);
     EP_RETURN_IF_ERROR(WithContext("--finetune needs weights", model.status()));
     if (model->folder) return absl::OkStatus();
   }

@@ -15,6 +15,14 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
   std::string text = absl::StrFormat("Model     %s: %s parameters in %d blocks, %s weights%s\n", model_name,
                                      WithCommas(static_cast<double>(CountParameters(model))), model.blocks(),
                                      weights, model.tied_embeddings ? ", tied embeddings" : "");
+  if (const Tuning& tuning = model.tuning; tuning.is_partial()) {
+    const std::string trained = WithCommas(static_cast<double>(CountTrainedParameters(model)));
+    text += tuning.lora_rank == 0
+                ? absl::StrFormat("Frozen    all but %s parameters\n", trained)
+                : absl::StrFormat(
+                      "LoRA      rank %d, alpha %g: %s parameters in the adapters, and the rest is frozen\n",
+                      tuning.lora_rank, tuning.lora_alpha, trained);
+  }
   if (model.has_dropout) text += "          The config's dropout is not applied.\n";
   if (spec.seq > model.max_positions) {
     absl::StrAppendFormat(&text, "          --seq-length is past the config's %d positions.\n",
@@ -68,7 +76,12 @@ std::string StartUpText(const Run& run, bool loads_checkpoint) {
                 "          A preset is only a shape: this model is not pretrained. For published weights,\n"
                 "          give --model the model's hub name (org/name) or its Hugging Face folder.\n");
   }
-  if (inputs.added_tokens > 0) {
+  if (inputs.added_tokens > 0 && !TrainsVocabulary(spec.model)) {
+    absl::StrAppendFormat(&text,
+                          "          the frozen embedding lacks %d tokens that the data's tokenizer adds, so "
+                          "the data may not hold them\n",
+                          inputs.added_tokens);
+  } else if (inputs.added_tokens > 0) {
     absl::StrAppendFormat(
         &text, "          the embedding grows by %d rows, for the tokens that the data's tokenizer adds\n",
         inputs.added_tokens);

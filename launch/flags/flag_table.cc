@@ -5,11 +5,26 @@
 
 #include "absl/strings/str_join.h"
 #include "models/families/registry.h"
+#include "models/layers/tuning.h"
 
 namespace eagerpipe {
 namespace {
 
 constexpr double kMostSteps = 1e10, kBelowOne = 0.9999999;
+
+std::vector<Flag> TuningFlags() {
+  return {
+      {"lora-rank", &Settings::lora_rank, "Freeze the model, and train LoRA adapters of this rank", 1,
+       kMaxLoraRank},
+      {"lora-alpha", &Settings::lora_alpha,
+       "An adapter's output is scaled by this over the rank (default: the rank)", 1e-9, kMaxLoraAlpha},
+      {"lora-targets", &Settings::lora_targets,
+       "The matrices that get adapters, as in q_proj,v_proj (default: all in the blocks)"},
+      {"lora-adapter", &Settings::lora_adapter, "A PEFT folder, whose adapters the run starts from"},
+      {"freeze", &Settings::freeze,
+       "Parameters that do not train, as in embedding,blocks.[0-7]; with LoRA, those that get no adapter"},
+  };
+}
 
 std::vector<Flag> BatchFlags() {
   return {
@@ -69,11 +84,13 @@ std::vector<Flag> CheckpointFlags() {
        "Keep the weights, Adam's state and the step of --load, and take new data or a new --seq-length from "
        "the start"},
       {"export", &Settings::export_dir,
-       "Write the final weights as a Hugging Face folder, with the data's tokenizer and chat template"},
-      Choice(
-          {"export-dtype", &Settings::export_dtype,
-           "The export's weights (default: those that the run computed with, or fp32 if the source's were)"},
-          {"fp32", "bf16", "fp16"}),
+       "Write the final weights as a Hugging Face folder, with the data's tokenizer and chat template. LoRA "
+       "adapters are merged in"},
+      {"export-adapter", &Settings::export_adapter, "Write the final LoRA adapters as a PEFT folder"},
+      Choice({"export-dtype", &Settings::export_dtype,
+              "The export's weights (default: those that the run computed with, or fp32 if the source's "
+              "were; for adapters, fp32)"},
+             {"fp32", "bf16", "fp16"}),
       {"exit-interval", &Settings::exit_interval, "Save and stop at the next multiple of this step", 1,
        kMostSteps},
       {"exit-duration-in-mins", &Settings::exit_duration_in_mins,
@@ -117,7 +134,7 @@ std::vector<Flag> OutputFlags() {
 // `check` and `export` borrow a few of `train`'s flags.
 std::vector<FlagTopic> LendFlags(std::vector<FlagTopic> topics) {
   const std::set<std::string> logging = {"v", "vmodule", "log-dir"},
-                              for_export = {"load", "export", "export-dtype"};
+                              for_export = {"load", "export", "export-adapter", "export-dtype"};
   const std::set<std::string> for_check = {"device",    "precision", "link",
                                            "share-gpu", "timeout-s", "output-dir"};
   for (FlagTopic& topic : topics) {
@@ -150,9 +167,10 @@ const std::vector<FlagTopic>& FlagTopics() {
          "A Hugging Face folder or a downloaded model's org/name (its weights); or, with random weights, a "
          "config.json or a preset: " +
              absl::StrJoin(PresetNames(), ", ")},
-        Only(kExport,
-             {"model", &Settings::model,
-              "A Hugging Face folder or org/name, whose tokenizer goes with a checkpoint that has none"})}},
+        Only(kExport, {"model", &Settings::model,
+                       "A Hugging Face folder or org/name, whose tokenizer goes with a checkpoint that has "
+                       "none; or the base model of one with frozen weights, if that has moved"})}},
+      {"LoRA and frozen parameters", TuningFlags()},
       {"Data", DataFlags()},
       {"Batch", BatchFlags()},
       {"Pipeline", PipelineFlags()},

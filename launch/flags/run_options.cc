@@ -79,6 +79,7 @@ TrainingOptions TrainingOptionsOf(const Settings& settings) {
                                     : settings.save_interval_mins.value_or(kDefaultMinutesBetweenSaves),
           .checkpoints = {.keep = settings.keep_checkpoints,
                           .export_dir = settings.export_dir,
+                          .adapter_dir = settings.export_adapter,
                           .export_dtype = settings.export_dtype,
                           .takes_steps = settings.train_iters != 0,
                           .flags = RecordedFlags(settings)},

@@ -22,7 +22,7 @@ void SetSaved(const Flag& flag, const TextByName& saved, Settings& settings) {
 
 TextByName RecordedFlags(const Settings& settings) {
   // Where a run's files are, and how it began, say nothing of how it trains.
-  const std::set<std::string> left_out = {"load",    "save",     "export",     "output-dir",
+  const std::set<std::string> left_out = {"load",    "save",     "export",     "export-adapter", "output-dir",
                                           "log-dir", "finetune", "reset-data", "tensorboard-dir"};
   TextByName values;
   for (const Flag* flag : FlagsOf(kTrain)) {

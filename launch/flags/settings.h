@@ -29,6 +29,10 @@ inline constexpr int64_t kStepsOnMockData = 100;
 struct Settings : MegatronShape, MegatronSettings {
   std::optional<std::string> model;
 
+  std::optional<int> lora_rank;
+  std::optional<double> lora_alpha;
+  std::optional<std::string> lora_targets, lora_adapter, freeze;
+
   std::optional<std::string> data_path;
   std::string data_format = "auto";
   bool mock_data = false;
@@ -64,7 +68,7 @@ struct Settings : MegatronShape, MegatronSettings {
   std::optional<double> lr_warmup_fraction;
   double weight_decay = 0.1, adam_beta1 = 0.9, adam_beta2 = 0.95, adam_eps = 1e-8, clip_grad = 1;
 
-  std::optional<std::string> save, load, export_dir, export_dtype;
+  std::optional<std::string> save, load, export_dir, export_adapter, export_dtype;
   std::optional<int64_t> save_interval, exit_interval, eval_interval;
   int keep_checkpoints = 2;
   bool finetune = false, reset_data = false;
@@ -89,7 +93,7 @@ struct Settings : MegatronShape, MegatronSettings {
   std::vector<std::string> folders;      // the words of `report` that are not flags
   std::set<std::string> given;           // the names of the flags that were set
   std::set<std::string> given_directly;  // those of them that were set outside a flag file
-  std::string notice;                // what became of Megatron-LM's flags, for start-up to print
+  std::string notice;                    // what became of Megatron-LM's flags, for start-up to print
 };
 
 }  // namespace eagerpipe

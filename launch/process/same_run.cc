@@ -11,8 +11,10 @@
 #include "launch/flags/flag_parser.h"
 #include "launch/flags/resolve.h"
 #include "launch/process/version.h"
+#include "runtime/base/json_file.h"
 #include "runtime/base/mapped_file.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/hf_files.h"
 #include "scheduler/schedule_csv.h"
 
 namespace eagerpipe {
@@ -87,17 +89,29 @@ absl::Status CheckSameWeightFile(const std::filesystem::path& path, Peers& peers
   return CheckSameCopy("weights in " + path.string(), absl::StrCat(hash), peers);
 }
 
+absl::Status CheckSameWeights(const std::string& flag, const std::optional<std::filesystem::path>& folder,
+                              Peers& peers) {
+  const std::set<std::filesystem::path> files = WeightFilesIn(folder);
+  std::string names;
+  for (const std::filesystem::path& file : files) names += file.filename().string() + "\n";
+  EP_RETURN_IF_ERROR(CheckSameCopy("lists of .safetensors files at " + flag, names, peers));
+  for (const std::filesystem::path& file : files) EP_RETURN_IF_ERROR(CheckSameWeightFile(file, peers));
+  return absl::OkStatus();
+}
+
 absl::Status CheckSameModel(const Settings& settings, Peers& peers) {
   const std::string& name = *settings.model;
   const absl::StatusOr<ModelSource> model = ResolveModel(settings);
   EP_RETURN_IF_ERROR(peers.Agree(model.status()));
   EP_RETURN_IF_ERROR(CheckSameCopy("configs at --model " + name, Serialize(model->config), peers));
-  const std::set<std::filesystem::path> files = WeightFilesIn(model->folder);
-  std::string names;
-  for (const std::filesystem::path& file : files) names += file.filename().string() + "\n";
-  EP_RETURN_IF_ERROR(CheckSameCopy("lists of .safetensors files at --model " + name, names, peers));
-  for (const std::filesystem::path& file : files) EP_RETURN_IF_ERROR(CheckSameWeightFile(file, peers));
-  return absl::OkStatus();
+  return CheckSameWeights("--model " + name, model->folder, peers);
+}
+
+absl::Status CheckSameAdapter(const std::filesystem::path& folder, Peers& peers) {
+  const std::string flag = "--lora-adapter " + folder.string();
+  EP_RETURN_IF_ERROR(
+      CheckSameCopy("configs at " + flag, ReadTextFile(folder / kAdapterConfigFile).value_or(""), peers));
+  return CheckSameWeights(flag, folder, peers);
 }
 
 }  // namespace
@@ -126,6 +140,7 @@ absl::Status CheckSameFiles(Command command, const Settings& settings, Peers& pe
     if (choice.given)
       EP_RETURN_IF_ERROR(CheckSameCopy("schedules in " + choice.name, ScheduleCsv(*choice.given), peers));
   }
+  if (settings.lora_adapter) EP_RETURN_IF_ERROR(CheckSameAdapter(*settings.lora_adapter, peers));
   return settings.model ? CheckSameModel(settings, peers) : absl::OkStatus();
 }
 

@@ -28,6 +28,7 @@ void DescribeGemma3(ConfigKeys& keys, ModelConfig& model) {
 void DescribeMultimodalGemma3(ConfigKeys& keys, ModelConfig& model) {
   DescribeGemma3(keys, model);
   model.naming.other_prefixes = {{"", "language_model."}, {"model.", "model.language_model."}};
+  model.naming.loaded_spelling = 2;
   model.naming.passed_prefixes = {"vision_tower.", "multi_modal_projector.", "model.vision_tower.",
                                   "model.multi_modal_projector."};
 }

@@ -132,7 +132,8 @@ void DeclareParameters(const AttentionSpec& spec, const ModelConfig& config, Par
   list.AddNorm("post_norm", spec.residual.post_norm);
 }
 
-LayerWork DeclareWork(const AttentionSpec& spec, const ModelConfig& config, const MicroBatchShape& shape) {
+LayerWork DeclareWork(const AttentionSpec& spec, const WorkInputs& inputs) {
+  const MicroBatchShape& shape = inputs.shape;
   const AttentionShape attention = AttentionShapeOf(spec, shape);
   const auto tokens = static_cast<double>(shape.tokens()), qkv = static_cast<double>(attention.qkv_width()),
              queries = static_cast<double>(attention.query_width());
@@ -140,7 +141,7 @@ LayerWork DeclareWork(const AttentionSpec& spec, const ModelConfig& config, cons
   const int gathers = spec.query_norm.exists() && !spec.norms_each_head ? 1 : 0;
   std::string sizes = absl::StrFormat("heads %d/%d x %d", spec.heads, spec.kv_heads, spec.head_dim);
   if (attention.window != 0) absl::StrAppend(&sizes, " in a window of ", attention.window);
-  return ResidualWork(spec.residual, tokens, config.hidden, qkv, queries,
+  return ResidualWork(spec.residual, AttentionRoles(), inputs, qkv, queries,
                       {.forward = {.attention_flops = scores,
                                    .moved_elements = tokens * 2 * qkv,
                                    .small_collectives = gathers},

@@ -23,15 +23,26 @@ std::string WhatDoesNotDivide(const ModelConfig& config, int64_t tokens, int tp_
   return config.vocabulary < tp_size ? absl::StrFormat("a vocabulary of %d", config.vocabulary) : "";
 }
 
+int64_t CountIf(const ModelConfig& config, bool (*counts)(const ParameterSpec&)) {
+  int64_t count = 0;
+  for (const ParameterSpec& spec : ParameterTable(config))
+    count += counts(spec) && !spec.alias_of ? spec.rows * spec.cols : 0;
+  return count;
+}
+
 }  // namespace
 
 int ModelConfig::FirstLayerWith(int spec) const {
   return static_cast<int>(std::ranges::find(spec_of_layer, spec) - spec_of_layer.begin());
 }
 
-void ModelConfig::AddLayer(const LayerSpec& spec) {
-  spec_of_layer.push_back(static_cast<int>(std::ranges::find(specs, spec) - specs.begin()));
-  if (spec_of_layer.back() == std::ssize(specs)) specs.push_back(spec);
+void ModelConfig::AddLayer(const LayerSpec& spec, const LayerTuning& what_trains) {
+  int index = 0;
+  while (index < std::ssize(specs) && (specs[index] != spec || tunings[index] != what_trains)) ++index;
+  spec_of_layer.push_back(index);
+  if (index < std::ssize(specs)) return;
+  specs.push_back(spec);
+  tunings.push_back(what_trains);
 }
 
 std::vector<ParameterSpec> ParameterTable(const ModelConfig& config) {
@@ -41,9 +52,18 @@ std::vector<ParameterSpec> ParameterTable(const ModelConfig& config) {
 }
 
 int64_t CountParameters(const ModelConfig& config) {
-  int64_t count = 0;
-  for (const ParameterSpec& spec : ParameterTable(config)) count += spec.alias_of ? 0 : spec.rows * spec.cols;
-  return count;
+  return CountIf(config, [](const ParameterSpec& spec) { return !spec.adapts; });
+}
+
+int64_t CountTrainedParameters(const ModelConfig& config) {
+  return CountIf(config, [](const ParameterSpec& spec) { return spec.trains; });
+}
+
+bool TrainsVocabulary(const ModelConfig& config) {
+  std::vector<ParameterSpec> ends;
+  for (const int layer : {0, config.layers() - 1}) AppendParameters(config, layer, ends);
+  return std::ranges::none_of(ends,
+                              [](const ParameterSpec& spec) { return spec.has_token_rows && !spec.trains; });
 }
 
 bool HaveSameTensors(const ModelConfig& first, const ModelConfig& second) {

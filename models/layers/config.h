@@ -16,6 +16,7 @@ struct HfNaming {
   std::string block_prefix;  // the block's number follows it
   // Prefixes of names, each with another that files may have in its place.
   std::vector<std::pair<std::string, std::string>> other_prefixes;
+  int loaded_spelling = 0;  // which of those, from 1, transformers' own modules have; 0 for none
   std::vector<std::string> derived_suffixes;  // of buffers that follow from the config, and are dropped
   std::vector<std::string> passed_prefixes;   // of tensors that do not train, and are exported as they came
 };
@@ -28,17 +29,21 @@ struct ModelConfig {
   double init_stddev = 0.02;
   std::optional<int> padding_token;  // its embedding gets no gradient from the inputs, as in transformers
   bool has_dropout = false;          // which is not applied
-  std::vector<LayerSpec> specs;      // each distinct one once, in the order of first use
+  // Each distinct pair of a spec and what trains in it once, in the order of first use.
+  std::vector<LayerSpec> specs;
+  std::vector<LayerTuning> tunings;
   std::vector<int> spec_of_layer;
+  Tuning tuning;  // that `tunings` came from
   HfNaming naming;
   std::string source;  // the config.json that all this was read from
 
   int layers() const { return static_cast<int>(spec_of_layer.size()); }
   int blocks() const { return (layers() - 2) / 2; }
   const LayerSpec& SpecOf(int layer) const { return specs[spec_of_layer[layer]]; }
+  const LayerTuning& TuningOf(int layer) const { return tunings[spec_of_layer[layer]]; }
   int FirstLayerWith(int spec) const;
 
-  void AddLayer(const LayerSpec& spec);
+  void AddLayer(const LayerSpec& spec, const LayerTuning& what_trains = {});
 };
 
 // Of a layer between the embedding and the head.
@@ -47,8 +52,15 @@ inline int BlockOfLayer(int layer) { return (layer - 1) / 2; }
 // Every parameter, in layer order. It drives allocation, initialisation, the optimizer and import.
 std::vector<ParameterSpec> ParameterTable(const ModelConfig& config);
 
-// A tied weight counts once.
+// Of the model without its adapters, and of what trains. A tied weight counts once.
 int64_t CountParameters(const ModelConfig& config);
+int64_t CountTrainedParameters(const ModelConfig& config);
+
+// Whether the embedding and the head both train, so that the vocabulary can grow.
+bool TrainsVocabulary(const ModelConfig& config);
+inline bool TrainsTiedWeight(const ModelConfig& config) {
+  return config.tied_embeddings && TrainsVocabulary(config);
+}
 
 // Whether the weights of one can stand in for the other's.
 bool HaveSameTensors(const ModelConfig& first, const ModelConfig& second);

@@ -29,8 +29,11 @@ std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer) {
 }
 
 LayerWork WorkOfLayer(const ModelConfig& config, const MicroBatchShape& shape, int layer) {
-  return std::visit([&](const auto& typed) { return DeclareWork(typed, config, shape); },
-                    config.SpecOf(layer));
+  const WorkInputs inputs{config, config.TuningOf(layer), shape};
+  LayerWork work =
+      std::visit([&](const auto& typed) { return DeclareWork(typed, inputs); }, config.SpecOf(layer));
+  if (!inputs.tuning.runs_backward()) work.recompute = work.input_grad = work.weight_grad = {};
+  return work;
 }
 
 double TrainingFlopsPerToken(const ModelConfig& config, int seq) {

@@ -56,11 +56,11 @@ std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer);
 
 // Each kind of layer answers those in its own file. A kind that lacks an answer does not compile.
 class ParameterList;
-#define EP_DECLARE_LAYER(Spec)                                                                      \
-  LayerTraits DeclareTraits(const Spec& spec, const ModelConfig& config);                           \
-  Fields DeclareFields(const Spec& spec, const ModelConfig& config);                                \
-  void DeclareParameters(const Spec& spec, const ModelConfig& config, ParameterList& list);         \
-  LayerWork DeclareWork(const Spec& spec, const ModelConfig& config, const MicroBatchShape& shape); \
+#define EP_DECLARE_LAYER(Spec)                                                              \
+  LayerTraits DeclareTraits(const Spec& spec, const ModelConfig& config);                   \
+  Fields DeclareFields(const Spec& spec, const ModelConfig& config);                        \
+  void DeclareParameters(const Spec& spec, const ModelConfig& config, ParameterList& list); \
+  LayerWork DeclareWork(const Spec& spec, const WorkInputs& inputs);                        \
   std::unique_ptr<Layer> BuildLayer(const Spec& spec, const ModelContext& context, int layer)
 
 EP_DECLARE_LAYER(EmbeddingSpec);

@@ -42,7 +42,8 @@ class EmbeddingLayer final : public Layer {
                    pass.data.positions.Rows(turn * tokens, tokens));
     }
     const int64_t padding = context_.config.padding_token.value_or(-1) - held().first_row;
-    if (padding >= 0 && padding < held().rows) pass.stream.Zero(table_.grad.Rows(padding, 1));
+    if (padding >= 0 && padding < held().rows && !table_.grad.empty())
+      pass.stream.Zero(table_.grad.Rows(padding, 1));
   }
 
  private:
@@ -50,9 +51,11 @@ class EmbeddingLayer final : public Layer {
   const Region& held() const { return table_.shard.regions[0]; }
 
   void AddGradients(const Pass& pass, Tensor dy, Tensor tokens, Tensor positions) const {
-    if (context_.is_tensor_parallel()) pass.group->AllGather(whole_, dy);
-    pass.ops.EmbedBackward(table_.grad.Rows(0, held().rows), context_.is_tensor_parallel() ? whole_ : dy,
-                           {tokens, held().first_row}, scale_);
+    if (!table_.grad.empty()) {
+      if (context_.is_tensor_parallel()) pass.group->AllGather(whole_, dy);
+      pass.ops.EmbedBackward(table_.grad.Rows(0, held().rows), context_.is_tensor_parallel() ? whole_ : dy,
+                             {tokens, held().first_row}, scale_);
+    }
     if (!positions_.grad.empty()) pass.ops.EmbedBackward(positions_.grad, dy, positions.Part(context_.tp));
   }
 
@@ -86,8 +89,8 @@ void DeclareParameters(const EmbeddingSpec& spec, const ModelConfig& config, Par
   positions.has_deferrable_grad = true;
 }
 
-LayerWork DeclareWork(const EmbeddingSpec& /*spec*/, const ModelConfig& config,
-                      const MicroBatchShape& shape) {
+LayerWork DeclareWork(const EmbeddingSpec& /*spec*/, const WorkInputs& inputs) {
+  const auto& [config, tuning, shape] = inputs;
   const auto elements = static_cast<double>(shape.tokens() * config.hidden);
   return {.forward = {.moved_elements = 2 * elements, .collectives = 1},
           .weight_grad = {.moved_elements = 5 * elements, .collectives = 1},

@@ -16,7 +16,8 @@ class HeadLayer final : public Layer {
       : context_(context),
         norm_(spec.norm, context, layer, "norm"),
         weight_(context.parameters.Get(layer, "out")),
-        out_(context, layer, "out", ChunkTokens(), spec.logit_scale) {}
+        out_(context, layer, "out", ChunkTokens(), spec.logit_scale),
+        reaches_norm_(context.config.TuningOf(layer).needs_input_grad || norm_.trains()) {}
 
   void AllocateScratch(Arena& arena) override {
     const int64_t tokens = context_.shape.tokens();
@@ -35,7 +36,7 @@ class HeadLayer final : public Layer {
 
   void BackwardInput(const Pass& pass, Tensor x, Tensor /*dy*/, Tensor dx) override {
     RunChunks(pass, x);
-    norm_.ReduceAndBackward(pass, dx, x, statistics_, normed_);
+    if (reaches_norm_) norm_.ReduceAndBackward(pass, dx, x, statistics_, normed_);
   }
 
   void BackwardWeight(const Pass& /*pass*/, Tensor /*dy*/) override {}
@@ -51,7 +52,7 @@ class HeadLayer final : public Layer {
       const Operand normed = out_.Input(normed_.Rows(first, count), 0),
                     logits = out_.OutputGrad(logits_.Rows(0, count), 0);
       pass.ops.Quantize(normed);
-      out_.Forward(pass.ops, logits.plain, normed);
+      out_.Forward(pass, logits.plain, normed);
       pass.Show(HookPoint::kInProjectionOutput, logits.plain, logits_.cols - held().rows);
       pass.ops.CrossEntropy(logits,
                             {pass.data.loss_sum, pass.data.targets.Rows(first, count), held().rows,
@@ -59,7 +60,7 @@ class HeadLayer final : public Layer {
       if (pass.data.loss_only) continue;
       pass.ShowGradient(HookPoint::kInProjectionOutput, logits.plain, logits_.cols - held().rows);
       out_.BackwardWeight(pass.ops, normed, logits, pass.accumulate || first > 0);
-      out_.BackwardInput(pass.ops, normed.plain, logits);  // the chunk's gradient replaces it
+      if (reaches_norm_) out_.BackwardInput(pass, normed.plain, logits);  // the chunk's gradient replaces it
     }
   }
 
@@ -88,6 +89,7 @@ class HeadLayer final : public Layer {
   Norm norm_;
   const Parameter& weight_;
   Linear out_;
+  bool reaches_norm_;                               // the backward pass does
   Tensor statistics_, normed_, logits_, log_sums_;  // scratch
 };
 
@@ -115,11 +117,14 @@ void DeclareParameters(const HeadSpec& spec, const ModelConfig& config, Paramete
   if (config.tied_embeddings) out.alias_of = embedding;
 }
 
-LayerWork DeclareWork(const HeadSpec& /*spec*/, const ModelConfig& config, const MicroBatchShape& shape) {
+LayerWork DeclareWork(const HeadSpec& /*spec*/, const WorkInputs& inputs) {
+  const auto& [config, tuning, shape] = inputs;
   const auto tokens = static_cast<double>(shape.tokens());
   const double hidden = config.hidden, vocabulary = config.vocabulary;
+  const double matmuls = 1 + (tuning.frozen.contains("out") ? 0 : 1) +
+                         (tuning.needs_input_grad || !tuning.frozen.contains("norm") ? 1 : 0);
   return {
-      .input_grad = {.matmul_flops = 6 * tokens * hidden * vocabulary,
+      .input_grad = {.matmul_flops = 2 * matmuls * tokens * hidden * vocabulary,
                      .moved_elements = tokens * (5 * hidden + 3 * vocabulary),
                      .collectives = 2,
                      .small_collectives = static_cast<int>(CeilDiv(shape.tokens(), kFewestHeadChunkTokens))},

@@ -27,6 +27,7 @@ struct ModelContext {
   bool separate_documents = false;
   Share tp;                         // this rank's shard of each matmul, and its tokens of the residual stream
   bool defers_weight_grads = true;  // some W does not follow its I at once
+  bool recomputes = false;          // so saved activations last only for one layer's pass, and cost little
   std::vector<Tensor> rope_tables;  // by spec; none while memory is only counted
 
   bool is_tensor_parallel() const { return tp.count > 1; }
@@ -118,7 +119,8 @@ class Layer {
   // Without `y` it only rebuilds what the backward pass needs.
   virtual void Forward(const Pass& pass, Tensor x, Tensor y) = 0;
 
-  // `dx` may be `x`. Gradients that `BackwardWeight` needs are written over saved activations that are dead.
+  // `dx` may be `x`, and stays unwritten unless `LayerTuning::needs_input_grad`. Gradients that
+  // `BackwardWeight` needs are written over saved activations that are dead.
   virtual void BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) = 0;
 
   virtual void BackwardWeight(const Pass& pass, Tensor dy) = 0;

@@ -1,22 +1,31 @@
 #include "models/layers/linear.h"
 
+#include <utility>
+
 namespace eagerpipe {
 
 Linear::Linear(const ModelContext& context, int layer, const std::string& role, int64_t tokens, double scale)
     : weight_(context.parameters.Get(layer, role)),
       bias_(context.parameters.Get(layer, role + ".bias")),
+      adapter_(context, layer, role, tokens, scale),
       tokens_(tokens),
       scale_(static_cast<float>(scale)) {}
 
 void Linear::AllocateScratch(Arena& arena) {
   if (scale_ != 1 && !bias_.weight.empty()) scaled_bias_ = arena.Allocate(bias_.weight.dtype, 1, outputs());
+  adapter_.AllocateScratch(arena);
   if (!is_fp8()) return;
   input_.by_rows = arena.Allocate(DType::kU8, tokens_, inputs());
   output_grad_.by_rows = arena.Allocate(DType::kU8, tokens_, outputs());
+  if (!weight_trains()) AllocateTransposedCopies(arena, 1);
 }
 
 void Linear::AllocateSaved(Arena& arena, int slots) {
-  if (!is_fp8()) return;
+  adapter_.AllocateSaved(arena, slots);
+  if (is_fp8() && weight_trains()) AllocateTransposedCopies(arena, slots);
+}
+
+void Linear::AllocateTransposedCopies(Arena& arena, int slots) {
   input_.by_columns = arena.Allocate(DType::kU8, inputs(), slots * tokens_);
   output_grad_.by_columns = arena.Allocate(DType::kU8, outputs(), slots * tokens_);
 }
@@ -27,7 +36,7 @@ Operand Linear::WithCopies(Tensor plain, const Copies& copies, int slot, Fp8Form
   if (!is_fp8()) return operand;
   operand.format = format;
   operand.by_rows = copies.by_rows.As<uint8_t>();
-  operand.by_columns = copies.by_columns.As<uint8_t>() + slot * tokens_;
+  operand.by_columns = copies.by_columns.As<uint8_t>() + (weight_trains() ? slot * tokens_ : 0);
   operand.column_stride = copies.by_columns.cols;
   operand.scale = &(weight_.scales.As<LinearScales>()->*scale);
   return operand;
@@ -48,21 +57,26 @@ Tensor Linear::ScaledBias(Ops& ops) const {
   return scaled_bias_;
 }
 
-void Linear::Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual) const {
-  ops.Matmul(y, x, weight_.operand,
-             {.transpose_b = true, .addend = residual, .bias = ScaledBias(ops), .scale = scale_});
+// An adapter's term goes first: the large matmul is bound by arithmetic, and so adds it at no cost.
+void Linear::Forward(const Pass& pass, Tensor y, const Operand& x, Tensor residual, bool adds_bias) const {
+  if (has_adapter()) adapter_.ProjectDown(pass, x.plain);
+  if (y.empty()) return;
+  if (has_adapter()) adapter_.ProjectUp(pass, y, std::exchange(residual, y));
+  pass.ops.Matmul(y, x, weight_.operand,
+                  {.transpose_b = true,
+                   .addend = residual,
+                   .bias = adds_bias ? ScaledBias(pass.ops) : Tensor(),
+                   .scale = scale_});
 }
 
-void Linear::ForwardTerm(Ops& ops, Tensor term, const Operand& x, bool is_first) const {
-  ops.Matmul(term, x, weight_.operand,
-             {.transpose_b = true, .bias = is_first ? ScaledBias(ops) : Tensor(), .scale = scale_});
-}
-
-void Linear::BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const {
-  ops.Matmul(dx, dy, weight_.operand, {.scale = scale_});
+void Linear::BackwardInput(const Pass& pass, Tensor dx, const Operand& dy, Tensor x) const {
+  if (has_adapter()) adapter_.Backward(pass, dx, x, dy.plain);
+  if (!dx.empty())
+    pass.ops.Matmul(dx, dy, weight_.operand, {.addend = has_adapter() ? dx : Tensor(), .scale = scale_});
 }
 
 void Linear::BackwardWeight(Ops& ops, const Operand& x, const Operand& dy, bool accumulate) const {
+  if (!weight_trains()) return;
   ops.Matmul(weight_.grad, dy, x,
              {.transpose_a = true, .addend = accumulate ? weight_.grad : Tensor(), .scale = scale_});
 }

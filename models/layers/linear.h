@@ -1,11 +1,12 @@
 #pragma once
 
+#include "models/layers/adapter.h"
 #include "models/layers/layer.h"
 
 namespace eagerpipe {
 
-// y = scale (x W' + b) for a weight W of [outputs, inputs], and its gradients. In FP8 it also keeps the
-// copies of x and dy that the matmuls read.
+// y = scale (x W' + b) for a weight W of [outputs, inputs], with any LoRA term, and its gradients. In FP8 it
+// also keeps the copies of x and dy that the matmuls read.
 class Linear {
  public:
   // Its parameters are `role` and, if there is one, `role`.bias. A call takes at most `tokens` rows from each
@@ -15,6 +16,9 @@ class Linear {
   int64_t inputs() const { return weight_.weight.cols; }
   int64_t outputs() const { return weight_.weight.rows; }
   bool is_fp8() const { return weight_.operand.is_fp8(); }
+  bool weight_trains() const { return !weight_.grad.empty(); }
+  // If so, it reads the plain x and dy in `Forward` and `BackwardInput`.
+  bool has_adapter() const { return adapter_.exists(); }
 
   // `scale` times the sum of dy's rows, which is left to whichever kernel reads them anyway.
   Tensor bias_grad() const { return bias_.grad; }
@@ -27,26 +31,32 @@ class Linear {
   Operand Input(Tensor x, int slot) const;
   Operand OutputGrad(Tensor dy, int slot) const;
 
-  void Forward(Ops& ops, Tensor y, const Operand& x, Tensor residual = {}) const;
-  // For a weight that is sharded by columns: one rank's term of y, without the bias unless `is_first`.
-  void ForwardTerm(Ops& ops, Tensor term, const Operand& x, bool is_first) const;
+  // With a weight that is sharded by columns, y is one rank's term, and only one rank `adds_bias`. Without
+  // `y` it only rebuilds what the backward pass needs.
+  void Forward(const Pass& pass, Tensor y, const Operand& x, Tensor residual = {},
+               bool adds_bias = true) const;
 
-  void BackwardInput(Ops& ops, Tensor dx, const Operand& dy) const;
+  // `dx` may be absent, or be `x`, which only an adapter reads.
+  void BackwardInput(const Pass& pass, Tensor dx, const Operand& dy, Tensor x = {}) const;
 
+  // Nothing, for a frozen weight.
   void BackwardWeight(Ops& ops, const Operand& x, const Operand& dy, bool accumulate) const;
 
  private:
-  // Only the weight's gradient reads the transposed copy, so only that one is saved.
+  // Only the weight's gradient reads the transposed copy, so only that one is saved, and only if
+  // the weight trains.
   struct Copies {
     Tensor by_rows, by_columns;
   };
 
+  void AllocateTransposedCopies(Arena& arena, int slots);
   Operand WithCopies(Tensor plain, const Copies& copies, int slot, Fp8Format format,
                      Fp8Scale LinearScales::* scale) const;
 
   Tensor ScaledBias(Ops& ops) const;
 
   const Parameter &weight_, &bias_;
+  Adapter adapter_;
   int64_t tokens_;
   float scale_;
   Tensor scaled_bias_;  // scratch

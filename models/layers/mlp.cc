@@ -71,10 +71,10 @@ void DeclareParameters(const MlpSpec& spec, const ModelConfig& config, Parameter
   list.AddNorm("post_norm", spec.residual.post_norm);
 }
 
-LayerWork DeclareWork(const MlpSpec& spec, const ModelConfig& config, const MicroBatchShape& shape) {
+LayerWork DeclareWork(const MlpSpec& spec, const WorkInputs& inputs) {
   const int up = (GateOf(spec) ? 2 : 1) * spec.width;
-  const auto tokens = static_cast<double>(shape.tokens());
-  return ResidualWork(spec.residual, tokens, config.hidden, up, spec.width,
+  const auto tokens = static_cast<double>(inputs.shape.tokens());
+  return ResidualWork(spec.residual, RolesOf(spec), inputs, up, spec.width,
                       {.forward = {.moved_elements = tokens * (up + spec.width)},
                        .input_grad = {.moved_elements = tokens * (2 * up + spec.width)},
                        .sizes = absl::StrCat("MLP ", up)});

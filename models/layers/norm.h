@@ -19,6 +19,7 @@ class Norm {
   Norm(const NormSpec& spec, const ModelContext& context, int layer, const std::string& role);
 
   bool exists() const { return spec_.exists(); }
+  bool trains() const { return !weight_.grad.empty() || !bias_.grad.empty(); }
 
   // y = norm(x) + residual.
   void Forward(const Pass& pass, Tensor y, Tensor x, Tensor statistics, Tensor residual = {}) const;

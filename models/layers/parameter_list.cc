@@ -1,6 +1,7 @@
 #include "models/layers/parameter_list.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
@@ -26,6 +27,7 @@ ParameterSpec& ParameterList::AddMatrix(const std::string& role, int64_t cols, s
                                            .role = role,
                                            .rows = rows,
                                            .cols = cols,
+                                           .trains = !config_.TuningOf(layer_).frozen.contains(role),
                                            .init_stddev = static_cast<float>(config_.init_stddev),
                                            .parts = std::move(parts)});
 }
@@ -70,11 +72,38 @@ void ParameterList::AddLinear(const std::string& role, const LinearSpec& linear,
   weight.init_stddev /= linear.init_divisor;
   weight.shard_dim = shard_dim;
   weight.sections = sections;
+  const auto& adapted = config_.TuningOf(layer_).adapted;
+  if (adapted.contains(role)) AddAdapters(static_cast<int>(table_.size()) - 1, adapted.at(role));
   if (!linear.has_bias) return;
   ParameterSpec& bias = AddVector(role + ".bias", 0, std::move(biases));
   if (shard_dim != ShardDim::kRows) return;
   bias.shard_dim = shard_dim;
   bias.sections = sections;
+}
+
+// Each part has its own pair, as in PEFT; their As are stacked, and so are their Bs. The matrix on the
+// weight's sharded side is sharded like it, and the other is replicated.
+void ParameterList::AddAdapters(int weight_index, const std::vector<int>& adapted_parts) {
+  const ParameterSpec weight = table_[weight_index];
+  std::vector<HfPart> a_parts, b_parts;
+  std::vector<int64_t> sections;
+  for (const int part : adapted_parts) {
+    a_parts.push_back({AdapterName(weight.parts[part], 'A'), config_.tuning.lora_rank});
+    b_parts.push_back({AdapterName(weight.parts[part], 'B'), weight.parts[part].rows});
+    sections.push_back(weight.parts[part].rows);
+  }
+  const auto add = [&](const char* suffix, int64_t cols, std::vector<HfPart> parts,
+                       ShardDim side) -> ParameterSpec& {
+    ParameterSpec& spec = AddMatrix(weight.role + suffix, cols, std::move(parts));
+    spec.adapts = weight_index;
+    spec.init_stddev = 0;
+    if (weight.shard_dim == side) spec.shard_dim = side;
+    return spec;
+  };
+  add(".lora_a", weight.cols, std::move(a_parts), ShardDim::kColumns).init_bound =
+      1 / std::sqrt(static_cast<float>(weight.cols));
+  add(".lora_b", config_.tuning.lora_rank, std::move(b_parts), ShardDim::kRows).sections =
+      weight.parts.size() == 1 ? weight.sections : sections;
 }
 
 int ParameterList::IndexOfEmbedding() const {

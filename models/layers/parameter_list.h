@@ -24,7 +24,8 @@ class ParameterList {
 
   // Its weight and, as `role`.bias, any bias. An absent norm adds nothing.
   void AddNorm(const std::string& role, const NormSpec& norm);
-  // Likewise. Its outputs are `sections`, one after the other.
+  // Likewise, and the two matrices of any LoRA adapters, as `role`.lora_a and `role`.lora_b. Its outputs are
+  // `sections`, one after the other.
   void AddLinear(const std::string& role, const LinearSpec& linear, int64_t inputs,
                  const std::vector<int64_t>& sections, ShardDim shard_dim);
 
@@ -32,6 +33,8 @@ class ParameterList {
   int IndexOfEmbedding() const;
 
  private:
+  void AddAdapters(int weight_index, const std::vector<int>& adapted_parts);
+
   const ModelConfig& config_;
   int layer_;
   std::string name_, hf_prefix_;

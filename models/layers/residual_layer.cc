@@ -26,20 +26,35 @@ Fields ResidualFields(const ResidualSpec& spec, const std::string& kind) {
   return fields;
 }
 
-LayerWork ResidualWork(const ResidualSpec& spec, double tokens, double hidden, double mixer_inputs,
-                       double mixer_outputs, LayerWork mixer) {
-  const double norms = spec.post_norm.exists() ? 2 : 1;  // an absent pre-norm is a copy
+LayerWork ResidualWork(const ResidualSpec& spec, const ProjectionRoles& roles, const WorkInputs& inputs,
+                       double mixer_inputs, double mixer_outputs, LayerWork mixer) {
+  const auto tokens = static_cast<double>(inputs.shape.tokens());
+  const double hidden = inputs.config.hidden,
+               norms = spec.post_norm.exists() ? 2 : 1;  // or a copy for a pre-norm
+  const LayerTuning& tuning = inputs.tuning;
   LayerWork work = std::move(mixer);
-  for (Work* pass : {&work.forward, &work.input_grad, &work.weight_grad})
-    pass->matmul_flops = 2 * tokens * hidden * (mixer_inputs + mixer_outputs);
+  const auto add_projection = [&](const std::string& role, double from, double to, bool passes_gradient) {
+    const double flops = 2 * tokens * from * to;
+    work.forward.matmul_flops += flops;
+    if (passes_gradient) work.input_grad.matmul_flops += flops;
+    if (!tuning.frozen.contains(role)) work.weight_grad.matmul_flops += flops;
+    if (!tuning.adapted.contains(role)) return;
+    // An adapter's thin matmuls take the time of reading and writing the activations.
+    const double thin = 2 * tokens * static_cast<double>(tuning.adapted.at(role).size()) *
+                        inputs.config.tuning.lora_rank * (from + to);
+    work.forward.matmul_flops += thin;
+    work.input_grad.matmul_flops += 2 * thin;
+    work.forward.moved_elements += tokens * (from + to);
+    work.input_grad.moved_elements += tokens * (4 * from + 2 * to);
+  };
   work.forward.moved_elements += norms * tokens * 2 * hidden;
   work.input_grad.moved_elements += norms * tokens * 4 * hidden;
-  work.forward.collectives = work.input_grad.collectives = 2;
+  add_projection(roles.in, hidden, mixer_inputs, tuning.needs_input_grad || !tuning.frozen.contains("norm"));
   work.recompute = work.forward;
-  if (!spec.post_norm.exists()) {
-    work.recompute.matmul_flops = 2 * tokens * hidden * mixer_inputs;
-    work.recompute.collectives = 1;
-  }
+  work.recompute.collectives = 1;
+  add_projection(roles.out, mixer_outputs, hidden, /*passes_gradient=*/true);
+  work.forward.collectives = work.input_grad.collectives = 2;
+  if (spec.post_norm.exists()) work.recompute = work.forward;
   return work;
 }
 
@@ -47,6 +62,7 @@ ResidualLayer::ResidualLayer(const ResidualSpec& spec, const ProjectionRoles& ro
                              const ModelContext& context, int layer)
     : context_(context),
       scale_(static_cast<float>(spec.scale)),
+      needs_input_grad_(context.config.TuningOf(layer).needs_input_grad),
       pre_norm_(spec.pre_norm, context, layer, "norm"),
       post_norm_(spec.post_norm, context, layer, "post_norm"),
       in_(context, layer, roles.in, context.shape.tokens()),
@@ -78,30 +94,29 @@ void ResidualLayer::AllocateSaved(Arena& arena, int slots) {
 }
 
 void ResidualLayer::Forward(const Pass& pass, Tensor x, Tensor y) {
-  const Operand normed = in_.Input(SavesNormed() ? pass.Saved(normed_) : dnormed_, pass.slot);
-  const Operand mixed = out_.Input(SavesMixed() ? pass.Saved(mixed_) : dmixed_, pass.slot);
+  const Operand normed = in_.Input(Normed(pass), pass.slot), mixed = out_.Input(Mixed(pass), pass.slot);
   const Tensor projected = pass.Saved(projected_);
   pre_norm_.ForwardAndGather(pass, normed.plain, x, pass.Saved(pre_statistics_, x.rows));
   pass.ops.Quantize(normed);
-  in_.Forward(pass.ops, projected, normed);
+  in_.Forward(pass, projected, normed);
   pass.Show(HookPoint::kInProjectionOutput, projected);
-  MixerForward(pass, projected, mixed);
+  // A mixer may write straight into the FP8 copies, but an adapter reads the plain tensor.
+  MixerForward(pass, projected, out_.has_adapter() ? mixed.plain : mixed);
+  if (out_.has_adapter()) pass.ops.Quantize(mixed);
   pass.Show(HookPoint::kOutProjectionInput, mixed.plain);
-  if (post_norm_.exists()) {
-    const Tensor unnormed = pass.Saved(unnormed_, x.rows);
-    Project(pass, unnormed, mixed, {});
-    pass.Show(HookPoint::kOutProjectionOutput, unnormed);
-    // A recompute wants only the statistics.
-    post_norm_.Forward(pass, y.empty() ? dnormed_.Rows(0, x.rows) : y, unnormed,
-                       pass.Saved(post_statistics_, x.rows), /*residual=*/x);
-  } else if (!y.empty()) {
-    Project(pass, y, mixed, /*residual=*/x);
-  }
+  if (!post_norm_.exists()) return Project(pass, y, mixed, /*residual=*/x);
+  const Tensor unnormed = pass.Saved(unnormed_, x.rows);
+  Project(pass, unnormed, mixed, {});
+  pass.Show(HookPoint::kOutProjectionOutput, unnormed);
+  // A recompute wants only the statistics.
+  post_norm_.Forward(pass, y.empty() ? dnormed_.Rows(0, x.rows) : y, unnormed,
+                     pass.Saved(post_statistics_, x.rows),
+                     /*residual=*/x);
 }
 
 void ResidualLayer::Project(const Pass& pass, Tensor out, const Operand& mixed, Tensor residual) const {
-  if (!context_.is_tensor_parallel()) return out_.Forward(pass.ops, out, mixed, residual);
-  out_.ForwardTerm(pass.ops, dnormed_, mixed, /*is_first=*/context_.tp.index == 0);
+  if (out.empty() || !context_.is_tensor_parallel()) return out_.Forward(pass, out, mixed, residual);
+  out_.Forward(pass, dnormed_, mixed, {}, /*adds_bias=*/context_.tp.index == 0);
   pass.group->ReduceScatter(out, dnormed_);
   if (!residual.empty()) pass.ops.Add(out, residual);
 }
@@ -116,27 +131,38 @@ Tensor ResidualLayer::WholeOutGrad(const Pass& pass, Tensor dy) const {
                              : gathered_grad_.Rows(0, pass.count * gathered_grad_.rows);
 }
 
-void ResidualLayer::BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) {
+// From `dy` to `dmixed_`.
+void ResidualLayer::BackwardThroughOut(const Pass& pass, Tensor dy, bool sums_bias) {
   const Tensor own_grad = OwnOutGrad(pass, dy);
   if (post_norm_.exists()) {
-    post_norm_.Backward(pass, own_grad, own_grad, pass.Saved(post_statistics_, x.rows), dy);
+    post_norm_.Backward(pass, own_grad, own_grad, pass.Saved(post_statistics_, dy.rows), dy);
     pass.ShowGradient(HookPoint::kOutProjectionOutput, own_grad);
   }
-  // Where the bias's gradient is the plain sum of dy's rows, the pre-norm adds them up as it reads them.
-  const bool norm_sums_bias = !post_norm_.exists() && scale_ == 1;
-  if (!norm_sums_bias && !out_.bias_grad().empty())
+  if (sums_bias && !out_.bias_grad().empty())
     pass.ops.SumRows(out_.bias_grad(), own_grad, pass.accumulate, scale_);
-
-  const Operand dout = out_.OutputGrad(WholeOutGrad(pass, dy), pass.slot),
-                dprojected = in_.OutputGrad(ProjectedGradient(pass, pass.Saved(projected_)), pass.slot);
+  const Operand dout = out_.OutputGrad(WholeOutGrad(pass, dy), pass.slot);
   if (context_.is_tensor_parallel()) pass.group->AllGather(dout.plain, own_grad);
   pass.ops.Quantize(dout);
-  out_.BackwardInput(pass.ops, dmixed_, dout);
+  if (out_.has_adapter() && !SavesMixed()) MixerForward(pass, pass.Saved(projected_), Mixed(pass));
+  out_.BackwardInput(pass, dmixed_, dout, Mixed(pass));
   pass.ShowGradient(HookPoint::kOutProjectionInput, dmixed_);
-  MixerBackward(pass, dprojected, pass.Saved(projected_), pass.Saved(mixed_), dmixed_);
+}
+
+void ResidualLayer::BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) {
+  const bool reaches_norm = needs_input_grad_ || pre_norm_.trains();
+  // Where the bias's gradient is the plain sum of dy's rows, the pre-norm adds them up as it reads them.
+  const bool norm_sums_bias = reaches_norm && !post_norm_.exists() && scale_ == 1;
+  BackwardThroughOut(pass, dy, /*sums_bias=*/!norm_sums_bias);
+
+  const Tensor projected = pass.Saved(projected_), statistics = pass.Saved(pre_statistics_, x.rows);
+  const Operand dprojected = in_.OutputGrad(ProjectedGradient(pass, projected), pass.slot);
+  MixerBackward(pass, in_.has_adapter() ? dprojected.plain : dprojected, projected, Mixed(pass), dmixed_);
+  if (in_.has_adapter()) pass.ops.Quantize(dprojected);
   pass.ShowGradient(HookPoint::kInProjectionOutput, dprojected.plain);
-  in_.BackwardInput(pass.ops, dnormed_, dprojected);
-  pre_norm_.ReduceAndBackward(pass, dx, x, pass.Saved(pre_statistics_, x.rows), dnormed_, /*residual=*/dy,
+  if (in_.has_adapter() && !SavesNormed()) pre_norm_.Forward(pass, Normed(pass), x, statistics);
+  in_.BackwardInput(pass, reaches_norm ? dnormed_ : Tensor(), dprojected, Normed(pass));
+  if (!reaches_norm) return;
+  pre_norm_.ReduceAndBackward(pass, dx, x, statistics, dnormed_, /*residual=*/dy,
                               norm_sums_bias ? out_.bias_grad() : Tensor());
 }
 

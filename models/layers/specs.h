@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -97,5 +100,30 @@ struct HeadSpec {
 };
 
 using LayerSpec = std::variant<EmbeddingSpec, AttentionSpec, MlpSpec, HeadSpec>;
+
+// What trains in a layer. Parameters go by their roles.
+struct LayerTuning {
+  std::set<std::string> frozen;
+  std::map<std::string, std::vector<int>> adapted;  // the parts of a weight that have a LoRA adapter
+  bool trains = true;                               // anything at all
+  bool needs_input_grad = true;                     // some earlier layer trains
+
+  bool runs_backward() const { return trains || needs_input_grad; }
+  bool operator==(const LayerTuning&) const = default;
+};
+
+// Which of a model's parameters train, as the user says it. See tuning.h.
+struct Tuning {
+  int lora_rank = 0;  // 0 for no LoRA; with it, only the adapters train
+  double lora_alpha = 0;
+  bool rank_stabilized = false;           // PEFT's use_rslora
+  std::vector<std::string> lora_targets;  // none for every matrix of the blocks
+  std::vector<std::string> frozen;
+
+  bool is_partial() const { return lora_rank > 0 || !frozen.empty(); }
+  // y = W x + scale B A x.
+  double lora_scale() const { return lora_alpha / (rank_stabilized ? std::sqrt(lora_rank) : lora_rank); }
+  bool operator==(const Tuning&) const = default;
+};
 
 }  // namespace eagerpipe

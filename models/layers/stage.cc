@@ -5,33 +5,37 @@
 namespace eagerpipe {
 
 Stage::Stage(const ModelContext& context, int begin, int end, bool recompute)
-    : context_(context), recompute_(recompute) {
+    : context_(context), begin_(begin) {
+  context_.recomputes = recompute;
   context_.defers_weight_grads &= !recompute;
   for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context_, layer));
 }
 
 void Stage::AllocateScratch(Arena& arena) {
   const Arena start = arena;
-  for (const auto& layer : layers_) {
+  for (int index = 0; index < std::ssize(layers_); ++index) {
     Arena shared = start;
-    layer->AllocateScratch(shared);
-    if (recompute_) layer->AllocateSaved(shared, 1);
+    layers_[index]->AllocateScratch(shared);
+    if (!KeepsActivations(index)) layers_[index]->AllocateSaved(shared, 1);
     arena.Cover(shared);
   }
 }
 
 void Stage::AllocateSaved(Arena& arena, int slots) {
-  for (const auto& layer : layers_) {
-    if (!recompute_) layer->AllocateSaved(arena, slots);
-    if (layer == layers_.back()) break;
-    residuals_.push_back(
-        arena.Allocate(context_.dtype, slots * context_.own_tokens(), context_.config.hidden));
+  for (int index = 0; index < std::ssize(layers_); ++index) {
+    if (KeepsActivations(index)) layers_[index]->AllocateSaved(arena, slots);
+    if (index + 1 == std::ssize(layers_)) break;
+    residuals_.push_back(arena.Allocate(context_.dtype,
+                                        (RunsBackward(index + 1) ? slots : 1) * context_.own_tokens(),
+                                        context_.config.hidden));
   }
 }
 
 Tensor Stage::Residual(const Pass& pass, int index, Tensor first, Tensor last) const {
   if (index == 0) return first;
-  return index == std::ssize(layers_) ? last : pass.Saved(residuals_[index - 1], context_.own_tokens());
+  if (index == std::ssize(layers_)) return last;
+  return RunsBackward(index) ? pass.Saved(residuals_[index - 1], context_.own_tokens())
+                             : residuals_[index - 1];
 }
 
 std::vector<Tensor> Stage::Residuals(const Pass& pass, Tensor first, Tensor last) const {
@@ -41,36 +45,38 @@ std::vector<Tensor> Stage::Residuals(const Pass& pass, Tensor first, Tensor last
   return stream;
 }
 
-Pass Stage::LayerPass(Pass pass) const {
-  if (recompute_) pass.slot = 0;
-  pass.whole_backward |= recompute_;
+Pass Stage::LayerPass(Pass pass, int index) const {
+  if (!KeepsActivations(index)) pass.slot = 0;
+  pass.whole_backward |= context_.recomputes;
   return pass;
 }
 
 void Stage::Forward(const Pass& pass, const StageEdges& edges, int piece) {
   if (layers_.empty()) return pass.stream.Copy(edges.output, edges.input);
-  layers_[piece]->Forward(LayerPass(pass), Residual(pass, piece, edges.input, edges.output),
+  layers_[piece]->Forward(LayerPass(pass, piece), Residual(pass, piece, edges.input, edges.output),
                           Residual(pass, piece + 1, edges.input, edges.output));
 }
 
 void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) {
   if (layers_.empty()) return pass.stream.Copy(edges.input_grad, edges.output_grad);
   const int index = pieces() - 1 - piece;
+  if (!RunsBackward(index)) return;
   Layer& layer = *layers_[index];
   const Tensor x = Residual(pass, index, edges.input, edges.output);
   const Tensor dy = Residual(pass, index + 1, edges.input_grad, edges.output_grad);
-  if (recompute_) {
-    Pass again = LayerPass(pass);
+  if (context_.recomputes) {
+    Pass again = LayerPass(pass, index);
     again.hook = nullptr;  // it has seen these
     layer.Forward(again, x, {});
   }
-  layer.BackwardInput(LayerPass(pass), x, dy, Residual(pass, index, edges.input_grad, edges.output_grad));
-  if (recompute_) layer.BackwardWeight(LayerPass(pass), dy);
+  layer.BackwardInput(LayerPass(pass, index), x, dy,
+                      Residual(pass, index, edges.input_grad, edges.output_grad));
+  if (context_.recomputes) layer.BackwardWeight(LayerPass(pass, index), dy);
 }
 
 void Stage::BackwardWeight(const Pass& pass, const StageEdges& edges, int piece) {
-  if (layers_.empty() || recompute_) return;
   const int index = pieces() - 1 - piece;
+  if (layers_.empty() || !KeepsActivations(index)) return;
   layers_[index]->BackwardWeight(pass, Residual(pass, index + 1, edges.input_grad, edges.output_grad));
 }
 

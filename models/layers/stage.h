@@ -17,7 +17,8 @@ struct StageEdges {
 class Stage {
  public:
   // Layers [begin, end), which may be none. With `recompute`, only each layer's input is kept, and the
-  // backward pass runs the layer again and finishes its weight gradient at once.
+  // backward pass runs the layer again and finishes its weight gradient at once. Layers before
+  // the first that trains keep nothing, and have no backward pass.
   Stage(const ModelContext& context, int begin, int end, bool recompute);
 
   // `arena` moves past what the hungriest layer needs.
@@ -38,11 +39,13 @@ class Stage {
   // The residual stream before layer `index`; `first` and `last` stand at the stage's cuts.
   Tensor Residual(const Pass& pass, int index, Tensor first, Tensor last) const;
 
-  // Under recompute a layer has one slot of its own activations.
-  Pass LayerPass(Pass pass) const;
+  bool RunsBackward(int index) const { return context_.config.TuningOf(begin_ + index).runs_backward(); }
+  // If not, layer `index` has one slot of activations, in scratch memory.
+  bool KeepsActivations(int index) const { return !context_.recomputes && RunsBackward(index); }
+  Pass LayerPass(Pass pass, int index) const;
 
   ModelContext context_;
-  bool recompute_;
+  int begin_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<Tensor> residuals_;  // after each layer but the last; their gradients overwrite them
 };

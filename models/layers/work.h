@@ -22,6 +22,13 @@ struct LayerWork {
   std::string sizes;         // that its time depends on, as in "heads 32/8 x 128"
 };
 
+// What a layer works its own out from, as if it ran both passes.
+struct WorkInputs {
+  const ModelConfig& config;
+  const LayerTuning& tuning;
+  MicroBatchShape shape;
+};
+
 LayerWork WorkOfLayer(const ModelConfig& config, const MicroBatchShape& shape, int layer);
 
 // What training needs for each token, recomputation aside: the numerator of MFU.

@@ -27,7 +27,11 @@ struct ParameterSpec {
   bool is_matmul_weight = false;  // so an FP8 run keeps quantised copies of it
   bool has_deferrable_grad = false;  // the W pass computes its gradient, and not the I pass
   bool has_token_rows = false;       // a row for each token, so that it grows with the vocabulary
+  bool trains = true;  // a frozen one has no gradient, master copy or optimizer state, and is not saved
   float init_mean = 0, init_stddev = 0;
+  float init_bound = 0;  // if positive, it starts uniform within this of zero
+  // Of a LoRA matrix: the index of the weight that it adapts. Its parts are PEFT's tensors.
+  std::optional<int> adapts;
   // The index of the parameter whose weight this one uses, as a tied head uses the embedding's. An alias has
   // its own gradient and nothing else.
   std::optional<int> alias_of;
@@ -35,6 +39,9 @@ struct ParameterSpec {
   ShardDim shard_dim = ShardDim::kReplicated;
   std::vector<int64_t> sections;  // runs of rows that are sharded separately: queries, keys and values, say
 };
+
+// PEFT's name for one of the two matrices, 'A' or 'B', that adapt `weight`.
+std::string AdapterName(const HfPart& weight, char matrix);
 
 // The shape that Hugging Face stores.
 std::vector<int64_t> HfShape(const ParameterSpec& spec, const HfPart& part);

@@ -32,18 +32,31 @@ std::vector<LocalRegion> RegionsOf(const TpShard& shard, Share dp) {
 
 }  // namespace
 
+uint64_t SeedOf(const ParameterSpec& spec, uint64_t run_seed) {
+  return XXH64(spec.name.data(), spec.name.size(), run_seed);
+}
+
+Numbering NumberingOf(const ParameterSpec& spec, const Region& region) {
+  const Region whole = WholeOf(spec);
+  return {whole.IndexOf(region.first_row, region.first_col), whole.cols - region.cols};
+}
+
 Parameters::Parameters(const std::vector<ParameterSpec>& table, const std::function<bool(int)>& holds_layer,
-                       Share tp, Share dp)
+                       Share tp, Share dp, bool updates)
     : tp_(tp), dp_(dp) {
   for (int index = 0; index < std::ssize(table); ++index) {
     const ParameterSpec& spec = table[index];
-    if (!holds_layer(spec.layer) && !(spec.alias_of && holds_layer(table[*spec.alias_of].layer))) continue;
-    if (spec.alias_of) computes_with_alias_ = holds_layer(spec.layer);
-    Parameter& parameter = spec.alias_of ? alias_ : owned_.emplace_back();
-    parameter = {&spec, index, TpShardOf(spec, tp)};
-    parameter.own_regions = RegionsOf(parameter.shard, dp);
+    const ParameterSpec& source = table[spec.alias_of.value_or(index)];
+    const bool is_used = holds_layer(spec.layer), holds_source = holds_layer(source.layer);
+    if (!is_used && !(holds_source && spec.trains)) continue;
+    const bool is_alias = spec.alias_of && (spec.trains || holds_source);
+    if (is_alias) computes_with_alias_ = is_used;
+    Parameter& parameter = is_alias ? alias_ : held_.emplace_back();
+    parameter = {&spec, &source, updates && spec.trains, index, TpShardOf(spec, tp)};
+    parameter.own_regions = RegionsOf(parameter.shard, parameter.is_updated ? dp : Share());
     parameter.shard_regions = RegionsOf(parameter.shard, Share());
   }
+  updated_count_ = std::ranges::stable_partition(held_, &Parameter::is_updated).begin() - held_.begin();
 }
 
 void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {
@@ -51,19 +64,22 @@ void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {
   const auto allocate = [&](Parameter& parameter, bool is_used_here) {
     const ParameterSpec& spec = *parameter.spec;
     const TpShard& shard = parameter.shard;
-    const int64_t rows = RoundUp(shard.rows, dp_.count);
+    const Share dp = parameter.is_updated ? dp_ : Share();
+    const int64_t rows = RoundUp(shard.rows, dp.count);
     const auto unpadded = [&](Tensor padded) {
       return spec.is_vector ? Tensor{padded.data, padded.dtype, 1, shard.rows} : padded.Rows(0, shard.rows);
     };
     if (parameter.padded_weight.empty()) parameter.padded_weight = arena.Allocate(dtype, rows, shard.cols);
-    parameter.padded_grad = arena.Allocate(DType::kF32, rows, shard.cols);
     parameter.operand = parameter.weight = unpadded(parameter.padded_weight);
-    parameter.grad = unpadded(parameter.padded_grad);
-    parameter.own.weight = parameter.padded_weight.Part(dp_);
-    parameter.own.grad = parameter.padded_grad.Part(dp_);
+    parameter.own.weight = parameter.padded_weight.Part(dp);
+    if (parameter.is_updated) {
+      parameter.padded_grad = arena.Allocate(DType::kF32, rows, shard.cols);
+      parameter.grad = unpadded(parameter.padded_grad);
+      parameter.own.grad = parameter.padded_grad.Part(dp);
+    }
     if (fp8 && is_used_here && spec.is_matmul_weight) quantized.push_back(&parameter);
   };
-  for (Parameter& parameter : owned_) allocate(parameter, true);
+  for (Parameter& parameter : held_) allocate(parameter, true);
   if (const Parameter* source = aliased()) alias_.padded_weight = source->padded_weight;
   if (alias_.spec != nullptr) allocate(alias_, computes_with_alias_);
 
@@ -80,27 +96,25 @@ void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {
 }
 
 void Parameters::AllocateMasters(Arena& arena) {
-  for (Parameter& parameter : owned_) {
+  for (Parameter& parameter : held_) {
     OwnPart& own = parameter.own;
-    own.master = own.weight.dtype == DType::kF32 ? own.weight : AllocateLike(arena, DType::kF32, own.weight);
+    const bool needs_copy = parameter.is_updated && own.weight.dtype != DType::kF32;
+    own.master = needs_copy ? AllocateLike(arena, DType::kF32, own.weight) : own.weight;
   }
 }
 
 void Parameters::Randomize(Ops& ops, uint64_t seed) {
-  for (const Parameter& parameter : owned_) {
-    const ParameterSpec& spec = *parameter.spec;
-    const Region whole = WholeOf(spec);
+  for (const Parameter& parameter : held_) {
+    const ParameterSpec& spec = *parameter.source;
     for (const LocalRegion& local : parameter.own_regions) {
-      ops.FillNormal(
-          local.In(parameter.own.master), XXH64(spec.name.data(), spec.name.size(), seed), spec.init_mean,
-          spec.init_stddev,
-          {whole.IndexOf(local.region.first_row, local.region.first_col), whole.cols - local.region.cols});
+      ops.FillNormal(local.In(parameter.own.master), SeedOf(spec, seed), spec.init_mean, spec.init_stddev,
+                     NumberingOf(spec, local.region));
     }
   }
 }
 
 void Parameters::PublishMasters(Ops& ops) {
-  for (const Parameter& parameter : owned_) {
+  for (const Parameter& parameter : held_) {
     if (parameter.own.weight.data != parameter.own.master.data)
       ops.Convert(parameter.own.weight, parameter.own.master);
   }
@@ -113,13 +127,13 @@ void Parameters::UpdateFp8(Ops& ops, bool keep, float loss_scale) {
 }
 
 void Parameters::QuantizeWeights(Ops& ops) {
-  for (const Parameter& parameter : owned_) ops.Quantize(parameter.operand);
+  for (const Parameter& parameter : held_) ops.Quantize(parameter.operand);
 }
 
 const Parameter* Parameters::aliased() const {
   if (alias_.spec == nullptr) return nullptr;
-  const auto found = std::ranges::find(owned_, alias_.spec->alias_of, &Parameter::index);
-  return found != owned_.end() ? &*found : nullptr;
+  const auto found = std::ranges::find(held_, alias_.spec->alias_of, &Parameter::index);
+  return found != held_.end() ? &*found : nullptr;
 }
 
 const Parameter& Parameters::Get(int layer, std::string_view role) const {
@@ -127,9 +141,9 @@ const Parameter& Parameters::Get(int layer, std::string_view role) const {
     return parameter.spec != nullptr && parameter.spec->layer == layer && parameter.spec->role == role;
   };
   if (is_it(alias_)) return alias_;
-  const auto found = std::ranges::find_if(owned_, is_it);
+  const auto found = std::ranges::find_if(held_, is_it);
   static const Parameter absent;
-  return found != owned_.end() ? *found : absent;
+  return found != held_.end() ? *found : absent;
 }
 
 }  // namespace eagerpipe

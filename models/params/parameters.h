@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -21,14 +22,18 @@ struct LocalRegion {
   }
 };
 
-// The rows of a shard that one data-parallel rank updates: the optimizer is distributed, as in ZeRO-1.
+// The rows of a shard that one data-parallel rank updates: the optimizer is distributed, as in ZeRO-1. Of a
+// parameter that is not updated, it is the whole shard.
 struct OwnPart {
-  Tensor weight;        // in the run's type
-  Tensor master, grad;  // FP32; in an FP32 run the master is `weight` itself
+  Tensor weight;  // in the run's type
+  Tensor master;  // FP32, or `weight` itself if that is FP32 or is not updated
+  Tensor grad;    // FP32; absent if it is not updated
 };
 
 struct Parameter {
   const ParameterSpec* spec = nullptr;
+  const ParameterSpec* source = nullptr;  // of its values: `spec`, or what that is an alias of
+  bool is_updated = false;
   int index = 0;        // in the table
   TpShard shard;        // what this tensor-parallel rank holds
   Tensor weight, grad;  // of that shard
@@ -41,18 +46,24 @@ struct Parameter {
   Tensor scales;                           // one `LinearScales`, if they read it in FP8
 };
 
+// Of a parameter's random values.
+uint64_t SeedOf(const ParameterSpec& spec, uint64_t run_seed);
+Numbering NumberingOf(const ParameterSpec& spec, const Region& region);
+
 // The parameters of one rank's layers. The rank that owns a tied weight also has its alias, whose gradient is
-// where the head's gradient arrives.
+// where the head's gradient arrives. If that weight is frozen, a head on another rank just holds a copy.
 class Parameters {
  public:
-  // `table` outlives this, and has at most one alias. Tensors are absent until they are allocated.
+  // `table` outlives this, and has at most one alias. Tensors are absent until they are allocated. Without
+  // `updates`, the run only evaluates, so that no parameter has a gradient.
   Parameters(const std::vector<ParameterSpec>& table, const std::function<bool(int layer)>& holds_layer,
-             Share tp, Share dp);
+             Share tp, Share dp, bool updates);
 
   void AllocateWeights(Arena& arena, DType dtype, bool fp8);  // working weights and gradients
   void AllocateMasters(Arena& arena);
 
-  // Random master weights, which depend on the seed, a parameter's name and an element's index alone.
+  // Normally distributed master weights, which depend on the seed, a parameter's name and an element's index
+  // alone.
   void Randomize(Ops& ops, uint64_t seed);
 
   // Rounds the master weights into this rank's part of the working ones.
@@ -68,12 +79,13 @@ class Parameters {
   // Its tensors are absent if the layer has no such parameter.
   const Parameter& Get(int layer, std::string_view role) const;
 
-  // What this rank updates, in table order.
-  const std::vector<Parameter>& owned() const { return owned_; }
+  // What this rank updates, in table order; and those, followed by the others that it loads.
+  std::span<const Parameter> owned() const { return std::span(held_).first(updated_count_); }
+  const std::vector<Parameter>& held() const { return held_; }
 
   // `spec` is null unless this rank holds the alias's layer, or the parameter that it is an alias of.
   const Parameter& alias() const { return alias_; }
-  // That parameter, or null if this rank does not own it.
+  // That parameter, or null if this rank does not hold it.
   const Parameter* aliased() const;
 
   // Whether another tensor-parallel rank holds the same values, and is the one to count and save them.
@@ -82,7 +94,8 @@ class Parameters {
   }
 
  private:
-  std::vector<Parameter> owned_;
+  std::vector<Parameter> held_;
+  size_t updated_count_ = 0;
   Parameter alias_;
   bool computes_with_alias_ = false;
   Share tp_, dp_;

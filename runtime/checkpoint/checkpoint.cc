@@ -68,7 +68,7 @@ absl::Status Checkpoint::AddPassedThrough() {
   MappedTensors& passed = hf_files_.passed_through;
   EP_RETURN_IF_ERROR(passed.AddFile(path));
   TextByName found;
-  for (const auto& [name, tensor] : passed.tensors) found[name] = PassedChecksum(tensor);
+  for (const auto& [name, tensor] : passed.tensors) found[name] = StoredChecksum(tensor);
   return found == manifest_.passed_through
              ? absl::OkStatus()
              : absl::DataLossError(path.string() + " does not match its checksums");

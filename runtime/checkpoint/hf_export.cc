@@ -11,6 +11,7 @@
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/hf_import.h"
 #include "runtime/checkpoint/hf_names.h"
+#include "runtime/checkpoint/peft_adapter.h"
 #include "runtime/checkpoint/regions.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/checkpoint/shared_folder.h"
@@ -34,6 +35,8 @@ struct ExportShard {
   std::vector<ExportedTensor> tensors;
 };
 
+const char* ConfigName(bool is_adapter) { return is_adapter ? kAdapterConfigFile : kHfConfigFile; }
+
 // By default a trained model holds the weights that it computed with. A source in FP32 stays so.
 std::string ExportedDtype(const HfExport& target, const std::string& source) {
   const std::string name = target.dtype.value_or(target.precision);
@@ -46,12 +49,16 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
   const std::vector<ParameterSpec> table = ParameterTable(target.model);
   std::vector<ExportedTensor> tensors;
   for (const ParameterSpec& spec : table) {
+    if (spec.adapts.has_value() != target.is_adapter) continue;
     const std::vector<Region> regions = RegionsOfParts(spec);
     for (size_t i = 0; i < regions.size(); ++i) {
       const HfPart& part = spec.parts[i];
       TensorHeading heading{part.name, "BF16", HfShape(spec, part)};
-      if (const auto source = FindHfTensor(target.model.naming, target.files.dtypes, part.name);
-          source != target.files.dtypes.end()) {
+      if (target.is_adapter) {
+        heading.name = PeftTensorName(target.model.naming, part);
+        heading.dtype = "F32";
+      } else if (const auto source = FindHfTensor(target.model.naming, target.files.dtypes, part.name);
+                 source != target.files.dtypes.end()) {
         std::tie(heading.name, heading.dtype) = *source;
       } else if (spec.alias_of) {
         continue;
@@ -61,6 +68,7 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
           {heading, spec.alias_of ? table[*spec.alias_of].name : spec.name, regions[i], part.transposed});
     }
   }
+  if (target.is_adapter) return tensors;
   for (const auto& [name, stored] : target.files.passed_through.tensors)
     tensors.push_back({.heading = {name, stored.dtype, stored.shape}, .passed = &stored});
   return tensors;
@@ -72,14 +80,15 @@ std::vector<ExportShard> PlanShards(const HfExport& target) {
   for (const ExportedTensor& tensor : ListExportedTensors(target)) {
     if (tensor.heading.bytes() > room) {
       shards.emplace_back();
-      room = target.shard_bytes;
+      room = target.is_adapter ? std::numeric_limits<int64_t>::max() : target.shard_bytes;
     }
     shards.back().tensors.push_back(tensor);
     room -= tensor.heading.bytes();
   }
   int number = 0;
   for (ExportShard& shard : shards) {
-    shard.file = shards.size() == 1
+    shard.file = target.is_adapter ? kAdapterWeightsFile
+                 : shards.size() == 1
                      ? kHfWeightsFile
                      : absl::StrFormat("model-%05d-of-%05d.safetensors", ++number, shards.size());
     // Wider types go first, so that every tensor is aligned.
@@ -129,7 +138,12 @@ absl::Status StageAllButWeights(const HfExport& target, const std::vector<Export
                                 int64_t step) {
   const std::filesystem::path staging = target.folder / kStagingFolder;
   HfFiles files = target.files;
-  EP_RETURN_IF_ERROR(NameDtypeInConfig(target, files));
+  if (target.is_adapter) {
+    files.texts.erase(kHfConfigFile);  // transformers would take the folder for a whole model
+    files.texts[kAdapterConfigFile] = PeftConfigText(target.model, target.base->name);
+  } else {
+    EP_RETURN_IF_ERROR(NameDtypeInConfig(target, files));
+  }
   const nlohmann::json origin = {{"run", LaunchOf(target.launches, step)},
                                  {"step", step},
                                  {"dtype", ListExportedTensors(target)[0].heading.dtype}};
@@ -194,16 +208,16 @@ absl::Status StageWeights(const HfExport& target, const ExportShard& shard, cons
 bool IsWeightsFile(const std::string& name) { return name.ends_with(".safetensors") || name == kHfIndexFile; }
 
 // A kill in here leaves a folder that does not load, and that this run may write to again.
-absl::Status PublishStaged(const std::filesystem::path& folder) {
+absl::Status PublishStaged(const std::filesystem::path& folder, const std::string& config) {
   const std::filesystem::path staging = folder / kStagingFolder;
-  EP_RETURN_IF_ERROR(RemoveAll(folder / kHfConfigFile));
+  EP_RETURN_IF_ERROR(RemoveAll(folder / config));
   EP_ASSIGN_OR_RETURN(const std::vector<std::string> earlier, ListFolder(folder));
   for (const std::string& name : earlier) {  // another dtype has other shards
     if (name.starts_with("model") && IsWeightsFile(name)) EP_RETURN_IF_ERROR(RemoveAll(folder / name));
   }
   EP_ASSIGN_OR_RETURN(std::vector<std::string> names, ListFolder(staging));
   std::ranges::sort(names, {},
-                    [](const std::string& name) { return (name == kHfConfigFile) - (name == kOriginFile); });
+                    [&](const std::string& name) { return (name == config) - (name == kOriginFile); });
   for (const std::string& name : names) {
     if (std::error_code ignored; std::filesystem::is_directory(staging / name, ignored))
       EP_RETURN_IF_ERROR(RemoveAll(folder / name));
@@ -232,6 +246,10 @@ EarlierExport ReadEarlierExport(const std::filesystem::path& folder) {
 }
 
 absl::Status CheckNothingIsOverwritten(const HfExport& target) {
+  // transformers would add an adapter to the model beside it, which has it already.
+  if (const char* other = ConfigName(!target.is_adapter); PathExists(target.folder / other))
+    return Invalid("%s already holds %s; a model and an adapter each need a folder", target.folder.string(),
+                   other);
   const EarlierExport earlier = ReadEarlierExport(target.folder);
   if (earlier.IsOf(target.launches)) return absl::OkStatus();
   EP_ASSIGN_OR_RETURN(const std::vector<std::string> names, ListFolder(target.folder));
@@ -249,16 +267,28 @@ absl::Status CheckNothingIsOverwritten(const HfExport& target) {
 
 }  // namespace
 
+std::vector<HfExport> ExportsTo(const std::optional<std::string>& model_folder,
+                                const std::optional<std::string>& adapter_folder, HfExport target) {
+  std::vector<HfExport> targets;
+  for (const auto& [folder, is_adapter] : {std::pair(adapter_folder, true), {model_folder, false}}) {
+    if (!folder) continue;
+    target.folder = *folder;
+    target.is_adapter = is_adapter;
+    targets.push_back(target);
+  }
+  return targets;
+}
+
 absl::Status HfExport::CheckFolder(Peers& peers) const {
   const absl::Status status = peers.Agree(CheckNothingIsOverwritten(*this));
-  return WithContext("--export", status.ok() ? CheckSharedFolder(folder, peers) : status);
+  return WithContext(flag(), status.ok() ? CheckSharedFolder(folder, peers) : status);
 }
 
 absl::StatusOr<bool> HfExport::IsDone(int64_t step, Peers& peers) const {
   const EarlierExport earlier = ReadEarlierExport(folder);
   std::error_code ignored;
   const bool is_done = earlier.step == step && earlier.IsOf(launches) &&
-                       std::filesystem::exists(folder / kHfConfigFile, ignored);
+                       std::filesystem::exists(folder / ConfigName(is_adapter), ignored);
   const bool is_other_dtype = is_done && dtype && earlier.dtype != ExportedDtype(*this, "");
   const std::string when = "while exporting";
   EP_RETURN_IF_ERROR(peers.Agree(
@@ -293,7 +323,7 @@ absl::Status HfExport::Write(const Weights& mine, int64_t step, Peers& peers) co
       return Invalid("%s. This run's export is whole, in %s", taken.message(),
                      (folder / kStagingFolder).string());
     }
-    return PublishStaged(folder);
+    return PublishStaged(folder, ConfigName(is_adapter));
   });
 }
 

@@ -18,6 +18,8 @@ inline constexpr const char* kHfGenerationFile = "generation_config.json";
 inline constexpr const char* kHfTokenizerFile = "tokenizer.json";
 inline constexpr const char* kHfWeightsFile = "model.safetensors";
 inline constexpr const char* kHfIndexFile = "model.safetensors.index.json";
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 
 // All that an export needs beside the trained weights.
 struct HfFiles {

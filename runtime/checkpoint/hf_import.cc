@@ -6,6 +6,7 @@
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "models/layers/tuning.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/shell_quote.h"
 #include "runtime/base/status.h"
@@ -51,14 +52,6 @@ void UploadRegion(Tensor to, const Region& wanted, const StoredTensor& stored, c
   });
 }
 
-void UploadTransposed(Tensor to, const Region& wanted, const StoredTensor& stored, const Region& held,
-                      HostCopier& copier) {
-  std::vector<float> all(held.size()), values(wanted.size());
-  stored.Read(0, all);
-  CopyOverlap(values, wanted, Transposed(all, held.cols), held);
-  copier.Upload(to, values);
-}
-
 }  // namespace
 
 std::vector<float> Transposed(std::span<const float> matrix, int64_t rows) {
@@ -79,9 +72,18 @@ absl::StatusOr<HfWeights> HfWeights::Open(const std::filesystem::path& folder, c
   weights.naming_ = model.naming;
   EP_ASSIGN_OR_RETURN(const std::set<std::string> names, WeightFileNames(folder));
   for (const std::string& name : names) EP_RETURN_IF_ERROR(weights.stored_.AddFile(folder / name));
-  const std::vector<ParameterSpec> table = ParameterTable(model);
+  const std::vector<ParameterSpec> table = ParameterTable(Untuned(model));
   weights.FindTiedEmbedding(table);
   EP_RETURN_IF_ERROR(WithContext(folder.string(), weights.CheckAgainst(table)));
+  return weights;
+}
+
+absl::StatusOr<HfWeights> HfWeights::OfAdapters(MappedTensors stored, const ModelConfig& model) {
+  HfWeights weights;
+  weights.naming_.other_prefixes = model.naming.other_prefixes;
+  weights.stored_ = std::move(stored);
+  weights.holds_adapters_ = true;
+  EP_RETURN_IF_ERROR(weights.CheckAgainst(ParameterTable(model)));
   return weights;
 }
 
@@ -105,18 +107,20 @@ void HfWeights::FindTiedEmbedding(const std::vector<ParameterSpec>& table) {
 }
 
 absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) const {
+  const char* config = holds_adapters_ ? kAdapterConfigFile : kHfConfigFile;
   std::set<std::string> used;
   for (const ParameterSpec& spec : table) {
+    if (spec.adapts.has_value() != holds_adapters_) continue;
     for (const HfPart& part : spec.parts) {
       const auto found = FindHfTensor(naming_, stored_.tensors, part.name);
       if (found == stored_.tensors.end() && spec.alias_of) continue;
       if (found == stored_.tensors.end())
-        return Invalid("config.json needs tensor %s, which is missing", part.name);
+        return Invalid("%s needs tensor %s, which is missing", config, part.name);
       const StoredTensor& tensor = found->second;
       const std::vector<int64_t> shape = HfShape(spec, part);
       if (tensor.shape != shape) {
-        return Invalid("tensor %s has shape [%s], but config.json needs [%s]", part.name,
-                       absl::StrJoin(tensor.shape, ", "), absl::StrJoin(shape, ", "));
+        return Invalid("tensor %s has shape [%s], but %s needs [%s]", part.name,
+                       absl::StrJoin(tensor.shape, ", "), config, absl::StrJoin(shape, ", "));
       }
       if (!tensor.IsFloat())
         return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", part.name, tensor.dtype);
@@ -129,19 +133,33 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
   for (const auto& [name, tensor] : stored_.tensors) {
     if (used.contains(name) || IsDerivedBuffer(naming_, name)) continue;
     if (!IsPassedThrough(naming_, name))
-      return Invalid("tensor %s has no place in the model of config.json", name);
+      return Invalid("tensor %s has no place in the model of %s", name, config);
     if (!tensor.IsFloat())
       return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", name, tensor.dtype);
   }
   return absl::OkStatus();
 }
 
-const StoredTensor& HfWeights::TensorOf(const HfPart& part) const {
-  return FindHfTensor(naming_, stored_.tensors, part.name)->second;
+const StoredTensor* HfWeights::Find(const std::string& name) const {
+  const auto found = FindHfTensor(naming_, stored_.tensors, name);
+  return found != stored_.tensors.end() ? &found->second : nullptr;
+}
+
+std::vector<float> HfWeights::Read(const HfPart& part) const {
+  const StoredTensor& stored = TensorOf(part);
+  std::vector<float> values(stored.data.size() / FloatBytes(stored.dtype));
+  stored.Read(0, values);
+  return part.transposed ? Transposed(values, stored.shape[0]) : std::move(values);
+}
+
+void HfWeights::Load(const Parameters& parameters, HostCopier& copier) const {
+  for (const Parameter& parameter : parameters.held()) {
+    if (parameter.spec->adapts.has_value() == holds_adapters_) Load(parameter, copier);
+  }
 }
 
 void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
-  const ParameterSpec& spec = *parameter.spec;
+  const ParameterSpec& spec = *parameter.source;
   std::vector<Region> parts = RegionsOfParts(spec);
   const StoredTensor& first = TensorOf(spec.parts[0]);
   if (spec.has_token_rows) parts[0].rows = first.shape[0];
@@ -157,8 +175,13 @@ void HfWeights::Load(const Parameter& parameter, HostCopier& copier) const {
       if (both.size() == 0) continue;
       const Tensor to =
           local.In(parameter.own.master).Rows(both.first_row - local.region.first_row, both.rows);
-      (spec.parts[i].transposed ? UploadTransposed : UploadRegion)(to, both, TensorOf(spec.parts[i]),
-                                                                   parts[i], copier);
+      if (spec.parts[i].transposed) {
+        std::vector<float> values(both.size());
+        CopyOverlap(values, both, Read(spec.parts[i]), parts[i]);
+        copier.Upload(to, values);
+      } else {
+        UploadRegion(to, both, TensorOf(spec.parts[i]), parts[i], copier);
+      }
     }
   }
 }
@@ -177,11 +200,10 @@ MappedTensors HfWeights::PassedThrough() const {
   return passed.tensors.empty() ? MappedTensors() : passed;
 }
 
-std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
-                                                                     const ModelConfig& config) {
+WeightLoader HfLoader(const std::filesystem::path& folder, const ModelConfig& config) {
   return [folder, config](const Parameters& parameters, HostCopier& copier) {
     EP_ASSIGN_OR_RETURN(const HfWeights weights, HfWeights::Open(folder, config));
-    for (const Parameter& parameter : parameters.owned()) weights.Load(parameter, copier);
+    weights.Load(parameters, copier);
     return absl::OkStatus();
   };
 }

@@ -10,7 +10,7 @@
 #include "models/layers/config.h"
 #include "models/params/parameters.h"
 #include "runtime/checkpoint/safetensors.h"
-#include "runtime/engine/host_copy.h"
+#include "runtime/engine/trainer.h"
 
 namespace eagerpipe {
 
@@ -25,8 +25,17 @@ class HfWeights {
   // those that its family drops or passes through.
   static absl::StatusOr<HfWeights> Open(const std::filesystem::path& folder, const ModelConfig& model);
 
+  // The same for the model's LoRA adapters alone. `stored` has them under the names of their parts.
+  static absl::StatusOr<HfWeights> OfAdapters(MappedTensors stored, const ModelConfig& model);
+
   // Fills this rank's part of the master weights. They may be of a larger vocabulary; see new_rows.h.
-  void Load(const Parameter& parameter, HostCopier& copier) const;
+  void Load(const Parameters& parameters, HostCopier& copier) const;
+
+  // Null if there is no tensor for that part's name.
+  const StoredTensor* Find(const std::string& name) const;
+
+  // Laid out as in its parameter.
+  std::vector<float> Read(const HfPart& part) const;
 
   // By the folder's name for each weight.
   std::map<std::string, std::string> Dtypes() const;
@@ -37,17 +46,18 @@ class HfWeights {
  private:
   void FindTiedEmbedding(const std::vector<ParameterSpec>& table);
   absl::Status CheckAgainst(const std::vector<ParameterSpec>& table) const;
-  const StoredTensor& TensorOf(const HfPart& part) const;
+  const StoredTensor& TensorOf(const HfPart& part) const { return *Find(part.name); }
+  void Load(const Parameter& parameter, HostCopier& copier) const;
 
   HfNaming naming_;
   MappedTensors stored_;
+  bool holds_adapters_ = false;
 };
 
 // `matrix` has `rows` rows.
 std::vector<float> Transposed(std::span<const float> matrix, int64_t rows);
 
 // For `TrainerOptions::load_weights`. `config` is the folder's.
-std::function<absl::Status(const Parameters&, HostCopier&)> HfLoader(const std::filesystem::path& folder,
-                                                                     const ModelConfig& config);
+WeightLoader HfLoader(const std::filesystem::path& folder, const ModelConfig& config);
 
 }  // namespace eagerpipe

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "models/families/hf_config.h"
+#include "models/layers/tuning.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 #include "runtime/checkpoint/safetensors.h"
@@ -59,6 +60,33 @@ LearningRate ReadRate(const nlohmann::json& json) {
           CountAt(json, "decay_start"),
           CountAt(json, "decay_end"),
           json.at("decayed_at_start").get<double>()};
+}
+
+void WriteTuning(const Tuning& tuning, const BaseModel& base, nlohmann::ordered_json& json) {
+  json["tuning"] = {{"lora_rank", tuning.lora_rank},
+                    {"lora_alpha", tuning.lora_alpha},
+                    {"rank_stabilized", tuning.rank_stabilized},
+                    {"lora_targets", tuning.lora_targets},
+                    {"frozen", tuning.frozen}};
+  json["base"] = {{"name", base.name},
+                  {"folder", base.folder},
+                  {"seed", base.seed},
+                  {"vocabulary", base.vocabulary},
+                  {"fingerprint", base.fingerprint}};
+}
+
+absl::Status ReadTuning(const nlohmann::json& json, Manifest& manifest) {
+  const nlohmann::json &tuning = json.at("tuning"), &base = json.at("base");
+  manifest.base = {base.at("name").get<std::string>(), base.at("folder").get<std::string>(),
+                   base.at("seed").get<uint64_t>(), static_cast<int>(CountAt(base, "vocabulary", 24)),
+                   base.at("fingerprint").get<std::string>()};
+  EP_ASSIGN_OR_RETURN(
+      manifest.model,
+      Tuned(manifest.model, {static_cast<int>(CountAt(tuning, "lora_rank", 10)),
+                             tuning.at("lora_alpha").get<double>(), tuning.at("rank_stabilized").get<bool>(),
+                             tuning.at("lora_targets").get<std::vector<std::string>>(),
+                             tuning.at("frozen").get<std::vector<std::string>>()}));
+  return absl::OkStatus();
 }
 
 void ReadKeysOfVersion3(const nlohmann::json& json, Manifest& manifest) {
@@ -115,6 +143,7 @@ absl::StatusOr<Manifest> ReadManifestKeys(const nlohmann::json& json) {
   } else {
     MigrateFromVersion2(manifest);
   }
+  if (json.contains("tuning")) EP_RETURN_IF_ERROR(ReadTuning(json, manifest));
   return manifest;
 }
 
@@ -131,7 +160,7 @@ std::string ChecksumText(uint64_t hash) { return absl::StrFormat("%016x", hash);
 
 std::string Checksum(Bytes bytes) { return ChecksumText(XXH3_64bits(bytes.data(), bytes.size())); }
 
-std::string PassedChecksum(const StoredTensor& tensor) {
+std::string StoredChecksum(const StoredTensor& tensor) {
   const std::string heading = absl::StrCat(tensor.dtype, " ", absl::StrJoin(tensor.shape, ","));
   return ChecksumText(XXH3_64bits_withSeed(tensor.data.data(), tensor.data.size(),
                                            XXH3_64bits(heading.data(), heading.size())));
@@ -143,31 +172,32 @@ std::string SealManifest(const std::string& rest) {
 
 std::string ManifestText(const Manifest& manifest) {
   const Origin& origin = manifest.origin;
-  const nlohmann::ordered_json json = {{"version", kManifestVersion},
-                                       {"run", manifest.run},
-                                       {"origin",
-                                        {{"path", origin.path},
-                                         {"run", origin.run},
-                                         {"step", origin.step},
-                                         {"finetune", origin.finetune},
-                                         {"reset_data", origin.reset_data}}},
-                                       {"launches", manifest.launches},
-                                       {"step", manifest.progress.step},
-                                       {"samples", manifest.progress.samples},
-                                       {"updates", manifest.progress.updates},
-                                       {"tokens", manifest.progress.tokens},
-                                       {"rate", manifest.rate ? RateJson(*manifest.rate) : nullptr},
-                                       {"precision", manifest.precision},
-                                       {"model", HfConfigOf(manifest.model)},
-                                       {"first_vocabulary", manifest.first_vocabulary},
-                                       {"data", manifest.data},
-                                       {"settings", manifest.settings},
-                                       {"records", manifest.records},
-                                       {"source_dtypes", manifest.source_dtypes},
-                                       {"model_files", manifest.model_files},
-                                       {"passed_through", manifest.passed_through},
-                                       {"headers", manifest.headers},
-                                       {"tensors", manifest.tensors}};
+  nlohmann::ordered_json json = {{"version", kManifestVersion},
+                                 {"run", manifest.run},
+                                 {"origin",
+                                  {{"path", origin.path},
+                                   {"run", origin.run},
+                                   {"step", origin.step},
+                                   {"finetune", origin.finetune},
+                                   {"reset_data", origin.reset_data}}},
+                                 {"launches", manifest.launches},
+                                 {"step", manifest.progress.step},
+                                 {"samples", manifest.progress.samples},
+                                 {"updates", manifest.progress.updates},
+                                 {"tokens", manifest.progress.tokens},
+                                 {"rate", manifest.rate ? RateJson(*manifest.rate) : nullptr},
+                                 {"precision", manifest.precision},
+                                 {"model", HfConfigOf(manifest.model)},
+                                 {"first_vocabulary", manifest.first_vocabulary},
+                                 {"data", manifest.data},
+                                 {"settings", manifest.settings},
+                                 {"records", manifest.records},
+                                 {"source_dtypes", manifest.source_dtypes},
+                                 {"model_files", manifest.model_files},
+                                 {"passed_through", manifest.passed_through},
+                                 {"headers", manifest.headers},
+                                 {"tensors", manifest.tensors}};
+  if (manifest.base) WriteTuning(manifest.model.tuning, *manifest.base, json);
   const std::string text = json.dump(1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
   return SealManifest(text.substr(text.find('\n') + 1) + "\n");
 }

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "models/layers/config.h"
 #include "runtime/base/mapped_file.h"
+#include "runtime/checkpoint/base_model.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "runtime/engine/learning_rate.h"
 
@@ -49,10 +50,11 @@ struct Manifest {
   std::optional<LearningRate> rate;  // absent before version 3
   std::string precision;             // of the last step that these weights took; empty if there was none
   ModelConfig model;
-  int first_vocabulary = 0;  // before any tokens were added
-  std::string data;          // Dataset::Fingerprint
-  TextByName settings;       // by flag
-  std::string records;       // the run's output folder
+  std::optional<BaseModel> base;  // if some of `model` is frozen
+  int first_vocabulary = 0;       // before any tokens were added
+  std::string data;               // Dataset::Fingerprint
+  TextByName settings;            // by flag
+  std::string records;            // the run's output folder
   TextByName source_dtypes;
   TextByName model_files;     // the checksum of each file in kModelFolder
   TextByName passed_through;  // the checksum of each tensor in kPassedThroughFile, if there are any
@@ -66,7 +68,7 @@ TextByName KeysAndValues(const std::string& words);
 std::string ChecksumText(uint64_t hash);
 std::string Checksum(Bytes bytes);
 // Of its type, its shape and its bytes.
-std::string PassedChecksum(const StoredTensor& tensor);
+std::string StoredChecksum(const StoredTensor& tensor);
 
 std::string ManifestText(const Manifest& manifest);
 

@@ -93,7 +93,7 @@ absl::Status CheckpointWriter::WriteState() {
 // Each checkpoint has its own copy, so that it exports without the folder that the run began from.
 absl::Status CheckpointWriter::WritePassedThrough() {
   const auto& tensors = hf_files_.passed_through.tensors;
-  if (tensors.empty()) return absl::OkStatus();
+  if (tensors.empty() || manifest_.base) return absl::OkStatus();  // which has them
   std::vector<TensorHeading> headings;
   for (const auto& [name, tensor] : tensors) headings.push_back({name, tensor.dtype, tensor.shape});
   const std::string header = SafetensorsHeader(headings);
@@ -102,7 +102,7 @@ absl::Status CheckpointWriter::WritePassedThrough() {
   int64_t offset = std::ssize(header);
   for (const auto& [name, tensor] : tensors) {
     EP_RETURN_IF_ERROR(file.WriteAt(std::exchange(offset, offset + std::ssize(tensor.data)), tensor.data));
-    manifest_.passed_through[name] = PassedChecksum(tensor);
+    manifest_.passed_through[name] = StoredChecksum(tensor);
   }
   return file.Sync();
 }

@@ -145,8 +145,9 @@ bool Executor::TryEnqueueGradReduce(int id, const Event& after) {
     reduce_stream_->Wait(after);
     reduce_stream_->Record(*transfers_[id].started);
   }
-  const bool is_whole = groups_.dp->collectives().TryEnqueue(*reduce_stream_, CollectiveKind::kReduceScatter,
-                                                             work_.Gradients(plan_.transfers[id]));
+  const std::vector<SharedTensor> gradients = work_.Gradients(plan_.transfers[id]);  // none if all is frozen
+  const bool is_whole = gradients.empty() || groups_.dp->collectives().TryEnqueue(
+                                                 *reduce_stream_, CollectiveKind::kReduceScatter, gradients);
   if (opens) reduce_stream_->EndRange();
   if (!is_whole) return false;
   reduce_stream_->Record(*transfers_[id].finished);

@@ -18,16 +18,23 @@ absl::StatusOr<HostCopier> HostCopier::Create(Device& device, Stream& stream) {
 }
 
 void HostCopier::ForEachChunk(Tensor tensor, const std::function<void(int64_t, Tensor, Tensor)>& body) {
-  const Tensor column{tensor.data, DType::kF32, tensor.size(), 1};
+  const Tensor column = tensor.Flat();
   for (int64_t first = 0; first < column.rows; first += kChunkElements) {
     const int64_t count = std::min(kChunkElements, column.rows - first);
-    body(first, column.Rows(first, count), {buffer_.get(), DType::kF32, count, 1});
+    body(first, column.Rows(first, count), {buffer_.get(), tensor.dtype, count, 1});
   }
 }
 
 void HostCopier::Upload(Tensor to, const std::function<void(int64_t, std::span<float>)>& fill) {
+  std::vector<float> wide;
   ForEachChunk(to, [&](int64_t first, Tensor device, Tensor host) {
-    fill(first, {host.As<float>(), static_cast<size_t>(host.rows)});
+    if (host.dtype == DType::kF32) {
+      fill(first, {host.As<float>(), static_cast<size_t>(host.rows)});
+    } else {
+      wide.resize(host.rows);
+      fill(first, wide);
+      std::ranges::transform(wide, host.As<BFloat16>(), [](float value) { return BFloat16(value); });
+    }
     stream_->Copy(device, host);
     stream_->Synchronize();
   });
@@ -44,7 +51,10 @@ std::vector<float> HostCopier::Download(Tensor from) {
   ForEachChunk(from, [&](int64_t first, Tensor device, Tensor host) {
     stream_->Copy(host, device);
     stream_->Synchronize();
-    std::copy_n(host.As<float>(), host.rows, values.begin() + first);
+    WithFloatType<BFloat16>(host.dtype, [&]<typename T>() {
+      std::transform(host.As<T>(), host.As<T>() + host.rows, &values[first],
+                     [](T value) { return static_cast<float>(value); });
+    });
   });
   return values;
 }

@@ -9,7 +9,8 @@
 
 namespace eagerpipe {
 
-// Blocking copies of FP32 tensors to and from a device, through a small pinned buffer. Not for use in a step.
+// Blocking copies of FP32 values to and from FP32 or BF16 tensors on a device, through a small pinned buffer.
+// Not for use in a step.
 class HostCopier {
  public:
   static absl::StatusOr<HostCopier> Create(Device& device, Stream& stream);

@@ -28,7 +28,8 @@ std::vector<std::pair<std::string, Tensor>> OptimizerState::NamedOf(const Parame
 }
 
 void Optimizer::MeasureGradients(Tensor squares) {
-  if (const Parameter* tied = parameters_.aliased()) ops_.Add(tied->own.grad, parameters_.alias().own.grad);
+  if (const Parameter* tied = parameters_.aliased(); tied != nullptr && tied->is_updated)
+    ops_.Add(tied->own.grad, parameters_.alias().own.grad);
   if (groups_.tp) {
     std::vector<SharedTensor> replicated;
     for (const Parameter& parameter : parameters_.owned()) {

@@ -19,10 +19,10 @@ Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Pl
       jobs_, [](const PlannedJob& planned) { return planned.job.kind == JobKind::kWeightGrad; });
   for (int stage = 0; stage < plan.stages(); ++stage) {
     if (plan.stage_rank[stage] != rank) continue;
-    stages_.emplace(
-        stage,
-        StageState{Stage(context_, staging.cuts[stage], staging.cuts[stage + 1], staging.recompute[stage]),
-                   staging.cuts[stage], staging.cuts[stage + 1], stage == 0, stage == plan.stages() - 1});
+    stages_.emplace(stage, StageState{Stage(context_, staging.cuts[stage], staging.cuts[stage + 1],
+                                            staging.recompute[stage] || plan.forward_only),
+                                      staging.cuts[stage], staging.cuts[stage + 1], stage == 0,
+                                      stage == plan.stages() - 1});
   }
   for (int position = static_cast<int>(jobs_.size()) - 1; position >= 0; --position) {
     const Job& job = jobs_[position].job;
@@ -81,7 +81,7 @@ std::vector<SharedTensor> Pipeline::Gradients(const Transfer& reduce) const {
   const int layer = stages_.at(jobs_[reduce.send_after].job.stage).end_layer - 1 - reduce.piece;
   std::vector<SharedTensor> gradients;
   const auto add = [&](const Parameter& parameter) {
-    if (parameter.spec != nullptr && parameter.spec->layer == layer)
+    if (parameter.is_updated && parameter.spec->layer == layer)
       gradients.push_back({parameter.padded_grad, parameter.own.grad});
   };
   std::ranges::for_each(context_.parameters.owned(), add);
@@ -210,7 +210,7 @@ void Pipeline::WarmUp() {
   std::set<std::pair<int, int>> done;  // stages, and how many W jobs share a matmul
   for (int position = 0; position < std::ssize(jobs_); ++position) {
     const PlannedJob& planned = jobs_[position];
-    if (!planned.job.ComputesWeightGrad() || planned.merged == 0 ||
+    if (!(plan_.forward_only || planned.job.ComputesWeightGrad()) || planned.merged == 0 ||
         !done.emplace(planned.job.stage, planned.merged).second)
       continue;
     const auto run = [&](JobKind kind, const JobSlots& slots, int count, bool accumulate) {
@@ -225,9 +225,9 @@ void Pipeline::WarmUp() {
           if (slot.exists()) step_.ops->FillNormal(At(slot), position, 0, 1);
         }
         run(JobKind::kForward, member.slots, 1, accumulate);
-        run(JobKind::kInputGrad, member.slots, 1, accumulate);
+        if (!plan_.forward_only) run(JobKind::kInputGrad, member.slots, 1, accumulate);
       }
-      run(JobKind::kWeightGrad, planned.slots, planned.merged, accumulate);
+      if (!plan_.forward_only) run(JobKind::kWeightGrad, planned.slots, planned.merged, accumulate);
     }
   }
 }

@@ -24,9 +24,17 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
   for (const AttentionProblem& problem : spec.AttentionProblems())
     workspace = std::max(workspace, WorkspaceBytes(spec.device, problem, widest_vector));
   RankTables tables{.workspace = arena.Allocate(DType::kU8, workspace, 1)};
-  for (const LayerSpec& layer : spec.model.specs) {
+  const std::vector<LayerSpec>& layers = spec.model.specs;
+  for (const LayerSpec& layer : layers) {
     const RopeSpec* rope = RopeOf(layer);
-    tables.ropes.push_back(rope != nullptr ? arena.Allocate(DType::kF32, spec.seq, rope->width()) : Tensor());
+    if (rope == nullptr) {
+      tables.ropes.emplace_back();
+      continue;
+    }
+    const auto first = std::ranges::find_if(
+        layers, [&](const LayerSpec& other) { return RopeOf(other) != nullptr && *RopeOf(other) == *rope; });
+    tables.ropes.push_back(&*first == &layer ? arena.Allocate(DType::kF32, spec.seq, rope->width())
+                                             : tables.ropes[first - layers.begin()]);
   }
   tables.statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1);
   return tables;
@@ -41,7 +49,7 @@ RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& tabl
     : parameters_(
           table,
           [&](int layer) { return staging.stage_rank[StageOfLayer(staging.cuts, layer)] == place.pp_rank; },
-          place.tp, place.dp) {
+          place.tp, place.dp, spec.trains) {
   MemoryUse shared;
   shared.weights = BytesTaken(arena, [&] { parameters_.AllocateWeights(arena, spec.dtype, spec.fp8); });
   shared.optimizer = BytesTaken(arena, [&] {

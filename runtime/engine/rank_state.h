@@ -14,7 +14,7 @@ namespace eagerpipe {
 // What every rank has, whatever its layers.
 struct RankTables {
   Tensor workspace;
-  std::vector<Tensor> ropes;  // by layer spec; absent for one without RoPE
+  std::vector<Tensor> ropes;  // by layer spec; absent without RoPE, and shared where that is alike
   Tensor statistics;          // F64 [parameters + 1, 1]: each gradient's sum of squares, then the loss sum
 
   Tensor loss_sum() const { return statistics.Rows(statistics.rows - 1, 1); }

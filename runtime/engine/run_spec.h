@@ -35,9 +35,10 @@ struct RunSpec {
   bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
   bool recompute = false;
   bool deterministic = false;
-  bool separate_documents = false;    // attention stays inside the documents that the batch marks
-  bool evaluates = false;             // adds a forward-only plan after those of the schedules
-  bool measures_costs = false;        // times its layers and links before it plans
+  bool separate_documents = false;  // attention stays inside the documents that the batch marks
+  bool evaluates = false;           // adds a forward-only plan after those of the schedules
+  bool trains = true;           // if not, that is its only plan, and it has no gradients or optimizer state
+  bool measures_costs = false;  // times its layers and links before it plans
   int64_t least_workspace_bytes = 0;  // what the chosen attention paths ask for, on any rank
   std::vector<double> layer_split;    // blocks per stage; empty for the fastest that fits
   std::optional<int> stages_per_rank;

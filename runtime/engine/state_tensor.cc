@@ -24,15 +24,18 @@ std::vector<StateTensor> StateOf(const Parameters& parameters, const OptimizerSt
                      parameter.scales,
                      false});
   };
-  for (const Parameter& parameter : parameters.owned()) {
+  for (const Parameter& parameter : parameters.held()) {
     const ParameterSpec& spec = *parameter.spec;
     const auto add = [&](const std::string& suffix, Kind kind, Tensor own) {
       for (const LocalRegion& local : parameter.own_regions)
         state.push_back({spec.name + suffix, kind, WholeOf(spec), local.region, spec.is_vector, local.In(own),
                          parameters.IsDuplicate(parameter), spec.has_token_rows});
     };
-    add("", Kind::kMaster, parameter.own.master);
-    for (const auto& [name, tensor] : optimizer.NamedOf(parameter)) add("." + name, Kind::kOptimizer, tensor);
+    if (spec.trains) add("", Kind::kMaster, parameter.own.master);
+    if (parameter.is_updated) {
+      for (const auto& [name, tensor] : optimizer.NamedOf(parameter))
+        add("." + name, Kind::kOptimizer, tensor);
+    }
     add_scales(parameter);
   }
   add_scales(parameters.alias());

@@ -9,8 +9,8 @@
 
 namespace eagerpipe {
 
-// This rank's region of a part of the training state. It is FP32, and its name is the same under every
-// layout.
+// This rank's region of a part of the training state. It is FP32 in a run that trains, and its name is the
+// same under every layout.
 struct StateTensor {
   enum class Kind : uint8_t { kMaster, kOptimizer, kScales };
 
@@ -26,7 +26,7 @@ struct StateTensor {
 // FP8 scales fit only the shards and the data that they were found on, so their names end in this.
 std::string ScalesSuffix(const Grid& grid);
 
-// Scales exist only in FP8.
+// Frozen weights are no part of it. Scales exist only in FP8.
 std::vector<StateTensor> StateOf(const Parameters& parameters, const OptimizerState& optimizer,
                                  const Grid& grid, int rank);
 

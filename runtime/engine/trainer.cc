@@ -10,6 +10,27 @@
 #include "runtime/base/status.h"
 
 namespace eagerpipe {
+namespace {
+
+// Like other random weights, they depend on the seed, a parameter's name and an element's index alone.
+void RandomizeAdapters(const Parameters& parameters, uint64_t seed, HostCopier& copier) {
+  for (const Parameter& parameter : parameters.held()) {
+    const ParameterSpec& spec = *parameter.spec;
+    if (spec.init_bound == 0) continue;
+    const uint64_t own_seed = SeedOf(spec, seed);
+    for (const LocalRegion& local : parameter.own_regions) {
+      const Numbering numbering = NumberingOf(spec, local.region);
+      copier.Upload(local.In(parameter.own.master), [&](int64_t first, std::span<float> values) {
+        for (float& value : values) {
+          const uint64_t bits = RandomBits(own_seed, numbering.Of(first++, local.region.cols));
+          value = spec.init_bound * (static_cast<float>(bits >> 40) * 0x1p-23F - 1);
+        }
+      });
+    }
+  }
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(const RunSpec& spec, const ExecutionPlan& execution,
                                                          const TrainerOptions& options,
@@ -80,6 +101,11 @@ absl::Status Trainer::LoadWeights(const TrainerOptions& options) {
     EP_RETURN_IF_ERROR(options.load_weights(parameters, *host_copier_));
   } else {
     parameters.Randomize(*ops_, options.seed);
+  }
+  if (options.load_adapters) {
+    EP_RETURN_IF_ERROR(options.load_adapters(parameters, *host_copier_));
+  } else {
+    RandomizeAdapters(parameters, options.seed, *host_copier_);
   }
   parameters.PublishMasters(*ops_);
   return absl::OkStatus();
@@ -215,7 +241,7 @@ Evaluation Trainer::Evaluate(const std::string& when) {
     const Statistics pass = SumStatistics();
     if (redone == 0 && !pass.fits_fp8) for_training = fp8_range_.Copy();
     if (PrepareToRedo(pass, redone)) continue;
-    if (redone > 0) {
+    if (redone > 0 && spec_.trains) {
       fp8_range_.Restore(for_training);
       state_->parameters().QuantizeWeights(*ops_);
     }
@@ -239,7 +265,7 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int plan_index) {
   when_ = absl::StrCat("in step ", step);
   last_plan_ = plan_index;
   const int64_t targets = PrepareToRun();
-  CHECK(watcher_ == nullptr || plan_index == 0);
+  CHECK(spec_.trains && (watcher_ == nullptr || plan_index == 0));
   ShowPassesTo(watcher_);
   StepResult result;
   for (;; ++result.redone) {

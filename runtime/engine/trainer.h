@@ -19,10 +19,13 @@
 
 namespace eagerpipe {
 
+using WeightLoader = std::function<absl::Status(const Parameters&, HostCopier&)>;
+
 struct TrainerOptions {
   uint64_t seed = 0;
-  // Fills this rank's master weights, which start as zeros. Without it they are random.
-  std::function<absl::Status(const Parameters&, HostCopier&)> load_weights;
+  // These fill this rank's master weights, which start as zeros: the model's own, and its LoRA adapters'.
+  // Without them, they are random.
+  WeightLoader load_weights, load_adapters;
   AdamOptions adam;
   std::vector<AttentionChoice> attention;  // without it, a GPU chooses during the warm-up
   bool poison_free_slots = false;          // makes a missing wait show up as NaN, for tests

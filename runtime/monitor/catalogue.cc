@@ -2,14 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "models/params/names.h"
 #include "runtime/base/json_file.h"
 
 namespace eagerpipe::monitor {
-namespace {
-
-std::string ParentOf(const std::string& name) { return name.substr(0, name.rfind('.')); }
-
-}  // namespace
 
 Catalogue::Catalogue(const RunSpec& spec, const std::vector<ParameterSpec>& table)
     : layers_(spec.model.layers()) {
@@ -31,12 +27,16 @@ int Catalogue::Add(Subject subject) {
 void Catalogue::AddActivation(const RunSpec& spec, int layer, HookPoint point, std::string name,
                               int64_t width) {
   const bool is_quantized = spec.fp8 && TraitsOf(spec.model, spec.model.SpecOf(layer)).mixer_quantizes;
+  const LayerTuning& tuning = spec.model.TuningOf(layer);
+  const bool is_reached =  // by the backward pass
+      tuning.needs_input_grad || (tuning.trains && point != HookPoint::kInput &&
+                                  (point != HookPoint::kNormOutput || !tuning.frozen.contains("norm")));
   layers_[layer].activations[static_cast<int>(point)] =
       Add({.name = std::move(name),
            .layer = layer,
            .shape = {spec.micro_batch_size, spec.seq, width},
            .has_value = !is_quantized || point != HookPoint::kOutProjectionInput,
-           .has_gradient = !is_quantized || point != HookPoint::kInProjectionOutput});
+           .has_gradient = is_reached && (!is_quantized || point != HookPoint::kInProjectionOutput)});
 }
 
 void Catalogue::AddLayer(const RunSpec& spec, int layer, const ParameterSpec& first_matrix) {
@@ -77,6 +77,7 @@ void Catalogue::AddParameter(const ParameterSpec& parameter) {
     parts.push_back(Add({part.name, parameter.layer, HfShape(parameter, part), region}));
     Module module{.names = {parameter.name, part.name}, .parameters = {parts.back()}};
     if (parameter.alias_of) module.parameters.push_back(parts_[*parameter.alias_of][0]);
+    if (!parameter.trains) module.parameters.clear();
     modules_.push_back(std::move(module));
   }
 }

@@ -66,7 +66,7 @@ Recorder::Recorder(const Catalogue& catalogue, const RunSpec& spec, const Execut
   for (const Parameter& parameter : parameters_.owned())
     computed_[parameter.spec->layer].push_back(&parameter);
   if (const Parameter& copy = parameters_.alias();
-      copy.spec != nullptr && staging_.stage_rank.back() == pipeline_rank_)
+      copy.is_updated && staging_.stage_rank.back() == pipeline_rank_)
     computed_[copy.spec->layer].push_back(&copy);
   for (int position = 0; position < std::ssize(jobs_); ++position) {
     if (jobs_[position].job.ComputesWeightGrad() && jobs_[position].merged > 0)
@@ -142,7 +142,7 @@ void Recorder::See(HookPoint point, bool is_gradient, Tensor tensor, int64_t pad
 void Recorder::AfterPiece() {
   const PlannedJob& planned = jobs_[position_];
   if (layer_ == kNone || planned.job.IsForward()) return;
-  for (const Parameter* parameter : computed_.at(layer_))
+  for (const Parameter* parameter : computed_[layer_])
     OfferGradient(*parameter, position_ == last_weight_job_.at(planned.job.stage));
   if (!planned.grad_reduces.empty()) sampler_.Launch();  // the reduce-scatter follows, and writes over them
 }
@@ -203,6 +203,8 @@ void Recorder::OfferMessage(int neighbour, int layer, HookPoint point, Tensor te
   Key key = InJob(Kind::kExchanged, layer, is_before ? kLinkBefore : kLinkAfter, backward);
   key.exchange = is_before == backward ? Exchange::kSend : Exchange::kReceive;
   key.subject = catalogue_.Activation(layer, point);
+  if (backward && key.subject != kNone && !catalogue_.subjects()[key.subject].has_gradient)
+    return;  // unwritten
   sampler_.Offer(key, alone_, SummaryTask{tensor});
 }
 
@@ -258,7 +260,7 @@ void Recorder::AfterAllJobs() {
 // Both buffers are as they were sent until the update.
 void Recorder::OfferTiedTransfers() {
   const Parameter& copy = parameters_.alias();
-  if (copy.spec == nullptr || staging_.stage_rank.front() == staging_.stage_rank.back()) return;
+  if (!copy.is_updated || staging_.stage_rank.front() == staging_.stage_rank.back()) return;
   const bool is_owner = parameters_.aliased() != nullptr;
   OfferExchanged(Period::kStart, is_owner ? Exchange::kSend : Exchange::kReceive, /*is_result=*/true,
                  {copy, copy.shard_regions, copy.weight});

@@ -1,42 +1,21 @@
 #include "runtime/monitor/selection.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
-#include "absl/strings/strip.h"
+#include "models/params/names.h"
 #include "runtime/base/status.h"
-#include "runtime/base/text.h"
 
 namespace eagerpipe::monitor {
 namespace {
 
-// msprobe's names may start with a virtual stage, as in "0:", and prefixes may end in a dot.
-std::string PatternOf(absl::string_view target) {
-  if (const size_t colon = target.find(':');
-      colon != target.npos && target.find_first_not_of(" 0123456789") == colon)
-    target.remove_prefix(colon + 1);
-  return std::string(absl::StripSuffix(absl::StripAsciiWhitespace(target), "."));
-}
-
-bool Matches(const std::string& pattern, const std::vector<std::string>& names) {
-  return std::ranges::any_of(names, [&](const std::string& name) {
-    return fnmatch(pattern.c_str(), name.c_str(), FNM_CASEFOLD) == 0;
-  });
-}
-
 absl::Status NamesNothing(const std::string& target, const Catalogue& catalogue) {
-  constexpr int kSuggestions = 3;
-  std::vector<std::string> names, suggestions;
+  std::vector<std::string> names;
   for (const Module& module : catalogue.modules())
     names.insert(names.end(), module.names.begin(), module.names.end());
-  while (suggestions.size() < kSuggestions)
-    std::erase(names, suggestions.emplace_back(Nearest(target, names)));
   return Invalid(
       "the target '%s' names nothing in this model; the nearest are %s, and print_struct lists all", target,
-      absl::StrJoin(suggestions, ", "));
+      NearestNames(target, std::move(names)));
 }
 
 }  // namespace
@@ -60,7 +39,7 @@ absl::StatusOr<Selection> Selection::Create(Config config, const Catalogue& cata
   if (selection.config_.kinds.any() && selection.DescribeKinds().empty()) {
     return Invalid(
         "the targets have no tensor of the kinds that are switched on; xy_distribution needs a module, and "
-        "the others a parameter");
+        "the others a parameter that trains");
   }
   return selection;
 }
@@ -73,17 +52,16 @@ Selection Selection::ForTracing(const Catalogue& catalogue) {
 
 // A name takes the layers and parameters under it. What lies inside a layer is larger, and must be named.
 bool Selection::ChooseTarget(const Target& target, const Catalogue& catalogue) {
-  const std::string pattern = PatternOf(target.name);
+  const NamePattern pattern(target.name);
   bool found = false;
   for (const Module& module : catalogue.modules()) {
     for (const int subject : {module.input, module.output}) {
-      if (subject == kNone || !Matches(pattern, {catalogue.subjects()[subject].name})) continue;
+      if (subject == kNone || !pattern.Names({catalogue.subjects()[subject].name})) continue;
       ChooseActivation(subject, subject == module.input ? target.input : target.output,
                        subject == module.input ? target.input_grad : target.output_grad, catalogue);
       found = true;
     }
-    if (Matches(pattern, module.names) ||
-        (!module.is_inside_a_layer && Matches(pattern + ".*", module.names))) {
+    if (module.is_inside_a_layer ? pattern.Names(module.names) : pattern.Covers(module.names)) {
       ChooseActivations(module, target, catalogue);
       ChooseParameters(module);
       found = true;

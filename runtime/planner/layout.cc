@@ -78,6 +78,7 @@ absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const ScheduleChoice& c
 absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine, const Staging& staging,
                                 std::vector<Schedule> schedules) {
   if (spec.evaluates) schedules.push_back(ForwardsOf(schedules[0]));
+  if (!spec.trains) schedules = {schedules.back()};
   Layout layout{{ParameterTable(spec.model), staging, std::move(schedules)},
                 machine,
                 StagingCosts(spec, machine).Of(staging)};
@@ -87,7 +88,7 @@ absl::StatusOr<Layout> LayoutOf(const RunSpec& spec, const MachineCosts& machine
         choices[layout.plans.size() % choices.size()];  // evaluation's is the first
     absl::StatusOr<Plan> plan = Lower(
         schedule, layout.costs,
-        {spec.ReceiveTimeOf(choice), spec.model.tied_embeddings, !spec.deterministic, spec.tp_size > 1});
+        {spec.ReceiveTimeOf(choice), TrainsTiedWeight(spec.model), !spec.deterministic, spec.tp_size > 1});
     const absl::Status status =
         plan.ok() && spec.deterministic ? CheckGradientOrder(schedule) : plan.status();
     if (!status.ok()) return WithContext(choice.name, WithGrid(status, schedule));

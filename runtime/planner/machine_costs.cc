@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "models/layers/declaration.h"
+#include "models/layers/tuning.h"
 #include "runtime/base/key_reader.h"
 
 namespace eagerpipe {
@@ -24,6 +25,7 @@ std::string DescribeWork(const RunSpec& spec) {
         WorkOfLayer(spec.model, spec.micro_batch(), spec.model.FirstLayerWith(index)).sizes;
     if (std::ranges::find(sizes, text) == sizes.end()) sizes.push_back(text);
   }
+  if (spec.model.tuning.is_partial()) sizes.push_back("training " + DescribeTuning(spec.model));
   return absl::StrFormat("%d x %d tokens, %s, %d-bit products%s", spec.micro_batch_size, spec.seq,
                          absl::StrJoin(sizes, ", "), spec.fp8 ? 8 : 8 * SizeOf(spec.dtype),
                          spec.tp_size > 1 ? absl::StrFormat(", on %d tensor ranks", spec.tp_size) : "");
@@ -47,9 +49,13 @@ StagingCosts::StagingCosts(const RunSpec& spec, const MachineCosts& machine)
       machine_(machine),
       layer_parameters_(spec.model.layers()),
       layer_gradients_(spec.model.layers()) {
-  for (const LayerSpec& layer : spec.model.specs)
-    recomputed_shares_.push_back(TraitsOf(spec.model, layer).recomputed_share);
+  for (size_t index = 0; index < spec.model.specs.size(); ++index) {
+    recomputed_shares_.push_back(spec.model.tunings[index].runs_backward()
+                                     ? TraitsOf(spec.model, spec.model.specs[index]).recomputed_share
+                                     : 0);
+  }
   for (const ParameterSpec& parameter : ParameterTable(spec.model)) {
+    if (!parameter.trains) continue;
     const int64_t size = parameter.rows * parameter.cols / spec.tp_size;
     layer_gradients_[parameter.layer] += size;
     if (!parameter.alias_of) layer_parameters_[parameter.layer] += size;

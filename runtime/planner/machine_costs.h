@@ -39,7 +39,7 @@ class StagingCosts {
   const RunSpec& spec_;
   MachineCosts machine_;
   std::vector<double> recomputed_shares_;  // by spec
-  // On one tensor-parallel rank. Only the second counts an alias.
+  // Of what trains, on one tensor-parallel rank. Only the second counts an alias.
   std::vector<int64_t> layer_parameters_, layer_gradients_;
 };
 

@@ -48,7 +48,9 @@ MachineCosts TimeSample(Trainer& trainer, const RunSpec& sample, const Layout& l
     out_of_time = std::chrono::steady_clock::now() < end ? 0 : 1;
     peers.Sum({&out_of_time, 1}, "while timing layers");
   }
-  means.update_per_parameter /= static_cast<double>(rounds * CountParameters(sample.model)) / sample.tp_size;
+  means.update_per_parameter /=
+      static_cast<double>(rounds * std::max<int64_t>(CountTrainedParameters(sample.model), 1)) /
+      sample.tp_size;
   for (StageCost& cost : means.layers) cost.Scale(1.0 / rounds / sample.micro_batches);
   // The head's forward job is empty, so it took what a job costs whatever its layers.
   const double per_job = means.layers.back().forward;
@@ -106,15 +108,19 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector
   MachineCosts mine;
   mine.layers.resize(spec.model.specs.size());
   const auto count = static_cast<double>(samples.size());
+  double all_parameters = 0;  // a sample may have none that train
   for (const TimingSample& sample : samples) {
     peers.watchdog().Report("while timing layers");
     EP_ASSIGN_OR_RETURN(const MachineCosts part, MeasureSample(spec, sample, sharers, attention,
                                                                communicators.transport(), peers, device));
     for (size_t layer = 0; layer < part.layers.size(); ++layer)
       mine.layers[sample.spec.model.spec_of_layer[layer]] = part.layers[layer];
-    mine.update_per_parameter += part.update_per_parameter / count;
+    const auto parameters = static_cast<double>(CountTrainedParameters(sample.spec.model));
+    mine.update_per_parameter += part.update_per_parameter * parameters;
+    all_parameters += parameters;
     mine.idle_speedup += part.idle_speedup / count;
   }
+  mine.update_per_parameter /= all_parameters;
   mine.latency = 1e3 * communicators.links().slowest_arrival().count();
   if (spec.dp_size > 1)
     mine.dp_ms_per_byte = 1e3 * communicators.TimeAllGather(GroupKind::kDataParallel).count();

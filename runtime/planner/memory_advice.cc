@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "models/layers/tuning.h"
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
 #include "runtime/engine/cluster.h"
@@ -53,6 +54,13 @@ std::string ShortenSequence(RunSpec& spec) {
   if (spec.seq <= kShortestWorthAdvising) return "";
   spec.seq = static_cast<int>(std::bit_floor(static_cast<unsigned>(spec.seq - 1)));
   return absl::StrCat("--seq-length ", spec.seq);
+}
+
+std::string UseLora(RunSpec& spec) {
+  constexpr int kUsualRank = 16;
+  if (spec.model.tuning.is_partial() || !spec.trains) return "";
+  spec.model = Tuned(spec.model, {.lora_rank = kUsualRank, .lora_alpha = kUsualRank}).value();
+  return absl::StrCat("--lora-rank ", kUsualRank);
 }
 
 // A run with some savings, and their flags.
@@ -165,6 +173,7 @@ std::span<const MemorySaving> MemorySavings() {
       MemorySaving{Use1f1b},
       MemorySaving{SplitMicroBatches, MemorySaving::kMicroBatches},
       MemorySaving{UseRecompute},
+      MemorySaving{UseLora, MemorySaving::kAnotherRun},
       MemorySaving{DoubleRanks, MemorySaving::kAnotherRun},
       MemorySaving{ShortenSequence, MemorySaving::kAnotherRun},
   };
@@ -176,7 +185,7 @@ std::string WhatWouldFit(const RunSpec& spec, const std::vector<MemoryBudget>& b
   std::vector<std::string> ways = adviser.WaysForThisRun();
   if (ways.empty()) ways = adviser.WaysForAnotherRun();
   if (!ways.empty()) return "It would fit with " + absl::StrJoin(ways, ", or with ") + ".";
-  return "Even --schedule 1f1b --micro-batch-size 1 --recompute would not fit, nor would a shorter "
+  return "Even --schedule 1f1b --micro-batch-size 1 --recompute would not fit, nor would LoRA or a shorter "
          "--seq-length: use more GPUs, or larger ones.";
 }
 

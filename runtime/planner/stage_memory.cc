@@ -32,16 +32,17 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
   const GridPlace place = spec.grid().PlaceOf(0);
   for (int layer = 0; layer < spec.model.layers(); ++layer) {
     Arena weights;
-    Parameters parameters(table, [=](int other) { return other == layer; }, place.tp, place.dp);
+    Parameters parameters(table, [=](int other) { return other == layer; }, place.tp, place.dp, spec.trains);
     parameters.AllocateWeights(weights, spec.dtype, spec.fp8);
     parameters.AllocateMasters(weights);
     OptimizerState().Allocate(weights, parameters);
-    LayerBytes& bytes = layers_.emplace_back(LayerBytes{weights.used()});
+    LayerBytes& bytes =
+        layers_.emplace_back(LayerBytes{weights.used(), spec.model.TuningOf(layer).runs_backward()});
     ModelContext context = ContextOf(spec, parameters, place.tp);
     context.defers_weight_grads = defers_weight_grads;
     for (const int recompute : {0, 1}) {
       Arena saved, scratch;
-      Stage stage(context, layer, layer + 1, recompute != 0);
+      Stage stage(context, layer, layer + 1, recompute != 0 || !spec.trains);
       stage.AllocateSaved(saved, 1);
       stage.AllocateScratch(scratch);
       bytes.saved_per_slot[recompute] = saved.used();
@@ -54,8 +55,9 @@ int64_t StageMemory::Bytes(int begin, int end, bool recompute, const StageSlots&
   const int mode = recompute ? 1 : 0;
   int64_t bytes = tables_ + slots.messages * message_bytes_, scratch = 0;
   for (int layer = begin; layer < end; ++layer) {
-    const int64_t residual = layer + 1 < end ? message_bytes_ : 0;
-    bytes += layers_[layer].parameters + slots.saved * (layers_[layer].saved_per_slot[mode] + residual);
+    bytes += layers_[layer].parameters + slots.saved * layers_[layer].saved_per_slot[mode];
+    if (layer > begin)
+      bytes += (layers_[layer].runs_backward ? slots.saved : 1) * message_bytes_;  // its input
     scratch = std::max(scratch, layers_[layer].scratch[mode]);
   }
   return bytes + scratch;

@@ -28,6 +28,7 @@ class StageMemory {
  private:
   struct LayerBytes {
     int64_t parameters;
+    bool runs_backward;
     std::array<int64_t, 2> saved_per_slot, scratch;  // without and with recompute
   };
 

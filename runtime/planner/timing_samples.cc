@@ -48,6 +48,7 @@ absl::StatusOr<TimingSample> SampleOf(RunSpec spec, const MachineCosts& machine,
   spec.pp_size = spec.dp_size = 1;
   spec.micro_batches = spec.device == DeviceKind::kCuda ? 8 : 2;
   spec.recompute = spec.evaluates = false;
+  spec.trains = true;
   std::vector<Schedule> schedules = {SampleSchedule(layers, spec.micro_batches, 1)};
   spec.schedule = {.given = schedules[0]};
   spec.more_schedules.clear();

@@ -4,6 +4,7 @@
 
 #include "runtime/base/shell_quote.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/merged_export.h"
 #include "runtime/checkpoint/shared_folder.h"
 #include "runtime/train/model_files.h"
 #include "runtime/train/run_records.h"
@@ -11,7 +12,7 @@
 namespace eagerpipe {
 
 absl::Status Checkpointer::Prepare(Console& console) {
-  if (!folder_ && !options_.export_dir) return absl::OkStatus();
+  if (!folder_ && !options_.exports()) return absl::OkStatus();
   std::vector<std::string> notes;
   absl::StatusOr<HfFiles> files = ChooseHfFiles(resume_, run_, options_.takes_steps, notes);
   EP_RETURN_IF_ERROR(peers_.Agree(files.status()));
@@ -19,7 +20,9 @@ absl::Status Checkpointer::Prepare(Console& console) {
   hf_files_ = *std::move(files);
   launch_ = NewSharedName(peers_);
   run_name_ = resume_.in_place() ? resume_.manifest().run : launch_;
-  return options_.export_dir ? ExportAt(resume_.start().step).CheckFolder(peers_) : absl::OkStatus();
+  for (const HfExport& target : ExportsAt(resume_.start().step))
+    EP_RETURN_IF_ERROR(target.CheckFolder(peers_));
+  return absl::OkStatus();
 }
 
 absl::Status Checkpointer::Start() {
@@ -58,9 +61,10 @@ std::string Checkpointer::PrecisionAt(int64_t step) const {
   return resume_.found() ? resume_.manifest().precision : "";
 }
 
-HfExport Checkpointer::ExportAt(int64_t step) const {
-  return {*options_.export_dir,  run_.spec().model, hf_files_,
-          options_.export_dtype, PrecisionAt(step), LaunchesUpTo(step)};
+std::vector<HfExport> Checkpointer::ExportsAt(int64_t step) const {
+  return ExportsTo(options_.export_dir, options_.adapter_dir,
+                   {"", run_.spec().model, hf_files_, options_.export_dtype, PrecisionAt(step),
+                    LaunchesUpTo(step), run_.inputs().base});
 }
 
 absl::Status Checkpointer::Save(const Progress& progress, const LearningRate& rate) {
@@ -76,6 +80,7 @@ absl::Status Checkpointer::Save(const Progress& progress, const LearningRate& ra
                       .rate = rate,
                       .precision = PrecisionAt(progress.step),
                       .model = run_.spec().model,
+                      .base = run_.inputs().base,
                       .first_vocabulary = resume_.found() ? resume_.manifest().first_vocabulary
                                                           : run_.inputs().model.config.vocabulary,
                       .data = run_.dataset().Fingerprint(),
@@ -91,22 +96,23 @@ absl::Status Checkpointer::WaitForSave() {
 }
 
 absl::Status Checkpointer::Export(int64_t step, Console& console) {
-  if (!options_.export_dir) return absl::OkStatus();
-  const HfExport target = ExportAt(step);
-  EP_ASSIGN_OR_RETURN(const bool is_done, target.IsDone(step, peers_));
-  if (is_done) {
-    console.Print(
-        absl::StrFormat("%s already holds step %d, and is left as it is\n", *options_.export_dir, step));
-    return absl::OkStatus();
-  }
   HfExport::Weights mine;
   for (const StateTensor& part : run_.trainer().State()) {
     if (part.kind != StateTensor::Kind::kMaster || part.is_duplicate) continue;
     mine.insert({part.name,
                  {part.region, [this, part] { return run_.trainer().host_copier().Download(part.tensor); }}});
   }
-  EP_RETURN_IF_ERROR(WithContext("--export", target.Write(mine, step, peers_)));
-  console.Print(absl::StrFormat("Exported step %d to %s\n", step, *options_.export_dir));
+  for (const HfExport& target : ExportsAt(step)) {
+    EP_ASSIGN_OR_RETURN(const bool is_done, target.IsDone(step, peers_));
+    if (is_done) {
+      console.Print(
+          absl::StrFormat("%s already holds step %d, and is left as it is\n", target.folder.string(), step));
+      continue;
+    }
+    EP_RETURN_IF_ERROR(WithContext(target.flag(), WriteExport(target, mine, step, peers_)));
+    console.Print(absl::StrFormat("Exported %sstep %d to %s\n", target.is_adapter ? "the adapter of " : "",
+                                  step, target.folder.string()));
+  }
   return absl::OkStatus();
 }
 

@@ -18,9 +18,11 @@ namespace eagerpipe {
 
 struct CheckpointOptions {
   int keep = 2;  // of the newest checkpoints
-  std::optional<std::string> export_dir, export_dtype;
+  std::optional<std::string> export_dir, adapter_dir, export_dtype;
   bool takes_steps = true;  // see `ChooseHfFiles`
   TextByName flags;         // for the manifest
+
+  bool exports() const { return export_dir || adapter_dir; }
 };
 
 // Saves a run's checkpoints and exports its final weights; the training loop decides when. Calls that return
@@ -67,7 +69,7 @@ class Checkpointer {
  private:
   Launches LaunchesUpTo(int64_t step) const;
   std::string PrecisionAt(int64_t step) const;
-  HfExport ExportAt(int64_t step) const;
+  std::vector<HfExport> ExportsAt(int64_t step) const;
   absl::Status WithResumeHint(const absl::Status& failed_save) const;
 
   CheckpointOptions options_;

@@ -1,6 +1,7 @@
 #include "runtime/train/resume.h"
 
 #include "absl/strings/str_join.h"
+#include "models/layers/tuning.h"
 #include "runtime/base/shell_quote.h"
 #include "runtime/base/status.h"
 #include "runtime/base/stopwatch.h"
@@ -38,6 +39,17 @@ std::string DataDifferences(const std::string& saved_fingerprint, const Dataset&
     now.erase(key);
   }
   return Differences(saved, now);
+}
+
+// A checkpoint holds only what trains, so nothing else can start to.
+absl::Status CheckSameTuning(const Manifest& saved, const RunInputs& inputs) {
+  const std::string before = DescribeTuning(saved.model), now = DescribeTuning(inputs.spec.model);
+  if (before == now) return saved.base ? CheckSameBase(*saved.base, *inputs.base) : absl::OkStatus();
+  return Invalid(
+      "it trained %s, and this run would train %s. Leave out --freeze and the --lora flags to go on as it "
+      "did; or "
+      "write its model with `eagerpipe export`, and start from that with --model",
+      before, now);
 }
 
 // Collective. Hosts may mount a folder at different paths, so all ranks take rank 0's.
@@ -133,7 +145,7 @@ void Resume::Take(const Checkpoint& checkpoint) {
 
 std::optional<SavedModel> Resume::model() const {
   if (!found()) return std::nullopt;
-  SavedModel saved{{manifest_->model}, manifest_->first_vocabulary, starts_phase()};
+  SavedModel saved{{manifest_->model}, manifest_->first_vocabulary, starts_phase(), {}, manifest_->base};
   if (!hf_files_.dtypes.empty())
     saved.source.folder = folder_ / kModelFolder;  // pretrained, so raw text is refused
   if (hf_files_.texts.contains(kHfTokenizerFile) && (saved.source.folder || starts_phase()))
@@ -148,12 +160,13 @@ absl::Status Resume::CheckFits(const Run& run) const {
   if (run.inputs().model.config.vocabulary <= saved.vocabulary)  // so any more rows are for the data
     saved.vocabulary = std::max(saved.vocabulary, model.vocabulary);
   const std::string model_changes = ModelDifferences(saved, model);
-  if (!model_changes.empty() && !(starts_phase() && HaveSameTensors(saved, model))) {
+  if (!model_changes.empty() && !(starts_phase() && HaveSameTensors(Untuned(saved), Untuned(model)))) {
     return Invalid(
         "%s is of another model: %s. Leave out --model to take the checkpoint's; --finetune and --reset-data "
         "allow changes that keep every tensor's shape",
         folder_.string(), model_changes);
   }
+  EP_RETURN_IF_ERROR(WithContext(folder_.string(), CheckSameTuning(*manifest_, run.inputs())));
   const std::string data_changes = DataDifferences(manifest_->data, run.dataset());
   if (starts_phase() || data_changes.empty()) return absl::OkStatus();
   return Invalid(

@@ -21,6 +21,7 @@ struct SavedModel {
   int first_vocabulary = 0;                               // see `Manifest`
   bool may_grow = false;                                  // the run starts a new phase
   std::optional<std::filesystem::path> tokenizer_folder;  // what the data must fit, in place of --model's
+  std::optional<BaseModel> base;
 };
 
 // What --load gives a run: the newest checkpoint in --save if that holds a run which began from --load, or

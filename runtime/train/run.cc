@@ -5,7 +5,7 @@
 #include "models/layers/work.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
-#include "runtime/checkpoint/hf_import.h"
+#include "runtime/checkpoint/peft_adapter.h"
 
 namespace eagerpipe {
 
@@ -35,7 +35,14 @@ absl::Status Run::CheckSameData() {
 absl::Status Run::Start(bool loads_checkpoint) {
   TrainerOptions options{.seed = options_.seed, .adam = options_.adam, .attention = setup_.attention};
   const ModelSource& model = inputs_.model;
-  if (model.folder && !loads_checkpoint) options.load_weights = HfLoader(*model.folder, model.config);
+  if (const std::optional<BaseModel>& base = inputs_.base) {
+    options.seed = base->seed;
+    if (!base->folder.empty()) options.load_weights = HfLoader(base->folder, base->ConfigOf(model.config));
+  } else if (model.folder && !loads_checkpoint) {
+    options.load_weights = HfLoader(*model.folder, model.config);
+  }
+  if (inputs_.adapter_folder && !loads_checkpoint)
+    options.load_adapters = PeftLoader(*inputs_.adapter_folder, spec().model);
   EP_ASSIGN_OR_RETURN(trainer_,
                       Trainer::Create(spec(), layout(), options, *setup_.communicators, peers_, device()));
   profiler_.emplace(spec().grid(), layout().plans, peers_);

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "models/families/hf_config.h"
+#include "runtime/checkpoint/base_model.h"
 #include "runtime/data/dataset.h"
 #include "runtime/engine/cluster.h"
 #include "runtime/engine/trainer.h"
@@ -23,10 +24,12 @@ namespace eagerpipe {
 struct RunInputs {
   std::optional<std::string> model_name;  // as the user gave it; without one, the model is a checkpoint's
   ModelSource model;
-  int added_tokens = 0;  // the rows that this run adds to the embedding, for the data's tokenizer
-  RunSpec spec;          // its model has those rows
+  int added_tokens = 0;  // that the data's tokenizer has past the embedding
+  RunSpec spec;          // its model has rows for those, unless the embedding is frozen
   Dataset dataset;
   std::optional<Dataset> validation;
+  std::optional<BaseModel> base;              // if some weights are frozen
+  std::optional<std::string> adapter_folder;  // PEFT's, where the adapters start from
 };
 
 struct RunOptions {
@@ -50,7 +53,7 @@ class Run {
   static absl::StatusOr<std::unique_ptr<Run>> Create(Cluster cluster, RunInputs inputs, RunOptions options,
                                                      Peers& peers, Console& console);
 
-  // Builds the trainer. With `loads_checkpoint` the caller fills its state, so the model's weights are not
+  // Builds the trainer. With `loads_checkpoint` the caller fills its state, so only frozen weights are
   // read.
   absl::Status Start(bool loads_checkpoint);
 

@@ -127,7 +127,7 @@ absl::Status TrainingLoop::CheckEnding() {
         start, last_step);
   }
   if (checkpointer_.folder() || start >= last_step) return absl::OkStatus();
-  const bool exports = options_.checkpoints.export_dir.has_value();
+  const bool exports = options_.checkpoints.exports();
   const int64_t stop = RoundUp(start + 1, options_.exit_interval.value_or(last_step));
   if (exports && stop < last_step) {
     return Invalid(

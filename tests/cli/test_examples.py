@@ -7,14 +7,24 @@ import signal
 import subprocess
 
 import pytest
-from harness import PROGRAM, REFERENCES, ROOT, SMALL, on_rank, output_of, wait_until, write_megatron
+from harness import (
+    PROGRAM,
+    REFERENCES,
+    ROOT,
+    SMALL,
+    execute,
+    on_rank,
+    output_of,
+    wait_until,
+    write_megatron,
+)
 from keeping import TRAINING, UNFINISHED, history, steps_in
 from test_chat import chats, turns, work  # noqa: F401
 
 EXAMPLES = ROOT / "docs" / "examples"
-PRETRAIN, CONTINUE, CHAT = (
+PRETRAIN, CONTINUE, CHAT, LORA = (
     EXAMPLES / f"{name}.flags"
-    for name in ("pretrain-1b", "continue-qwen2.5-7b", "chat-llama-3.1-8b")
+    for name in ("pretrain-1b", "continue-qwen2.5-7b", "chat-llama-3.1-8b", "lora-llama-3.1-70b")
 )
 SMALLER = ("--seq-length", 32, "--micro-batch-size", 1, "--global-batch-size", 4, "--lr", 0.01)
 SHORTER = ("--train-iters", 6, "--lr-warmup-iters", 2, "--split", "9,1", "--eval-iters", 1)
@@ -25,6 +35,19 @@ def test_a_flag_file_fits_80_gb_cards(tmp_path, flags, ranks):
     line = [PROGRAM, "plan", "--flagfile", flags, "--ranks", ranks, "--gpu", "a100-80", "--json"]
     fullest = max(rank["memory_bytes"] for rank in json.loads(output_of(line, tmp_path))["ranks"])
     assert 0 < fullest < 72e9
+
+
+@pytest.mark.parametrize(("model", "ranks"), [([], 8), (["--model", "llama-3.1-8b"], 1)])
+def test_lora_fits_24_gb_cards(tmp_path, model, ranks):
+    line = [PROGRAM, "plan", "--flagfile", LORA, *model, "--ranks", ranks, "--gpu", "rtx4090"]
+    planned = json.loads(output_of([*line, "--json"], tmp_path))
+    assert 15e9 < max(rank["memory_bytes"] for rank in planned["ranks"]) < 22 * 2**30
+
+
+def test_plan_says_that_lora_would_fit(tmp_path):
+    done = execute([PROGRAM, "plan", "--model=qwen2.5-7b", "--ranks=4", "--gpu=rtx4090"], tmp_path)
+    assert done.returncode != 0
+    assert "would fit with --lora-rank 16" in done.stdout + done.stderr
 
 
 def check_learns_saves_and_exports(result, folder):
@@ -63,6 +86,15 @@ def test_chat_fine_tuning(run, tmp_path, work):  # noqa: F811
     run("train", *SMALL, "--train-iters", 0, "--export", "Llama-3.1-8B").ok()
     result = run("train", "--flagfile", CHAT, *SMALLER, "--split", "9,1", ranks=4)
     check_learns_saves_and_exports(result, tmp_path)
+
+
+def test_lora_fine_tuning(run, tmp_path, work):  # noqa: F811
+    work.prefix = tmp_path / "data" / "chat"
+    work.documents(chats(*[turns("hi", "hello")] * 40))
+    run("train", *SMALL, "--train-iters", 0, "--export", "Llama-3.1-70B").ok()
+    result = run("train", "--flagfile", LORA, *SMALLER, "--split", "9,1", ranks=2).ok()
+    assert result.metrics()[-1]["val_loss"] < result.metrics()[0]["initial_val_loss"] - 0.1
+    assert (tmp_path / "exports" / LORA.stem / "adapter_model.safetensors").exists()
 
 
 @pytest.mark.parametrize("flags", [CONTINUE, CHAT])

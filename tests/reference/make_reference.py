@@ -1,8 +1,8 @@
 """Writes the losses, gradients and trained weights that the tests hold eagerpipe to.
 
 Each case is a small model, trained in FP32 by Hugging Face transformers and torch.optim.AdamW.
-Run it with torch, transformers and safetensors installed; it rewrites the folders beside it,
-or those that its arguments name.
+Run it with torch, transformers, peft and safetensors installed; it rewrites the folders beside
+it, or those that its arguments name.
 """
 
 import copy
@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
@@ -252,6 +253,18 @@ CASES = (
     Case("mistral-window", 21, SHARDED | {"sliding_window": 5}, 12, 2, 2, model_type="mistral"),
 )
 
+# The cases that PEFT also trains by LoRA, with the keys of their LoraConfig.
+LORA: dict[str, dict[str, Any]] = {
+    "untied": {},
+    "tied": {"target_modules": ["q_proj", "v_proj"], "layers_to_transform": 1, "use_rslora": True},
+    "gpt2": {"fan_in_fan_out": True},
+    "packed": {"target_modules": ["k_proj", "up_proj", "o_proj"], "r": 1},
+    "gemma3-multimodal": {"target_modules": r".*language_model.*_proj"},
+    "phi3-short": {},
+    "olmo2": {},
+    "granite": {"r": 8},
+}
+
 
 def make_model(case: Case) -> PreTrainedModel:
     """Large weights, and norm weights other than 1, so that a wrong formula shows."""
@@ -271,7 +284,9 @@ def make_model(case: Case) -> PreTrainedModel:
 def text_parameters(model: PreTrainedModel) -> dict[str, Tensor]:
     """Those that have a gradient, under the names of the text model alone."""
     return {
-        name.replace("model.language_model.", "model."): weight
+        name.removeprefix("base_model.model.")
+        .replace("model.language_model.", "model.")
+        .replace(".default.", "."): weight
         for name, weight in model.named_parameters()
         if weight.grad is not None
     }
@@ -308,12 +323,9 @@ def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
     save_file({name: t.detach() for name, t in tensors.items()}, path, metadata={"format": "pt"})
 
 
-def write_case(case: Case, folder: Path) -> None:
-    torch.manual_seed(case.seed)
-    model = make_model(case)
-    model.save_pretrained(folder)
-    (folder / "generation_config.json").unlink()
-    inputs, targets = make_samples(case)
+def train(
+    case: Case, model: PreTrainedModel, inputs: Tensor, targets: Tensor, folder: Path
+) -> dict[str, list[float]]:
     optimizer = make_optimizer(model)
     losses, grad_norms = [], []
     for step in range(STEPS):
@@ -329,8 +341,30 @@ def write_case(case: Case, folder: Path) -> None:
         losses.append(loss.item())
         grad_norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
         optimizer.step()
-
     save_tensors(text_parameters(model), folder / "trained.safetensors")
+    return {"loss": losses, "grad_norm": grad_norms}
+
+
+def write_lora(
+    case: Case, base: PreTrainedModel, inputs: Tensor, targets: Tensor, folder: Path
+) -> None:
+    """Neither matrix starts at zero, so that both have a gradient."""
+    keys = {"r": 3, "lora_alpha": 5, "target_modules": "all-linear"} | LORA[case.name]
+    model = get_peft_model(base, LoraConfig(**keys, init_lora_weights=False))
+    model.save_pretrained(folder)
+    (folder / "README.md").unlink()
+    expected = train(case, model, inputs, targets, folder)
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+def write_case(case: Case, folder: Path) -> None:
+    torch.manual_seed(case.seed)
+    model = make_model(case)
+    model.save_pretrained(folder)
+    (folder / "generation_config.json").unlink()
+    inputs, targets = make_samples(case)
+    if case.name in LORA:
+        write_lora(case, copy.deepcopy(model), inputs, targets, folder / "lora")
     expected = {
         "seq_length": case.seq_length,
         "micro_batch_size": case.micro_batch_size,
@@ -338,8 +372,7 @@ def write_case(case: Case, folder: Path) -> None:
         "lr": LEARNING_RATE,
         "inputs": inputs.tolist(),
         "targets": targets.tolist(),
-        "loss": losses,
-        "grad_norm": grad_norms,
+        **train(case, model, inputs, targets, folder),
     }
     if case.documents:
         expected["positions"] = [[i for n in sample for i in range(n)] for sample in case.documents]

@@ -1,8 +1,9 @@
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/str_cat.h"
 #include "models/families/hf_config.h"
 #include "runtime/base/json_file.h"
-#include "runtime/checkpoint/hf_import.h"
+#include "runtime/checkpoint/peft_adapter.h"
 #include "runtime/checkpoint/safetensors.h"
 #include "tests/support/checks.h"
 #include "tests/support/training.h"
@@ -74,10 +75,11 @@ class Reference {
   Training training;
 };
 
-std::vector<std::string> ReferenceNames() {
+// Those that have `file`.
+std::vector<std::string> ReferenceNames(const std::string& file = "expected.json") {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(kReferences)) {
-    if (std::filesystem::exists(entry.path() / "expected.json")) names.push_back(entry.path().filename());
+    if (std::filesystem::exists(entry.path() / file)) names.push_back(entry.path().filename());
   }
   return names;
 }
@@ -131,6 +133,34 @@ TEST_P(Transformers, Bf16MatchesWithinRounding) {
     EXPECT_NEAR(record.losses.front(), reference.expected["loss"].front().get<double>(), 0.02);
     EXPECT_NEAR(record.losses.back(), reference.expected["loss"].back().get<double>(), 0.05);
     ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 0.08);
+  }
+}
+
+// PEFT trained these adapters, which start with no matrix at zero, on the same samples.
+TEST_P(Transformers, LoraMatchesPeftOnOneRankAndOnAGrid) {
+  ASSERT_GE(ReferenceNames("lora").size(), 8);
+  for (const std::string& name : ReferenceNames("lora")) {
+    Reference reference(name, GetParam());
+    const std::filesystem::path folder = reference.folder / "lora";
+    const nlohmann::json expected = ReadJsonObject(folder / "expected.json").value();
+    RunSpec& spec = reference.training.spec;
+    spec.model = PeftAdapter::Open(folder, spec.model).value().model;
+    reference.training.options.load_adapters = PeftLoader(folder, spec.model);
+    for (const bool on_grid : {false, true}) {
+      SCOPED_TRACE(absl::StrCat(name, on_grid ? " on a grid" : ""));
+      if (on_grid) {
+        spec.pp_size = 2;
+        if (spec.micro_batches % 2 == 0) spec.dp_size = 2, spec.micro_batches /= 2;
+        if (CheckTpSize(spec.model, spec.tokens(), 2).ok()) spec.tp_size = 2;
+      }
+      const TrainingRecord record = reference.training.Run();
+      for (size_t step = 0; step < record.losses.size(); ++step) {
+        EXPECT_NEAR(record.losses[step], expected["loss"][step].get<double>(), 1e-5);
+        EXPECT_NEAR(record.norms[step] / expected["grad_norm"][step].get<double>(), 1, 1e-4);
+      }
+      ExpectClose(record.first_gradients, ReadTensors(folder / "gradients.safetensors"), 1e-4);
+      ExpectClose(record.final_weights, ReadTensors(folder / "trained.safetensors"), 1e-4);
+    }
   }
 }
 

@@ -197,6 +197,21 @@ PreparedOp HeadNorm(const OpSizes& sizes, bool backward, Backend& backend, DType
           BytesOf({y, y, y})};
 }
 
+// The queries' and the values' blocks of a fused projection, at rank 3.
+PreparedOp Blocks(const OpSizes& sizes, bool gathers, Backend& backend, DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const BlockDiagonal layout{
+      2, 3, {0, shape.query_width() + shape.kv_width()}, {shape.query_width(), shape.kv_width()}};
+  const Tensor full = backend.Random(gathers ? DType::kF32 : dtype, shape.qkv_width(), 6),
+               compact = backend.Random(full.dtype, shape.query_width() + shape.kv_width(), 3);
+  if (gathers)
+    return {[=, &backend] { backend.ops().GatherBlocks(compact, full, layout, true); },
+            {compact},
+            BytesOf({compact, compact, compact})};
+  return {
+      [=, &backend] { backend.ops().SpreadBlocks(full, compact, layout); }, {full}, BytesOf({full, compact})};
+}
+
 PreparedOp SumRows(const OpSizes& sizes, Backend& backend, DType dtype) {
   const Tensor x = backend.Random(dtype, sizes.shape.tokens(), sizes.ffn),
                sums = backend.Output(DType::kF32, 1, x.cols);
@@ -355,6 +370,8 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"layer_norm_backward", bind_front(Norm, sizes, true, true, true)},
       {"head_norm", bind_front(HeadNorm, sizes, false)},
       {"head_norm_backward", bind_front(HeadNorm, sizes, true)},
+      {"spread_blocks", bind_front(Blocks, sizes, false)},
+      {"gather_blocks", bind_front(Blocks, sizes, true)},
       {"post_norm", bind_front(PostNorm, sizes, false)},
       {"post_norm_backward", bind_front(PostNorm, sizes, true)},
       {"qk_squares", bind_front(QkNorm, sizes, QkStep::kSquares)},

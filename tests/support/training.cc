@@ -35,7 +35,7 @@ void DownloadAll(Trainer& trainer, Tensor OwnPart::* which, Wholes& wholes) {
 NamedTensors ByHfName(const std::vector<ParameterSpec>& table, const Wholes& wholes) {
   NamedTensors tensors;
   for (size_t index = 0; index < table.size(); ++index) {
-    if (table[index].alias_of) continue;
+    if (table[index].alias_of || !table[index].trains) continue;
     auto next = wholes[index].begin();
     for (const HfPart& part : table[index].parts) {
       const int64_t cols = WholeOf(table[index]).cols;
@@ -66,6 +66,11 @@ TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers&
     random_tokens.Fill(step * spec.samples_per_step() + first_sample, trainer->batch()).IgnoreError();
     if (training.fill) training.fill(step, first_sample, trainer->batch());
     if (training.before_step) training.before_step(step, *trainer);
+    if (!spec.trains) {
+      const Evaluation evaluation = trainer->Evaluate("");
+      record.losses.push_back(evaluation.loss_sum / static_cast<double>(evaluation.targets));
+      continue;
+    }
     const StepResult result = trainer->Step(step + 1, training.learning_rate, step % spec.schedule_count());
     record.activities[0].push_back(trainer->FinishStep());
     record.losses.push_back(result.loss);

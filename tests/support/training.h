@@ -15,7 +15,7 @@ namespace eagerpipe {
 // Runs `body` on a thread for each of `ranks` ranks in this process.
 void OnRanks(int ranks, const std::function<void(Peers&)>& body);
 
-// By Hugging Face name.
+// By Hugging Face name. A record has only the tensors that train.
 using NamedTensors = std::map<std::string, std::vector<float>>;
 
 struct TrainingRecord {
