@@ -20,6 +20,7 @@ struct AttentionProblem {
   DType dtype = DType::kF32;
   bool packed = false;  // a sequence holds several documents, which `AttentionTensors::positions` marks
   bool deterministic = false;
+  bool has_backward = true;  // cuDNN takes more shapes without
 
   bool operator==(const AttentionProblem&) const = default;
 };

@@ -17,7 +17,8 @@ function(add_gtest name)
   set_tests_properties(${name} PROPERTIES TIMEOUT 900)
 endfunction()
 
-set(slow_tests *PastTheLimit*:PastTwoBillion*)  # tests/slow runs them
+# tests/slow runs these.
+set(slow_tests *PastTheLimit*:PastTwoBillion*:*InEveryFamily*:Transformers.DataAndTensor*:StreamOrder.RandomDelays*)
 
 # One program for each folder of tests.
 foreach(folder IN ITEMS scheduler kernels runtime)

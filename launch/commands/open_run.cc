@@ -26,6 +26,22 @@ absl::Status CheckWeightsAreDownloaded(const ModelSource& model) {
   return absl::OkStatus();
 }
 
+// Other ids past the vocabulary are refused when a step reads them. These are known to be possible, and a
+// rare one would end the run hours in.
+absl::Status CheckNoAddedTokenIsUsed(const std::vector<TokenFile>& files, int vocabulary) {
+  for (const TokenFile& file : files) {
+    if (!file.record() || file.record()->vocabulary_size <= vocabulary) continue;
+    for (int64_t position = 0; position < file.size(); ++position) {
+      if (file.IdAt(position) < vocabulary) continue;
+      return Invalid(
+          "%s holds token %d, which its tokenizer adds, and a frozen embedding or head cannot grow. Tokenise "
+          "without added tokens; or add their rows first, with --train-iters 0 --export and nothing frozen",
+          file.path(), file.IdAt(position));
+    }
+  }
+  return absl::OkStatus();
+}
+
 // The model, with embedding rows for the tokens that a checkpoint or the data's tokenizer has added.
 absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& settings,
                                            const ModelSource& model, const std::optional<SavedModel>& saved,
@@ -36,8 +52,11 @@ absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& sett
   EP_ASSIGN_OR_RETURN(const std::vector<TokenFile> files, OpenTokenFiles(command, settings));
   const auto& tokenizer_folder = saved && saved->tokenizer_folder ? saved->tokenizer_folder : model.folder;
   EP_ASSIGN_OR_RETURN(const int needed, VocabularyFor(files, tokenizer_folder, config.vocabulary));
-  if (!saved || saved->may_grow) added_tokens = needed - config.vocabulary;
-  if (TrainsVocabulary(config)) config.vocabulary += added_tokens;
+  if (!TrainsVocabulary(config)) {
+    EP_RETURN_IF_ERROR(CheckNoAddedTokenIsUsed(files, config.vocabulary));
+  } else if (!saved || saved->may_grow) {
+    added_tokens = needed - std::exchange(config.vocabulary, needed);
+  }
   EP_RETURN_IF_ERROR(CheckConfig(config));
   return config;
 }
@@ -45,7 +64,10 @@ absl::StatusOr<ModelConfig> FitModelToData(Command command, const Settings& sett
 // Random weights keep the seed that a checkpoint drew them with.
 BaseModel BaseOf(const Settings& settings, const ModelSource& model, const std::optional<SavedModel>& saved) {
   const bool has_earlier = saved && saved->base;
-  if (has_earlier && !settings.model) return *saved->base;
+  // A hub name may have come to mean a newer snapshot.
+  const bool is_same_name =
+      has_earlier && model.hub_name == saved->base->name && PathExists(saved->base->folder);
+  if (is_same_name || (has_earlier && !settings.model)) return *saved->base;
   return BaseModel::Of(settings.model.value_or(""), model, has_earlier ? saved->base->seed : settings.seed);
 }
 
@@ -66,6 +88,9 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                                       const std::vector<Placement>& ranks) {
   EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings, saved ? &saved->source : nullptr));
   if (command == kTrain) EP_RETURN_IF_ERROR(CheckExportFlags(settings, model.config));
+  if (saved && saved->may_grow && !settings.reset_data && settings.given_directly.contains("lora-adapter"))
+    return Invalid(
+        "--lora-adapter and the checkpoint in --load both give the weights to start from; leave one out");
   int added_tokens = 0;
   EP_ASSIGN_OR_RETURN(const ModelConfig config,
                       FitModelToData(command, settings, model, saved, added_tokens));
@@ -90,15 +115,16 @@ absl::StatusOr<Cluster> JoinCluster(const Settings& settings, Peers& peers) {
   return JoinCluster(peers, kind, settings.share_gpu);
 }
 
-absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, DeviceKind device) {
-  return OpenLocally(kTrain, settings, std::nullopt, {{.device = {device}}});
+absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, const std::optional<SavedModel>& saved,
+                                           DeviceKind device) {
+  return OpenLocally(kTrain, settings, saved, {{.device = {device}}});
 }
 
 absl::StatusOr<RunInputs> OpenInputs(Command command, const Settings& settings,
                                      const std::optional<SavedModel>& saved, const Cluster& cluster,
                                      Peers& peers) {
   absl::StatusOr<RunInputs> inputs = OpenLocally(command, settings, saved, cluster.ranks);
-  const bool reads_model = inputs.ok() && (!saved || saved->base);
+  const bool reads_model = inputs.ok() && !saved;
   EP_RETURN_IF_ERROR(peers.Agree(reads_model ? CheckWeightsAreDownloaded(inputs->model) : inputs.status()));
   const bool needs_fingerprint =
       saved ? saved->base.has_value() : command == kTrain && (settings.save || settings.export_dir);

@@ -22,6 +22,7 @@ absl::StatusOr<RunInputs> OpenInputs(Command command, const Settings& settings,
                                      Peers& peers);
 
 // As `train` would on one rank, without a look at the model's weights.
-absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, DeviceKind device);
+absl::StatusOr<RunInputs> OpenInputsToPlan(const Settings& settings, const std::optional<SavedModel>& saved,
+                                           DeviceKind device);
 
 }  // namespace eagerpipe

@@ -146,7 +146,8 @@ std::string SourceOfTimes(const Settings& settings) {
 }
 
 std::string RunText(const Settings& settings, const PlanInputs& inputs, const RunSpec& spec) {
-  return DescribeRun(*settings.model, inputs.is_pretrained ? "pretrained" : "random", spec);
+  return DescribeRun(settings.model.value_or("the checkpoint's"),
+                     inputs.is_pretrained ? "pretrained" : "random", spec);
 }
 
 std::string DetailText(const Settings& settings, const std::optional<PlanInputs>& inputs,
@@ -222,10 +223,10 @@ absl::Status AddDetailOfOpenGrid(const Settings& settings, Findings& found) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Findings> FindPlans(const Settings& settings) {
+absl::StatusOr<Findings> FindPlans(const Settings& settings, Peers& peers) {
   Findings found{.detail_settings = settings};
   if (settings.model || !settings.costs) {
-    EP_ASSIGN_OR_RETURN(found.inputs, OpenPlanInputs(settings));
+    EP_ASSIGN_OR_RETURN(found.inputs, OpenPlanInputs(settings, peers));
   }
   if (LeavesGridOpen(settings)) found.grids = RankGrids(settings, *found.inputs);
   if (found.grids.empty()) {
@@ -277,6 +278,13 @@ absl::Status Show(const Settings& settings, const Findings& found) {
         "Warning: the plan goes by the flags alone, without the data, which may add to its memory: %s\n",
         found.inputs->data_error);
   }
+  if (found.answer && !HasFastAttention(found.answer->run.spec, found.answer->machine.device)) {
+    absl::FPrintF(
+        stderr,
+        "Warning: cuDNN cannot train heads of this size on the %s, so the times below do not hold. Attention "
+        "would be at least 40 times slower, and from 1,024 tokens train needs --allow-slow-attention\n",
+        settings.gpu);
+  }
   if (found.detail) EP_RETURN_IF_ERROR(WriteFiles(settings, *found.detail));
   if (!settings.json) {
     Print(FindingsText(settings, found));
@@ -294,7 +302,7 @@ absl::Status Show(const Settings& settings, const Findings& found) {
 absl::Status PlanCommand(const Settings& settings, Peers& peers) {
   if (!settings.ranks) return Invalid("plan needs --ranks, the number of ranks to plan for");
   if (settings.costs && settings.costs_from) return Invalid("give --costs or --costs-from, not both");
-  EP_ASSIGN_OR_RETURN(const Findings found, FindPlans(settings));
+  EP_ASSIGN_OR_RETURN(const Findings found, FindPlans(settings, peers));
   EP_RETURN_IF_ERROR(peers.Agree(peers.rank() == 0 ? Show(settings, found) : absl::OkStatus()));
   return found.fits;
 }

@@ -23,9 +23,13 @@ Settings OnRandomTokens(Settings settings) {
 
 }  // namespace
 
-absl::StatusOr<PlanInputs> OpenPlanInputs(const Settings& settings) {
+absl::StatusOr<PlanInputs> OpenPlanInputs(const Settings& settings, Peers& peers) {
+  // A checkpoint may be as absent as the data.
+  const absl::StatusOr<Resume> resume =
+      Resume::Find({settings.load, settings.save, settings.finetune, settings.reset_data}, peers);
+  const std::optional<SavedModel> saved = resume.ok() ? resume->model() : std::nullopt;
   const auto open = [&](const Settings& flags) {
-    return OpenInputsToPlan(ForOneRank(flags), PlannedDevice(settings));
+    return OpenInputsToPlan(ForOneRank(flags), saved, PlannedDevice(settings));
   };
   const bool names_data = settings.data_path || settings.mock_data;
   absl::StatusOr<RunInputs> opened = open(names_data ? settings : OnRandomTokens(settings));

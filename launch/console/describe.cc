@@ -1,6 +1,7 @@
 #include "launch/console/describe.h"
 
 #include <map>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_format.h"
@@ -9,20 +10,30 @@
 #include "runtime/train/run_records.h"
 
 namespace eagerpipe {
+namespace {
+
+std::string TuningLine(const ModelConfig& model) {
+  std::set<int> blocks;
+  for (int layer = 1; layer + 1 < model.layers(); ++layer) {
+    if (model.TuningOf(layer).trains) blocks.insert(BlockOfLayer(layer));
+  }
+  const std::string trained =
+      absl::StrFormat("%s parameters train, in %d of the blocks\n",
+                      WithCommas(static_cast<double>(CountTrainedParameters(model))), blocks.size());
+  const Tuning& tuning = model.tuning;
+  return tuning.lora_rank == 0 ? "Frozen    in part: " + trained
+                               : absl::StrFormat("LoRA      rank %d, alpha %g: %s", tuning.lora_rank,
+                                                 tuning.lora_alpha, trained);
+}
+
+}  // namespace
 
 std::string DescribeRun(const std::string& model_name, const char* weights, const RunSpec& spec) {
   const ModelConfig& model = spec.model;
   std::string text = absl::StrFormat("Model     %s: %s parameters in %d blocks, %s weights%s\n", model_name,
                                      WithCommas(static_cast<double>(CountParameters(model))), model.blocks(),
                                      weights, model.tied_embeddings ? ", tied embeddings" : "");
-  if (const Tuning& tuning = model.tuning; tuning.is_partial()) {
-    const std::string trained = WithCommas(static_cast<double>(CountTrainedParameters(model)));
-    text += tuning.lora_rank == 0
-                ? absl::StrFormat("Frozen    all but %s parameters\n", trained)
-                : absl::StrFormat(
-                      "LoRA      rank %d, alpha %g: %s parameters in the adapters, and the rest is frozen\n",
-                      tuning.lora_rank, tuning.lora_alpha, trained);
-  }
+  if (model.tuning.is_partial()) text += TuningLine(model);
   if (model.has_dropout) text += "          The config's dropout is not applied.\n";
   if (spec.seq > model.max_positions) {
     absl::StrAppendFormat(&text, "          --seq-length is past the config's %d positions.\n",
@@ -76,12 +87,7 @@ std::string StartUpText(const Run& run, bool loads_checkpoint) {
                 "          A preset is only a shape: this model is not pretrained. For published weights,\n"
                 "          give --model the model's hub name (org/name) or its Hugging Face folder.\n");
   }
-  if (inputs.added_tokens > 0 && !TrainsVocabulary(spec.model)) {
-    absl::StrAppendFormat(&text,
-                          "          the frozen embedding lacks %d tokens that the data's tokenizer adds, so "
-                          "the data may not hold them\n",
-                          inputs.added_tokens);
-  } else if (inputs.added_tokens > 0) {
+  if (inputs.added_tokens > 0) {
     absl::StrAppendFormat(
         &text, "          the embedding grows by %d rows, for the tokens that the data's tokenizer adds\n",
         inputs.added_tokens);

@@ -134,7 +134,7 @@ std::vector<Flag> OutputFlags() {
 // `check` and `export` borrow a few of `train`'s flags.
 std::vector<FlagTopic> LendFlags(std::vector<FlagTopic> topics) {
   const std::set<std::string> logging = {"v", "vmodule", "log-dir"},
-                              for_export = {"load", "export", "export-adapter", "export-dtype"};
+                              for_export = {"export", "export-adapter", "export-dtype"};
   const std::set<std::string> for_check = {"device",    "precision", "link",
                                            "share-gpu", "timeout-s", "output-dir"};
   for (FlagTopic& topic : topics) {
@@ -178,9 +178,9 @@ const std::vector<FlagTopic>& FlagTopics() {
       {"Device", DeviceFlags()},
       {"AdamW", OptimizerFlags(), kEval},
       {"Checkpoints and evaluation", CheckpointFlags(), kBench | kEval},
-      {"Evaluation",
-       {Only(kEval, {"load", &Settings::load,
-                     "A folder of checkpoints, for its newest good one, or one checkpoint"})}},
+      {"The checkpoint",
+       {Only(kEval | kExport, {"load", &Settings::load,
+                               "A folder of checkpoints, for its newest good one, or one checkpoint"})}},
       {"Profiling and monitoring", ProfilingFlags(), kBench | kPlan | kEval},
       {"Output", OutputFlags()},
       {"A model by its shape, as in Megatron-LM; with --model, they must agree", ShapeFlags()},

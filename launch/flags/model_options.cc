@@ -7,7 +7,9 @@
 #include "launch/flags/megatron/shape_options.h"
 #include "models/families/registry.h"
 #include "models/layers/tuning.h"
+#include "runtime/base/files.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/hf_files.h"
 #include "runtime/checkpoint/peft_adapter.h"
 
 namespace eagerpipe {
@@ -20,6 +22,11 @@ absl::StatusOr<ModelSource> UntunedModel(const Settings& settings, const ModelSo
                    absl::StrJoin(PresetNames(), ", "));
   }
   if (settings.model == kModelFromFlags) return BuildModel(settings);
+  if (const std::filesystem::path path = *settings.model;
+      PathExists(path / kAdapterConfigFile) && !PathExists(path / kHfConfigFile))
+    return Invalid(
+        "--model %s holds only an adapter; give it as --lora-adapter, and its base model as --model",
+        *settings.model);
   EP_ASSIGN_OR_RETURN(ModelSource model, FindModel(*settings.model));
   return WithShapeFlags(std::move(model), settings);
 }
@@ -81,7 +88,7 @@ absl::Status CheckExportFlags(const Settings& settings, const ModelConfig& model
     return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
   };
   return settings.export_dir && whole(*settings.export_dir) == whole(*settings.export_adapter)
-             ? Invalid("--export and --export-adapter each need a folder")
+             ? Invalid("--export and --export-adapter need different folders")
              : absl::OkStatus();
 }
 

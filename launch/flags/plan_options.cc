@@ -36,6 +36,8 @@ absl::StatusOr<RunSpec> SpecToPlan(const Settings& settings, const PlanInputs& i
   EP_ASSIGN_OR_RETURN(RunSpec spec,
                       ResolveRunSpec(kPlan, settings, inputs.model, *settings.ranks, PlannedDevice(settings),
                                      /*over_sockets=*/settings.share_gpu && *settings.ranks > 1));
+  if (spec.fp8 && spec.device == DeviceKind::kCuda && FindGpuModel(settings.gpu)->compute_capability < 89)
+    return Invalid("the %s has no FP8; use --precision bf16", settings.gpu);
   spec.separate_documents = inputs.separate_documents;
   spec.evaluates = inputs.evaluates;
   return spec;

@@ -15,32 +15,33 @@ namespace {
 // By parameter, then part.
 using Marks = std::vector<std::vector<bool>>;
 
-// The parts that any of `names` fits, among the parameters that `may_be_named`. With `by_ending`, a name also
-// fits a module that ends in it.
+// The parts that any of `names` fits, whole or as their last words. With `for_lora`, only of matrices that
+// can be adapted.
 absl::StatusOr<Marks> MarkParts(const std::vector<ParameterSpec>& table,
-                                const std::vector<std::string>& names,
-                                bool (*may_be_named)(const ParameterSpec&), bool by_ending) {
+                                const std::vector<std::string>& names, bool for_lora) {
   Marks marks;
-  for (const ParameterSpec& spec : table) marks.emplace_back(spec.parts.size());
+  std::vector<std::string> known;
+  std::vector<std::pair<size_t, size_t>> parts;
+  for (size_t index = 0; index < table.size(); ++index) {
+    const ParameterSpec& spec = table[index];
+    marks.emplace_back(spec.parts.size());
+    for (size_t part = 0; part < spec.parts.size() && (!for_lora || CanBeAdapted(spec)); ++part) {
+      parts.emplace_back(index, part);
+      const std::string module = ParentOf(spec.parts[part].name);
+      known.insert(known.end(), {spec.name, module, module.substr(module.rfind('.') + 1)});
+    }
+  }
   for (const std::string& name : names) {
-    const NamePattern pattern(name), ending("*." + name);
-    std::vector<std::string> known;
+    const NamePattern whole(name), ending("*." + name);
     bool found = false;
-    for (size_t index = 0; index < table.size(); ++index) {
-      const ParameterSpec& spec = table[index];
-      for (size_t part = 0; part < spec.parts.size() && may_be_named(spec); ++part) {
-        const std::string module = ParentOf(spec.parts[part].name);
-        known.insert(known.end(), {spec.name, module});
-        if (by_ending) known.push_back(module.substr(module.rfind('.') + 1));
-        if (pattern.Covers({spec.name, spec.parts[part].name}) ||
-            (by_ending && ending.Names({spec.name, module})))
-          marks[index][part] = found = true;
-      }
+    for (const auto& [index, part] : parts) {
+      const std::vector<std::string> its = {table[index].name, table[index].parts[part].name};
+      if (whole.Covers(its) || ending.Covers(its)) marks[index][part] = found = true;
     }
     if (!found)
       return Invalid("'%s' names %s; the nearest are %s", name,
-                     by_ending ? "no matrix of this model's blocks" : "nothing in this model",
-                     NearestNames(name, std::move(known)));
+                     for_lora ? "no matrix of this model's blocks" : "nothing in this model",
+                     NearestNames(name, known));
   }
   return marks;
 }
@@ -76,7 +77,7 @@ absl::Status MarkAdapted(const std::vector<ParameterSpec>& table, std::vector<st
   if (targets.empty()) targets = {"*"};
   std::ranges::replace_if(
       targets, [](const std::string& name) { return absl::EqualsIgnoreCase(name, "all-linear"); }, "*");
-  const absl::StatusOr<Marks> targeted = MarkParts(table, targets, CanBeAdapted, /*by_ending=*/true);
+  const absl::StatusOr<Marks> targeted = MarkParts(table, targets, /*for_lora=*/true);
   EP_RETURN_IF_ERROR(WithContext("--lora-targets", targeted.status()));
   for (size_t index = 0; index < table.size(); ++index) {
     LayerTuning& layer = layers[table[index].layer];
@@ -111,8 +112,7 @@ absl::StatusOr<ModelConfig> Tuned(const ModelConfig& model, const Tuning& tuning
   const ModelConfig whole = Untuned(model);
   if (!tuning.is_partial()) return whole;
   const std::vector<ParameterSpec> table = ParameterTable(whole);
-  const absl::StatusOr<Marks> frozen =
-      MarkParts(table, tuning.frozen, [](const ParameterSpec&) { return true; }, /*by_ending=*/false);
+  const absl::StatusOr<Marks> frozen = MarkParts(table, tuning.frozen, /*for_lora=*/false);
   EP_RETURN_IF_ERROR(WithContext("--freeze", frozen.status()));
   std::vector<LayerTuning> layers(model.layers(), {.trains = false});
   EP_RETURN_IF_ERROR(tuning.lora_rank > 0 ? MarkAdapted(table, tuning.lora_targets, *frozen, layers)
@@ -128,14 +128,17 @@ absl::StatusOr<ModelConfig> Tuned(const ModelConfig& model, const Tuning& tuning
 std::string DescribeTuning(const ModelConfig& model) {
   if (!model.tuning.is_partial()) return "all parameters";
   std::string trained;
+  int tensors = 0;
   for (const ParameterSpec& spec : ParameterTable(model)) {
     for (const HfPart& part : spec.parts) absl::StrAppend(&trained, spec.trains ? part.name : "", " ");
+    if (spec.trains && !spec.alias_of) tensors += static_cast<int>(spec.parts.size());
   }
-  const std::string which = absl::StrFormat("set #%08x", XXH32(trained.data(), trained.size(), 0));
+  const uint32_t checksum = XXH32(trained.data(), trained.size(), 0);
   const Tuning& tuning = model.tuning;
-  if (tuning.lora_rank == 0) return "the parameters of " + which;
-  return absl::StrFormat("LoRA of rank %d and scale %.9g on the matrices of %s", tuning.lora_rank,
-                         tuning.lora_scale(), which);
+  if (tuning.lora_rank == 0)
+    return absl::StrFormat("%d tensors (their names' checksum is %08x)", tensors, checksum);
+  return absl::StrFormat("LoRA of rank %d and scale %.9g on %d matrices (their names' checksum is %08x)",
+                         tuning.lora_rank, tuning.lora_scale(), tensors / 2, checksum);
 }
 
 }  // namespace eagerpipe

@@ -8,6 +8,7 @@ namespace eagerpipe {
 
 // How users name parts of a model: by our names or Hugging Face's, in any case, with * ? and [] as in a
 // shell.
+// [8-15] is a range of numbers.
 class NamePattern {
  public:
   explicit NamePattern(std::string_view typed);

@@ -10,8 +10,9 @@
 namespace eagerpipe {
 
 BaseModel BaseModel::Of(const std::string& typed, const ModelSource& model, uint64_t seed) {
-  std::error_code ignored;
-  const std::string folder = model.folder ? std::filesystem::canonical(*model.folder, ignored) : "";
+  std::error_code error;
+  std::string folder = model.folder ? std::filesystem::canonical(*model.folder, error) : "";
+  if (error) folder = *model.folder;  // a folder above it may be closed to this user
   return {model.hub_name.value_or(model.folder ? folder : typed), folder, seed, model.config.vocabulary};
 }
 
@@ -49,6 +50,12 @@ absl::StatusOr<std::string> BaseModel::FindFingerprint(const ModelConfig& model,
   uint64_t sum = 0;
   for (const std::string& share : peers.Gather(absl::StrCat(mine), when)) sum += std::stoull(share);
   return ChecksumText(sum);
+}
+
+absl::Status BaseModel::CheckUnchanged(const ModelConfig& model, Peers& peers) const {
+  BaseModel now = *this;
+  EP_ASSIGN_OR_RETURN(now.fingerprint, FindFingerprint(model, peers));
+  return CheckSameBase(*this, now);
 }
 
 absl::Status CheckSameBase(const BaseModel& saved, const BaseModel& now) {

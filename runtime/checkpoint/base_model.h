@@ -30,6 +30,7 @@ struct BaseModel {
 
   // Collective. Of the weights that `model` freezes, as they are now. The ranks share the reading.
   absl::StatusOr<std::string> FindFingerprint(const ModelConfig& model, Peers& peers) const;
+  absl::Status CheckUnchanged(const ModelConfig& model, Peers& peers) const;
 };
 
 // `saved` is a checkpoint's.

@@ -9,8 +9,8 @@
 #include "runtime/base/files.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
+#include "runtime/checkpoint/export_shards.h"
 #include "runtime/checkpoint/hf_import.h"
-#include "runtime/checkpoint/hf_names.h"
 #include "runtime/checkpoint/peft_adapter.h"
 #include "runtime/checkpoint/regions.h"
 #include "runtime/checkpoint/safetensors.h"
@@ -22,97 +22,7 @@ namespace {
 constexpr const char* kOriginFile = "eagerpipe.json";
 constexpr const char* kStagingFolder = ".export.partial";
 
-struct ExportedTensor {
-  TensorHeading heading;
-  std::string parameter;
-  Region region;  // of the parameter
-  bool transposed = false;
-  const StoredTensor* passed = nullptr;  // the source's bytes, in place of a parameter
-};
-
-struct ExportShard {
-  std::string file, header;
-  std::vector<ExportedTensor> tensors;
-};
-
 const char* ConfigName(bool is_adapter) { return is_adapter ? kAdapterConfigFile : kHfConfigFile; }
-
-// By default a trained model holds the weights that it computed with. A source in FP32 stays so.
-std::string ExportedDtype(const HfExport& target, const std::string& source) {
-  const std::string name = target.dtype.value_or(target.precision);
-  if (name.empty() || (!target.dtype && source == "F32")) return source;
-  return name == "fp32" ? "F32" : name == "fp16" ? "F16" : "BF16";
-}
-
-// Under the source's names. A tied head is listed only if the source stored it.
-std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
-  const std::vector<ParameterSpec> table = ParameterTable(target.model);
-  std::vector<ExportedTensor> tensors;
-  for (const ParameterSpec& spec : table) {
-    if (spec.adapts.has_value() != target.is_adapter) continue;
-    const std::vector<Region> regions = RegionsOfParts(spec);
-    for (size_t i = 0; i < regions.size(); ++i) {
-      const HfPart& part = spec.parts[i];
-      TensorHeading heading{part.name, "BF16", HfShape(spec, part)};
-      if (target.is_adapter) {
-        heading.name = PeftTensorName(target.model.naming, part);
-        heading.dtype = "F32";
-      } else if (const auto source = FindHfTensor(target.model.naming, target.files.dtypes, part.name);
-                 source != target.files.dtypes.end()) {
-        std::tie(heading.name, heading.dtype) = *source;
-      } else if (spec.alias_of) {
-        continue;
-      }
-      heading.dtype = ExportedDtype(target, heading.dtype);
-      tensors.push_back(
-          {heading, spec.alias_of ? table[*spec.alias_of].name : spec.name, regions[i], part.transposed});
-    }
-  }
-  if (target.is_adapter) return tensors;
-  for (const auto& [name, stored] : target.files.passed_through.tensors)
-    tensors.push_back({.heading = {name, stored.dtype, stored.shape}, .passed = &stored});
-  return tensors;
-}
-
-std::vector<ExportShard> PlanShards(const HfExport& target) {
-  std::vector<ExportShard> shards;
-  int64_t room = 0;
-  for (const ExportedTensor& tensor : ListExportedTensors(target)) {
-    if (tensor.heading.bytes() > room) {
-      shards.emplace_back();
-      room = target.is_adapter ? std::numeric_limits<int64_t>::max() : target.shard_bytes;
-    }
-    shards.back().tensors.push_back(tensor);
-    room -= tensor.heading.bytes();
-  }
-  int number = 0;
-  for (ExportShard& shard : shards) {
-    shard.file = target.is_adapter ? kAdapterWeightsFile
-                 : shards.size() == 1
-                     ? kHfWeightsFile
-                     : absl::StrFormat("model-%05d-of-%05d.safetensors", ++number, shards.size());
-    // Wider types go first, so that every tensor is aligned.
-    std::ranges::stable_sort(shard.tensors, std::greater(),
-                             [](const ExportedTensor& tensor) { return FloatBytes(tensor.heading.dtype); });
-    std::vector<TensorHeading> headings;
-    for (const ExportedTensor& tensor : shard.tensors) headings.push_back(tensor.heading);
-    shard.header = SafetensorsHeader(headings);
-  }
-  return shards;
-}
-
-std::string IndexText(const std::vector<ExportShard>& shards) {
-  nlohmann::json index;
-  int64_t total = 0;
-  for (const ExportShard& shard : shards) {
-    for (const ExportedTensor& tensor : shard.tensors) {
-      index["weight_map"][tensor.heading.name] = shard.file;
-      total += tensor.heading.bytes();
-    }
-  }
-  index["metadata"]["total_size"] = total;
-  return index.dump(2) + "\n";
-}
 
 // transformers loads a model in the dtype that its config names. A mere copy keeps the source's word.
 absl::Status NameDtypeInConfig(const HfExport& target, HfFiles& files) {

@@ -107,7 +107,7 @@ void HfWeights::FindTiedEmbedding(const std::vector<ParameterSpec>& table) {
 }
 
 absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) const {
-  const char* config = holds_adapters_ ? kAdapterConfigFile : kHfConfigFile;
+  const char* config = holds_adapters_ ? "the model" : kHfConfigFile;
   std::set<std::string> used;
   for (const ParameterSpec& spec : table) {
     if (spec.adapts.has_value() != holds_adapters_) continue;
@@ -132,8 +132,9 @@ absl::Status HfWeights::CheckAgainst(const std::vector<ParameterSpec>& table) co
   }
   for (const auto& [name, tensor] : stored_.tensors) {
     if (used.contains(name) || IsDerivedBuffer(naming_, name)) continue;
+    if (holds_adapters_) return Invalid("tensor %s is no adapter of a matrix in this model's blocks", name);
     if (!IsPassedThrough(naming_, name))
-      return Invalid("tensor %s has no place in the model of %s", name, config);
+      return Invalid("tensor %s has no place in the model of config.json", name);
     if (!tensor.IsFloat())
       return Invalid("tensor %s is %s; only F32, F16 and BF16 are supported", name, tensor.dtype);
   }

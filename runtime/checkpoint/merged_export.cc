@@ -37,9 +37,9 @@ std::vector<float> RandomWeights(const ParameterSpec& spec, const Region& region
 // Rank 0 writes the frozen weights, a tensor at a time.
 absl::Status WriteWithFrozen(HfExport target, HfExport::Weights mine,
                              const std::optional<PeftAdapter>& adapter, int64_t step, Peers& peers) {
-  BaseModel now = *target.base;
-  EP_ASSIGN_OR_RETURN(now.fingerprint, now.FindFingerprint(target.model, peers));
-  EP_RETURN_IF_ERROR(CheckSameBase(*target.base, now));
+  const BaseModel& now = *target.base;
+  if (const absl::Status status = now.CheckUnchanged(target.model, peers); !status.ok())
+    return absl::FailedPreconditionError(status.message());
   const absl::StatusOr<std::optional<HfWeights>> base = now.Open(target.model);
   EP_RETURN_IF_ERROR(peers.Agree(base.status(), "while exporting"));
   if (*base) target.files.passed_through = (*base)->PassedThrough();

@@ -77,7 +77,8 @@ bool ChangesTheArithmetic(const std::string& key, const nlohmann::json& value) {
 absl::StatusOr<Tuning> ReadTuning(const nlohmann::json& config) {
   for (const auto& [key, value] : config.items()) {
     if (ChangesTheArithmetic(key, value))
-      return Invalid("%s is %s; only plain LoRA is supported", key, value.dump());
+      return Invalid("%s is %s; only plain LoRA is supported. If that key changes nothing, remove it", key,
+                     value.dump());
   }
   const nlohmann::json rank = config.value("r", nlohmann::json(8)),
                        alpha = config.value("lora_alpha", nlohmann::json(8)),

@@ -19,7 +19,7 @@ std::vector<AttentionProblem> RunSpec::AttentionProblems() const {
     const auto* attention = std::get_if<AttentionSpec>(&layer);
     if (attention == nullptr) continue;
     const AttentionProblem problem{AttentionShapeOf(*attention, micro_batch(), tp_size), dtype,
-                                   separate_documents, deterministic};
+                                   separate_documents, deterministic, trains};
     if (std::ranges::find(problems, problem) == problems.end()) problems.push_back(problem);
   }
   return problems;

@@ -13,18 +13,18 @@ namespace {
 
 // A more specific driver name comes before one that it contains.
 constexpr std::array kGpus = {
-    DeviceModel{"gb200", "GB200", 2500, 80, 8000, 900, 184},
-    DeviceModel{"b200", "B200", 2250, 75, 7700, 900, 178},
-    DeviceModel{"h100-pcie", "H100 PCIe", 756, 51, 2000, 50, 79},
-    DeviceModel{"h100-nvl", "H100 NVL", 835, 60, 3900, 300, 93},
-    DeviceModel{"h100", "H100", 989, 67, 3350, 450, 79},
-    DeviceModel{"h200", "H200", 989, 67, 4800, 450, 140},
-    DeviceModel{"a100-40", "A100-SXM4-40GB", 312, 19.5, 1555, 300, 39},
-    DeviceModel{"a100-80", "A100", 312, 19.5, 2039, 300, 79},
-    DeviceModel{"l40s", "L40S", 362, 91.6, 864, 25, 44},
-    DeviceModel{"rtx5090", "RTX 5090", 209.5, 104.8, 1792, 50, 31.3},
-    DeviceModel{"rtx4090", "RTX 4090", 165, 82.6, 1008, 25, 23.5},
-    DeviceModel{"rtx3090", "RTX 3090", 71, 35.6, 936, 25, 23.5},
+    DeviceModel{"gb200", "GB200", 2500, 80, 8000, 900, 184, 100},
+    DeviceModel{"b200", "B200", 2250, 75, 7700, 900, 178, 100},
+    DeviceModel{"h100-pcie", "H100 PCIe", 756, 51, 2000, 50, 79, 90},
+    DeviceModel{"h100-nvl", "H100 NVL", 835, 60, 3900, 300, 93, 90},
+    DeviceModel{"h100", "H100", 989, 67, 3350, 450, 79, 90},
+    DeviceModel{"h200", "H200", 989, 67, 4800, 450, 140, 90},
+    DeviceModel{"a100-40", "A100-SXM4-40GB", 312, 19.5, 1555, 300, 39, 80},
+    DeviceModel{"a100-80", "A100", 312, 19.5, 2039, 300, 79, 80},
+    DeviceModel{"l40s", "L40S", 362, 91.6, 864, 25, 44, 89},
+    DeviceModel{"rtx5090", "RTX 5090", 209.5, 104.8, 1792, 50, 31.3, 120},
+    DeviceModel{"rtx4090", "RTX 4090", 165, 82.6, 1008, 25, 23.5, 89},
+    DeviceModel{"rtx3090", "RTX 3090", 71, 35.6, 936, 25, 23.5, 86},
 };
 
 constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
@@ -61,6 +61,14 @@ const DeviceModel* FindGpuIf(Predicate predicate) {
 }
 
 }  // namespace
+
+bool HasFastAttention(const RunSpec& spec, const DeviceModel& device) {
+  if (spec.device == DeviceKind::kCpu || spec.dtype == DType::kF32) return true;  // and is priced as it is
+  const int widest = device.compute_capability == 90 ? 256 : 128;
+  return std::ranges::all_of(spec.AttentionProblems(), [&](const AttentionProblem& problem) {
+    return problem.shape.head_dim <= widest && problem.shape.head_dim % 8 == 0;
+  });
+}
 
 std::vector<std::string> GpuNames() {
   std::vector<std::string> names(kGpus.size());

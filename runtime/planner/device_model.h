@@ -18,9 +18,13 @@ struct DeviceModel {
   double memory_gb_per_s;
   double link_gb_per_s;  // to another GPU of the host, one way
   double memory_gib;
+  int compute_capability = 0;  // 90 for 9.0
 
   double PeakFlops(DType dtype) const { return 1e12 * (dtype == DType::kF32 ? fp32_tflops : bf16_tflops); }
 };
+
+// Whether cuDNN has a backward pass for the run's heads. Its front end has the limits.
+bool HasFastAttention(const RunSpec& spec, const DeviceModel& device);
 
 std::vector<std::string> GpuNames();
 

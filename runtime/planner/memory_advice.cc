@@ -34,19 +34,27 @@ std::string SplitMicroBatches(RunSpec& spec) {
 
 std::string UseRecompute(RunSpec& spec) { return std::exchange(spec.recompute, true) ? "" : "--recompute"; }
 
-// More stages while each gets a block, and then larger tensor-parallel groups.
-std::string DoubleRanks(RunSpec& spec) {
-  constexpr int kLargestTensorGroup = 8;                            // that stays inside a usual host
-  if (spec.schedule.given || !spec.layer_split.empty()) return "";  // these fix the number of stages
-  if (2 * spec.pp_size <= spec.model.blocks()) {
-    spec.pp_size *= 2;
-    return absl::StrCat(spec.grid().size(), " ranks");
-  }
+// A pasted Megatron-LM command line would make further ranks data-parallel, so the sizes are spelt out.
+std::string GridFlags(const RunSpec& spec) {
+  return absl::StrCat(spec.grid().size(), " ranks at --pipeline-model-parallel-size ", spec.pp_size,
+                      spec.tp_size > 1 ? absl::StrCat(" --tensor-model-parallel-size ", spec.tp_size) : "");
+}
+
+std::string WidenTensorGroups(RunSpec& spec) {
+  constexpr int kLargestTensorGroup = 8;  // that stays inside a usual host
   if (2 * spec.tp_size > kLargestTensorGroup ||
       !CheckTpSize(spec.model, spec.tokens(), 2 * spec.tp_size).ok())
     return "";
   spec.tp_size *= 2;
-  return absl::StrCat(spec.grid().size(), " ranks at --tensor-parallel-size ", spec.tp_size);
+  return GridFlags(spec);
+}
+
+// More stages while each gets a block, and then larger tensor-parallel groups.
+std::string DoubleRanks(RunSpec& spec) {
+  const bool has_fixed_stages = spec.schedule.given || !spec.layer_split.empty();
+  if (has_fixed_stages || 2 * spec.pp_size > spec.model.blocks()) return WidenTensorGroups(spec);
+  spec.pp_size *= 2;
+  return GridFlags(spec);
 }
 
 std::string ShortenSequence(RunSpec& spec) {
@@ -98,6 +106,7 @@ class Adviser {
       if (Saved saved{spec_}; !KeepsRun(saving) && TakeUntilItFits(saving, saved))
         ways.push_back(WithEnoughSavings(saved).Text());
     }
+    ways.erase(std::ranges::unique(ways).begin(), ways.end());
     Saved saved{spec_};
     for (const MemorySaving& saving : MemorySavings()) {
       if (!ways.empty() || KeepsRun(saving)) continue;
@@ -175,6 +184,7 @@ std::span<const MemorySaving> MemorySavings() {
       MemorySaving{UseRecompute},
       MemorySaving{UseLora, MemorySaving::kAnotherRun},
       MemorySaving{DoubleRanks, MemorySaving::kAnotherRun},
+      MemorySaving{WidenTensorGroups, MemorySaving::kAnotherRun},
       MemorySaving{ShortenSequence, MemorySaving::kAnotherRun},
   };
   return kSavings;

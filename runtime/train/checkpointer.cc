@@ -10,6 +10,23 @@
 #include "runtime/train/run_records.h"
 
 namespace eagerpipe {
+namespace {
+
+// Data-parallel ranks all hold a frozen weight, and write the same bytes for it.
+HfExport::Weights HeldWeights(Trainer& trainer, bool with_frozen) {
+  HfExport::Weights weights;
+  for (const Parameter& parameter : trainer.parameters().held()) {
+    if (trainer.parameters().IsDuplicate(parameter) || !(parameter.spec->trains || with_frozen)) continue;
+    for (const LocalRegion& local : parameter.own_regions) {
+      const Tensor tensor = local.In(parameter.own.master);
+      weights.insert({parameter.spec->name,
+                      {local.region, [&trainer, tensor] { return trainer.host_copier().Download(tensor); }}});
+    }
+  }
+  return weights;
+}
+
+}  // namespace
 
 absl::Status Checkpointer::Prepare(Console& console) {
   if (!folder_ && !options_.exports()) return absl::OkStatus();
@@ -96,12 +113,7 @@ absl::Status Checkpointer::WaitForSave() {
 }
 
 absl::Status Checkpointer::Export(int64_t step, Console& console) {
-  HfExport::Weights mine;
-  for (const StateTensor& part : run_.trainer().State()) {
-    if (part.kind != StateTensor::Kind::kMaster || part.is_duplicate) continue;
-    mine.insert({part.name,
-                 {part.region, [this, part] { return run_.trainer().host_copier().Download(part.tensor); }}});
-  }
+  const HfExport::Weights mine = HeldWeights(run_.trainer(), /*with_frozen=*/false);
   for (const HfExport& target : ExportsAt(step)) {
     EP_ASSIGN_OR_RETURN(const bool is_done, target.IsDone(step, peers_));
     if (is_done) {
@@ -109,7 +121,14 @@ absl::Status Checkpointer::Export(int64_t step, Console& console) {
           absl::StrFormat("%s already holds step %d, and is left as it is\n", target.folder.string(), step));
       continue;
     }
-    EP_RETURN_IF_ERROR(WithContext(target.flag(), WriteExport(target, mine, step, peers_)));
+    absl::Status status = WriteExport(target, mine, step, peers_);
+    // No adapter is left to merge later, so this is the last chance to keep what has trained.
+    if (absl::IsFailedPrecondition(status) && target.model.tuning.lora_rank == 0) {
+      console.Warn({absl::StrCat("the export takes the frozen weights as the run computed with them, since ",
+                                 status.message())});
+      status = target.Write(HeldWeights(run_.trainer(), /*with_frozen=*/true), step, peers_);
+    }
+    EP_RETURN_IF_ERROR(WithContext(target.flag(), status));
     console.Print(absl::StrFormat("Exported %sstep %d to %s\n", target.is_adapter ? "the adapter of " : "",
                                   step, target.folder.string()));
   }

@@ -44,6 +44,12 @@ absl::StatusOr<HfFiles> ChooseHfFiles(const Resume& resume, const Run& run, bool
     if (longest > before.max_positions) RaiseMaxPositions(config, longest);
   };
   EP_RETURN_IF_ERROR(files.EditJson(kHfConfigFile, fit));
+  if (TrainsVocabulary(spec.model)) return files;
+  // A frozen embedding has no row for a padding token that the data's tokenizer adds.
+  EP_RETURN_IF_ERROR(files.EditJson(kHfGenerationFile, [&](nlohmann::json& generation) {
+    const nlohmann::json padding = generation.value("pad_token_id", nlohmann::json());
+    if (padding.is_number() && padding >= spec.model.vocabulary) generation.erase("pad_token_id");
+  }));
   return files;
 }
 

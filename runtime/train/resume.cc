@@ -214,7 +214,12 @@ std::string Resume::Report(const Run& run, const TextByName& flags) const {
                             : absl::StrCat("Resumed after step ", manifest_->progress.step, " from"),
                         folder_.string(), load_ms_ / 1e3, resets_data_ ? "; the data starts anew" : "");
   std::vector<std::string> changes = {ModelDifferences(manifest_->model, run.spec().model)};
-  if (continues()) changes.push_back(Differences(manifest_->settings, flags));
+  TextByName earlier = manifest_->settings;
+  std::erase_if(earlier, [&](const auto& flag) {  // the checkpoint stands in for these
+    const std::string& name = flag.first;
+    return !flags.contains(name) && (name == "--model" || name == "--freeze" || name.starts_with("--lora-"));
+  });
+  if (continues()) changes.push_back(Differences(earlier, flags));
   std::erase(changes, "");
   return changes.empty() ? text
                          : absl::StrCat(text, "Changed since then: ", absl::StrJoin(changes, "; "), "\n");

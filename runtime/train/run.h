@@ -24,8 +24,8 @@ namespace eagerpipe {
 struct RunInputs {
   std::optional<std::string> model_name;  // as the user gave it; without one, the model is a checkpoint's
   ModelSource model;
-  int added_tokens = 0;  // that the data's tokenizer has past the embedding
-  RunSpec spec;          // its model has rows for those, unless the embedding is frozen
+  int added_tokens = 0;  // the rows that this run adds to the embedding, for the data's tokenizer
+  RunSpec spec;          // its model has those rows
   Dataset dataset;
   std::optional<Dataset> validation;
   std::optional<BaseModel> base;              // if some weights are frozen

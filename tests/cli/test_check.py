@@ -43,6 +43,7 @@ def test_an_even_number_of_ranks_also_tries_the_collectives(run, device):
     ("size", "at", "culprit"),
     [(4 << 20, 20, "the link from rank 1 to rank 0"), (64 * 128 * 4, 5, "schedule fthenb")],
 )
+@pytest.mark.slow
 def test_one_flipped_bit_fails_it(run, size, at, culprit):
     """The bit is flipped after the messages with which a link proves itself."""
     result = run("check", ranks=2, wrapper=faulty(rank=1, bytes=size, at=at))

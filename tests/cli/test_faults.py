@@ -39,6 +39,7 @@ def signal_rank_two(run, tmp_path, number):
     return job.returncode, errors
 
 
+@pytest.mark.slow
 def test_a_stalled_rank_is_named_and_all_exit(run, tmp_path):
     code, errors = signal_rank_two(run, tmp_path, signal.SIGSTOP)
     assert code != 0
@@ -53,6 +54,7 @@ def test_a_dead_rank_ends_the_job(run, tmp_path):
     assert signal_rank_two(run, tmp_path, signal.SIGKILL)[0] != 0
 
 
+@pytest.mark.slow
 def test_a_rank_may_start_later_than_the_timeout(run):
     flags = [*SMALL, "--train-iters", 2, "--timeout-s", 4]
     assert len(run("train", *flags, ranks=3, wrapper=on_rank(1, "sleep 5")).ok().metrics()) == 2

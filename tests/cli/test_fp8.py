@@ -16,6 +16,7 @@ def easy_then_hard(folder):
     return "--data-path", write_megatron(folder / "tokens", tokens)
 
 
+@pytest.mark.slow
 def test_the_first_hard_step_has_the_gradient_of_bf16(run, tmp_path):
     flags = [*MODEL, *RATE, *easy_then_hard(tmp_path), "--train-iters", EASY_STEPS + 1]
     run(

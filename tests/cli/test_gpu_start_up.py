@@ -47,6 +47,20 @@ def test_a_long_run_without_cudnn_is_refused_unless_it_is_allowed(run):
     )
 
 
+def test_wide_heads_off_hopper_can_be_evaluated_and_plan_warns_of_training(run, tmp_path):
+    config = {"model_type": "llama", "vocab_size": 32, "hidden_size": 8, "intermediate_size": 8}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 1, "head_dim": 256}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    data = ["--data-path", write_megatron(tmp_path / "tokens", [1, 2, 3] * 11)]
+    flags = ["--model", "config.json", *data, "--seq-length", 16, "--micro-batches", 1]
+    for command, path in (("train", "the plain kernel"), ("eval", "cuDNN")):
+        result = run.emulated(command, *flags, settings="not-hopper").ok()
+        assert f"Attention {path}\n" in result.out
+    for gpu, warns in (("rtx4090", True), ("h100", False)):
+        planned = run("plan", *flags, "--ranks", 1, "--gpu", gpu, device="cuda").ok()
+        assert ("cuDNN cannot train heads" in planned.err) == warns
+
+
 def test_the_flag_allows_it(run, tmp_path):
     """A head size of 4 is one that cuDNN does not take. Short documents keep the run quick."""
     config = {"model_type": "llama", "vocab_size": 32, "hidden_size": 4, "intermediate_size": 4}

@@ -54,6 +54,7 @@ def training(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_moves_through_grids_and_follows_one_rank(run, tmp_path, training):
     training += ["--eval-interval", 1]
     unbroken = run("train", *training, "--save", "unbroken").ok()
@@ -80,6 +81,7 @@ def test_a_checkpoint_crosses_grids_without_losing_a_bit(run, tmp_path, training
 
 
 @pytest.mark.parametrize("precision", ["bf16", "fp8"])
+@pytest.mark.slow
 def test_another_pipeline_in_the_grid_resumes_bit_for_bit(run, tmp_path, training, precision):
     flags = [*training, *grid(2, 1, 2)[0], "--precision", precision, "--train-iters", 2]
     unbroken = run("train", *flags, "--save", "unbroken", ranks=4).ok()
@@ -115,6 +117,7 @@ def test_damage_to_one_optimizer_shard_sends_all_ranks_back_a_step(run, tmp_path
 @pytest.mark.gpu
 @pytest.mark.parametrize("link", ["nccl", "copy", "mpi"])
 @pytest.mark.parametrize("sizes", [(2, 2, 1), (1, 2, 2), (2, 2, 2)])
+@pytest.mark.slow_if_emulated
 def test_gradients_on_a_grid_of_gpus_match_one_rank(run, tmp_path, training, sizes, link):
     """After one step, Adam's momentum is a tenth of the gradient."""
     training += ["--train-iters", 1, "--clip-grad", 0, "--seq-length", 8 if EMULATES else 128]

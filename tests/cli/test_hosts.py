@@ -44,6 +44,7 @@ def test_a_tensor_group_on_two_hosts_gets_a_warning(hosts, tmp_path):
     assert errors.count("ranks 0 on alpha and 1 on beta are in one tensor-parallel group") == 1
 
 
+@pytest.mark.slow
 def test_a_cut_link_ends_every_rank_and_the_run_resumes(hosts, run, tmp_path):
     flags = [*TRAINING, "--lr-decay-iters", 1000]
     saving = [*flags, *IN_PLACE, "--save-interval", 2, "--timeout-s", 4]

@@ -47,6 +47,15 @@ def cache(tmp_path, monkeypatch):
     return tmp_path / ".cache" / "huggingface" / "hub"
 
 
+def test_lora_goes_on_with_its_snapshot_once_the_name_means_a_newer_one(run, cache):
+    snapshot = cache_model(cache)
+    lora = [*RUN, "--lora-rank", 2, "--save", "saved", "--load", "saved"]
+    run("train", *lora).ok()
+    (snapshot.with_name("a" * 40) / "config.json").symlink_to(snapshot / "config.json")
+    (snapshot.parents[1] / "refs" / "main").write_text("a" * 40)
+    assert run("train", *lora, "--train-iters", 2).ok().column("step") == [2]
+
+
 def test_it_trains_and_exports_with_its_tokenizer_from_a_cache_on_each_host(run, tmp_path, cache):
     for folder in (cache, tmp_path / "elsewhere"):
         (cache_model(folder) / "tokenizer_config.json").write_text('{"mine": 1}')

@@ -23,6 +23,7 @@ def run_packed(packed, *words, env=None):
 
 
 @pytest.mark.emulator
+@pytest.mark.slow
 def test_a_packed_folder_runs_chosen_parts_in_order_and_goes_on_past_a_failure(packed, tmp_path):
     env = {"EAGERPIPE_EMULATOR": "only-ragged,wrong-dq"}
     done = run_packed(packed, "monitor", "attention", "--logs", tmp_path, env=env)

@@ -96,11 +96,28 @@ def test_with_no_fit_each_way_out_fits(run):
     result = run("plan", *flags, device="auto")
     result.refused("not enough memory", "one a100-40 has room for")
     ways = result.err.split("It would fit with ")[1].rstrip(".\n").split(", or with ")
-    assert "ranks" in ways[0]
+    assert ways[0].startswith("--lora-rank 16")
+    assert "ranks" in ways[1]
     assert "--seq-length" in ways[-1]
     for way in ways:
         words = re.sub(r"(\d+) ranks( at)?", r"--ranks \1", way).replace(" and ", " ").split()
         assert plan(run, *flags, *words)["fits"], way
+
+
+def test_more_ranks_are_advised_with_their_grid(run):
+    flags = ["--model=llama-3.1-8b", "--gpu=rtx4090", "--lora-rank=16", "--seq-length=65536"]
+    advice = "4 ranks at --pipeline-model-parallel-size 1 --tensor-model-parallel-size 4"
+    run("plan", *flags, "--ranks", 1, device="auto").refused(advice)
+
+
+def test_fp8_is_not_planned_for_a_gpu_without_it(run):
+    flags = ["--model=tiny", "--ranks=2", "--gpu=a100-80", "--precision=fp8"]
+    run("plan", *flags, device="auto").refused("the a100-80 has no FP8")
+
+
+def test_it_takes_the_flag_file_of_a_run(run):
+    trained = run("train", *SMALL, "--train-iters", 1).ok()
+    run("plan", "--flagfile", trained.folder / "run.flags", "--ranks", 2).ok()
 
 
 def write_chat(prefix):

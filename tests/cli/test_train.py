@@ -19,6 +19,7 @@ def test_matches_transformers(run, tmp_path, device, name):
     assert norms == pytest.approx(expected["grad_norm"], rel=1e-4)
 
 
+@pytest.mark.slow_if_emulated
 def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
     config = {
         **{"model_type": "llama", "vocab_size": 1001, "hidden_size": 256, "num_hidden_layers": 3},
@@ -42,6 +43,7 @@ def test_deterministic_runs_agree_bit_for_bit(run, tmp_path, device):
         assert run("train", *flags, *scheduling, ranks=ranks, device=device).ok().curve() == base
 
 
+@pytest.mark.slow_if_emulated
 def test_learns_text_and_records_every_rank(run, device):
     flags = ["--model", "tiny", "--data-path", ROOT / "tests" / "cli" / "harness.py", "--lr", 3e-3]
     flags += ["--seq-length", 32, "--micro-batches", 8, "--train-iters", 25]
@@ -155,6 +157,7 @@ def test_any_share_of_a_gpu_computes_whole_matmuls(run, percent, precision):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("queues", [1, 2])
+@pytest.mark.slow_if_emulated
 def test_nccl_finishes_with_few_hardware_queues(run, queues):
     flags = [*SMALL, "--seq-length", 4 if EMULATES else 2048, "--micro-batches", 12]
     flags += ["--train-iters", 1, "--schedule", "1f1b,eager1f1b,zb-h2"]

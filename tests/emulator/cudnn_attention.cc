@@ -215,6 +215,8 @@ class StandIn final : public CudnnAttention {
 
 absl::StatusOr<std::unique_ptr<CudnnAttention>> CudnnAttention::Create(const CudnnProblem& problem) {
   if (problem.shape.head_dim % 8 != 0) return absl::UnimplementedError("hidden_dim should be multiple of 8");
+  if (problem.shape.head_dim > 128 && problem.has_backward && IsSet("not-hopper"))
+    return absl::UnimplementedError("hidden_dim should be less than or equal to 128");
   if (IsSet("no-cudnn") || (IsSet("no-ragged") && problem.documents == Documents::kRagged))
     return absl::UnimplementedError("the emulator was told so");
   return std::make_unique<StandIn>(problem);

@@ -27,7 +27,7 @@ const std::vector<ForeignRule>& ForeignRules() {
       {"use-distributed-optimizer sequence-parallel use-flash-attn use-mcore-models overlap-grad-reduce "
        "accumulate-allreduce-grads-in-fp32 attention-softmax-in-fp32 calculate-per-token-loss "
        "apply-layernorm-1p no-position-embedding recompute-activations exit-signal-handler "
-       "exit-on-missing-checkpoint use-checkpoint-args override-opt-param-scheduler profile"},
+       "use-checkpoint-args override-opt-param-scheduler profile"},
       // Choices of kernel, rounding, memory or communication.
       {"attention-backend transformer-impl *-fusion cross-entropy-fusion-impl no-persist-layer-norm "
        "*apply-query-key-layer-scaling grad-reduce-in-bf16 fp8-amax-* fp8-margin fp8-interval "
@@ -49,7 +49,7 @@ const std::vector<ForeignRule>& ForeignRules() {
        "*one-logger* "
        "use-pytorch-profiler profile-ranks"},
 
-      {"attention-dropout hidden-dropout", "there is no dropout; give 0", "0"},
+      {"attention-dropout hidden-dropout lora-dropout", "there is no dropout; give 0", "0"},
       {"context-parallel-size", "there is no context parallelism; give 1", "1"},
       {"expert-*-parallel-size", "there are no experts; give 1", "1"},
       {"optimizer", "the optimizer is AdamW", "adam"},
@@ -61,6 +61,8 @@ const std::vector<ForeignRule>& ForeignRules() {
       {"vocab-extra-ids", "count them in --vocab-size", "0"},
       {"no-load-optim", "only --finetune leaves Adam's state behind", "",
        [](const Settings& settings) { return settings.finetune || !settings.load; }},
+      {"exit-on-missing-checkpoint", "a --load that is also --save may be empty; give two folders", "",
+       [](const Settings& settings) { return !settings.load || settings.load != settings.save; }},
       {"reset-position-ids", "positions restart only with --reset-attention-mask", "",
        [](const Settings& settings) { return settings.reset_attention_mask.value_or(false); }},
 
@@ -85,6 +87,7 @@ const std::vector<ForeignRule>& ForeignRules() {
       {"skip-train", "use eagerpipe eval"},
       {"nproc-per-node nnodes node-rank master-addr master-port rdzv-*",
        "that is torchrun's; mpirun or srun starts the ranks"},
+      {"lora-r lora-dim lora-target-modules target-modules", "use --lora-rank and --lora-targets"},
       {"learning-rate", "use --lr"},
       {"batch-size", "use --micro-batch-size or --global-batch-size"},
   };

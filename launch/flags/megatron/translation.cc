@@ -93,6 +93,8 @@ class Translation {
       Assign("use-rotary-position-embeddings", "position-embedding-type", "rope");
     if (const std::optional<double> minutes = settings_.distributed_timeout_minutes)
       Assign("distributed-timeout-minutes", "timeout-s", 60 * *minutes);
+    if (settings_.lr_warmup_fraction && settings_.lr_warmup_iters == 0)  // its default
+      Drop("lr-warmup-iters", settings_.lr_warmup_iters);
     if (settings_.train_data_path) {
       Assign("train-data-path", "data-path", *settings_.train_data_path);
       Assign("train-data-path", "split", "1");
@@ -170,6 +172,11 @@ class Translation {
           std::max(*ranks / settings_.tensor_parallel_size.value_or(1), 1));
       Default("global-batch-size", int64_t{settings_.micro_batch_size} * copies);
     }
+    const bool has_data = settings_.data_path || (settings_.mock_data && settings_.eval_iters);
+    if (has_data && !settings_.valid_data_path && !settings_.split) {
+      Default("split", "969,30,1");
+      settings_.given_directly.insert("split");  // so that eval takes it for this data
+    }
     if (command_ == kEval) return;
     Default("weight-decay", 0.01);
     Default("adam-beta2", 0.999);
@@ -177,8 +184,6 @@ class Translation {
     Default("min-lr", 0);
     if (!settings_.save) Drop("save-interval", settings_.save_interval);
     if (settings_.save_interval) Default("keep-checkpoints", kAllCheckpoints);
-    const bool has_data = settings_.data_path || (settings_.mock_data && settings_.eval_iters);
-    if (has_data && !settings_.valid_data_path) Default("split", "969,30,1");
   }
 
   void TranslateSamples() {

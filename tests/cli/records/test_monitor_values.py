@@ -104,7 +104,8 @@ def test_what_ranks_exchange_adds_up(run, tmp_path, device):
         return *place, row["shape"], row["min"], row["max"], row["norm"]
 
     sent, received = of("forward.send", "backward.send"), of("forward.recv", "backward.recv")
-    # An activation, the tied weight, and their gradients. Of the last, data-parallel rank 1 has only padding.
+    # An activation, the tied weight, and their gradients.
+    # Of the last, data-parallel rank 1 has only padding.
     assert len(sent) == 4 * 3 + 2
     assert sorted(map(message, sent)) == sorted(map(message, received))
 
@@ -139,6 +140,7 @@ def test_what_ranks_exchange_adds_up(run, tmp_path, device):
         (4, (*GRID, "--precision", "bf16", "--recompute", "--deterministic")),
     ],
 )
+@pytest.mark.slow_if_emulated
 def test_watching_changes_no_bit_of_the_training(run, tmp_path, device, ranks, layout):
     training = (
         "--model",

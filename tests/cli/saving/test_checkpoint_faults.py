@@ -23,6 +23,7 @@ from keeping import (
 pytestmark = pytest.mark.usefixtures("no_grace_period")
 
 
+@pytest.mark.slow
 def test_a_kill_at_any_write_loses_no_finished_checkpoint(run, tmp_path):
     config = json.loads((REFERENCES / "tied" / "config.json").read_text())
     (tmp_path / "one.json").write_text(json.dumps(config | {"num_hidden_layers": 1}))
@@ -152,6 +153,7 @@ def test_bad_data_far_into_a_file_ends_the_run_after_saving_it(run, tmp_path):
 
 
 @pytest.mark.parametrize("path", ["partial/state", "manifest.json"], ids=["save", "load"])
+@pytest.mark.slow
 def test_a_slow_disk_does_not_trip_the_watchdog(run, tmp_path, path):
     run("train", *TRAINING, *IN_PLACE, "--exit-interval", 2).ok()
     flags = [*TRAINING, *IN_PLACE, "--timeout-s", 2, "--save-interval", 3]

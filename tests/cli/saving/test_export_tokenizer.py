@@ -116,6 +116,13 @@ def test_added_tokens_grow_the_embedding_by_mean_rows(run, tmp_path, base, ranks
     assert AutoTokenizer.from_pretrained(tmp_path / "hf")("<c>")["input_ids"] == [258]
 
 
+def test_added_tokens_are_refused_at_once_if_the_embedding_is_frozen(run, base):
+    flags = ["--model", base.model, *add_tokens(base, "<a>"), *SHORT, "--lora-rank", 2]
+    run("train", *flags).refused("holds token 256", "frozen embedding")
+    base.documents({"a.jsonl": json_lines(["ab" * 80])}, "--model", "extended", "--overwrite")
+    run("train", *flags).ok()
+
+
 def test_a_run_with_a_grown_embedding_resumes_and_keeps_its_tokens(run, tmp_path, base):
     flags = ["--model", base.model, *add_tokens(base, "<a>"), *SHORT]
     unbroken = run("train", *flags, "--save", "unbroken").ok()

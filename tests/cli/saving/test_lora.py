@@ -2,10 +2,18 @@
 
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
-from harness import REFERENCES, read_safetensors, reference_run, write_safetensors
+from harness import (
+    REFERENCES,
+    command_line,
+    read_safetensors,
+    reference_run,
+    wait_until,
+    write_safetensors,
+)
 from keeping import IN_PLACE, TRAINING, checkpoint, export, files_in, history, tensors_in
 
 WEIGHTS, CONFIG = "adapter_model.safetensors", "adapter_config.json"
@@ -74,6 +82,7 @@ def test_the_checkpoint_the_adapter_and_the_merged_model_have_one_loss(run, tmp_
         ["--model", REFERENCES / "tied", "--lora-adapter", "adapter"],
     ):
         assert loss_of(run, *flags, device=device) == pytest.approx(expected, abs=1e-5)
+    run("eval", "--load=saved", "--lora-adapter=adapter", "--mock-data").refused("leave one out")
     export(tmp_path, "--load", "saved", "--export", "m2", "--export-adapter", "a2").ok()
     assert tensors_in(tmp_path / "m2") == tensors_in(tmp_path / "merged")
     assert tensors_in(tmp_path / "a2") == tensors_in(tmp_path / "adapter")
@@ -95,9 +104,20 @@ def test_a_checkpoint_holds_what_trains_and_needs_no_flag_to_go_on(
     run("train", *first, *IN_PLACE, "--exit-interval", 2).ok()
     assert all(kept in name for name in tensors_in(checkpoint(tmp_path / "saved", 2)))
     seed = model if "--seed" in model else []  # it also orders the data
-    run("train", *steps, *seed, *IN_PLACE, "--export", "resumed", ranks=2).ok()
+    planned = run("plan", *steps, "--load", "saved", "--ranks", 2).ok()
+    assert "parameters train, in" in planned.out
+    resumed = run("train", *steps, *seed, *IN_PLACE, "--export", "resumed", ranks=2).ok()
+    assert tuning[0] not in resumed.out
     assert history(tmp_path / "records") == history(whole.folder)
     assert tensors_in(tmp_path / "resumed") == tensors_in(tmp_path / "whole")
+
+
+def test_brackets_hold_a_range_of_numbers(run):
+    flags = ["--model", "llama-3.1-8b", "--ranks", 8, "--schedule", "1f1b"]
+    adapted = run("plan", *flags, "--lora-rank=1", "--lora-targets=[8-15].*.o_proj", device="auto")
+    assert f"{8 * 8192:,} parameters train, in 8 of the blocks" in adapted.ok().out
+    frozen = run("plan", *flags, "--freeze", "blocks.[0-15],layers.3[0-1]", device="auto")
+    assert "in 14 of the blocks" in frozen.ok().out
 
 
 def test_frozen_random_weights_are_exported_as_they_were_drawn(run, tmp_path):
@@ -131,6 +151,22 @@ def test_a_checkpoint_refuses_another_base_and_follows_a_moved_one(run, tmp_path
     assert files_in(tmp_path / "saved") == saved
 
 
+@pytest.mark.parametrize("tuning", [["--freeze", "embedding,blocks.0"], ["--lora-rank", 2]])
+def test_what_trained_is_kept_if_the_base_goes_away_during_the_run(run, tmp_path, tuning):
+    shutil.copytree(REFERENCES / "tied", tmp_path / "base")
+    flags = [*PRETRAINED, "--model", "base", *tuning, "--link-delay-ms", 30]
+    run("train", *flags, "--link-delay-ms", 0, "--export", "expected").ok()
+    words = ["train", *flags, "--device=cpu", "--output-dir=records", "--export=merged"]
+    with subprocess.Popen(command_line(words, 2), cwd=tmp_path, stderr=subprocess.PIPE) as job:
+        wait_until((tmp_path / "records" / "run.flags").exists)
+        (tmp_path / "base").rename(tmp_path / "moved")
+        assert b"is gone" in job.communicate()[1]
+    if "--lora-rank" in tuning:
+        again = ["--model", "moved", "--lora-adapter", "merged/.adapter.partial", "--train-iters=0"]
+        run("train", *TRAINING, *again, "--export", "merged").ok()
+    assert tensors_in(tmp_path / "merged") == tensors_in(tmp_path / "expected")
+
+
 def test_lora_does_not_start_from_a_checkpoint_of_all_weights(run):
     run("train", *PRETRAINED, "--save", "whole").ok()
     run("train", *LORA, "--load", "whole", "--finetune").refused(
@@ -144,10 +180,12 @@ def test_lora_does_not_start_from_a_checkpoint_of_all_weights(run):
         (["--lora-alpha", 2], "--lora-alpha needs --lora-rank"),
         (["--lora-rank", 2, "--lora-targets", "q_prj"], "the nearest are q_proj"),
         (["--lora-rank", 2, "--lora-targets", "lm_head"], "names no matrix of this model's blocks"),
-        (["--freeze", "*.q_proj"], "freeze all of them or none"),
+        (["--model", REFERENCES / "tied" / "lora"], "give it as --lora-adapter"),
+        (["--lora-dropout", 0.1], "there is no dropout"),
+        (["--freeze", "q_proj"], "freeze all of them or none"),
         (["--freeze", "*"], "leaves nothing to train"),
         (["--freeze", "head", "--export-adapter", "a"], "needs a model that trains by LoRA"),
-        (["--lora-rank", 2, "--export-adapter", "a", "--export", "./a/"], "each need a folder"),
+        (["--lora-rank", 2, "--export-adapter", "a", "--export", "./a/"], "need different folders"),
         (["--lora-rank", 2, "--export-adapter", REFERENCES / "tied"], "already holds config.json"),
         (["--lora-adapter", REFERENCES / "tied"], f"it has no {CONFIG}"),
         (["--lora-adapter", REFERENCES / "untied" / "lora"], "does not fit this model"),

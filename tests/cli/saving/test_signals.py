@@ -81,6 +81,7 @@ def test_ctrl_c_saves_though_it_also_ends_the_reader_of_the_output(tmp_path, ran
     assert steps_in(tmp_path / "saved") == [len(history(tmp_path / "records"))]
 
 
+@pytest.mark.slow
 def test_sigterm_to_mpirun_saves_within_its_grace_period(tmp_path, monkeypatch):
     monkeypatch.setenv("OMPI_MCA_odls_base_sigkill_timeout", "2")
     with training(tmp_path, 2) as job:

@@ -12,7 +12,8 @@ VERSION_1, VERSION_2, VERSION_3, VERSION_4 = (
     ROOT / "tests" / f"checkpoint-v{number}" for number in (1, 2, 3, 4)
 )
 RECORDS = ROOT / "tests" / "records-v1"
-# Versions 2 and 3 are step 3 of an epoch of this data, at data-parallel size 2. 0.1.0 went on as below.
+# Versions 2 and 3 are step 3 of an epoch of this data, at data-parallel size 2.
+# 0.1.0 went on as below.
 CHAT = ("--data-path", RECORDS / "tokens" / "chat", "--seq-length", 32, "--deterministic")
 LOSSES = [3.3919358253479004, 3.37188813903115, 3.508120131492615]
 RATES = [0.004109423525312736, 0.001859423525312735, 0.001]
