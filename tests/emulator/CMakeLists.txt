@@ -56,6 +56,7 @@ endfunction()
 
 add_emulated_test(emulated_test emulated_kernels)
 add_gtest(emulated_test "--gtest_filter=*Gpu:Emulator*-${slow_tests}")
+set_tests_properties(emulated_test PROPERTIES COST 1000)  # the longest, so it starts first
 
 # tests/sanitize builds and runs these two. Only the kernels are instrumented.
 add_kernels(kernels_with_asan -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)

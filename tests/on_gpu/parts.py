@@ -30,7 +30,10 @@ class Part:
 GRID = "test_grid.py::test_gradients_on_a_grid_of_gpus_match_one_rank"
 MONITOR = ("records/test_monitor.py", "records/test_monitor_values.py")
 LARGE = "*PastTwoBillion*Gpu:*PastTheLimit*Gpu"
-QUICK_RUNS = "Transformers.[FB]*Gpu:Fp8Training.Gradients*Gpu:Overflow*Gpu"
+QUICK_RUNS = (
+    "Transformers.Fp32*Gpu:Transformers.Bf16*Gpu:Transformers.Lora*Gpu:Tunings.LoraInBf16*Gpu:"
+    "Fp8Training.Gradients*Gpu:Overflow*Gpu"
+)
 
 PARTS = [
     Part(
@@ -59,7 +62,12 @@ PARTS = [
         pytest=("test_check.py::test_an_even_number_of_ranks_also_tries_the_collectives",),
     ),
     Part("monitor", "a planted NaN is traced", 50, pytest=MONITOR[:1]),
-    Part("training", "whole runs against transformers, and FP8", 80, gtest=("runtime", QUICK_RUNS)),
+    Part(
+        "training",
+        "whole runs against transformers and PEFT; FP8",
+        80,
+        gtest=("runtime", QUICK_RUNS),
+    ),
     Part(
         "large",
         "tensors past 2^31 elements and 65,535 rows",
@@ -88,6 +96,7 @@ PARTS = [
             "saving/test_checkpoints.py",
             "test_evaluation.py",
             "saving/test_export.py",
+            "saving/test_lora.py",
             *MONITOR,
         ),
     ),

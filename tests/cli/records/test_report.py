@@ -177,3 +177,10 @@ def test_report_refuses_what_it_cannot_show(trained, tmp_path, words, message):
     assert (done.returncode, done.stderr.count("eagerpipe: ")) == (1, 1)
     assert message in done.stderr
     assert not list(tmp_path.glob("**/report.html"))
+
+
+def test_a_folder_of_eval_among_others_is_left_out(trained, run, tmp_path):
+    evaluated = run("eval", *SMALL).ok().folder
+    assert report(trained.folder, evaluated, cwd=tmp_path).returncode == 0
+    assert (tmp_path / "report.html").exists()
+    assert "has neither" in report(evaluated, cwd=tmp_path).stderr

@@ -54,6 +54,14 @@ def test_a_version_4_checkpoint_still_opens(run, tmp_path):
     )
 
 
+def test_a_version_4_checkpoint_of_lora_still_knows_its_base(run, tmp_path):
+    """It is the first step of PEFT's run on the tied reference model."""
+    _, flags = reference_run("tied", tmp_path)
+    expected = json.loads((flags[1] / "lora" / "expected.json").read_text())
+    resumed = run("train", *flags, "--load", ROOT / "tests" / "checkpoint-v4-lora").ok()
+    assert resumed.column("loss") == pytest.approx(expected["loss"][1:], abs=1e-5)
+
+
 def test_an_old_checkpoint_learns_which_layers_have_a_window(run):
     """Its manifest says all, and its config.json the second of two."""
     saved = ROOT / "tests" / "checkpoint-v3-windows"
