@@ -56,7 +56,8 @@ Parameters::Parameters(const std::vector<ParameterSpec>& table, const std::funct
     parameter.own_regions = RegionsOf(parameter.shard, parameter.is_updated ? dp : Share());
     parameter.shard_regions = RegionsOf(parameter.shard, Share());
   }
-  updated_count_ = std::ranges::stable_partition(held_, &Parameter::is_updated).begin() - held_.begin();
+  updated_count_ =
+      std::stable_partition(held_.begin(), held_.end(), std::mem_fn(&Parameter::is_updated)) - held_.begin();
 }
 
 void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {

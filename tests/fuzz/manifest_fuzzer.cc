@@ -1,5 +1,6 @@
 // Sources: runtime/checkpoint/manifest.cc runtime/checkpoint/safetensors.cc
 // Sources: models/*/*.cc kernels/device/arena.cc runtime/base/json_file.cc runtime/base/mapped_file.cc
+// Sources: runtime/base/text.cc runtime/base/files.cc
 // Seeds: tests/checkpoint-v*/*/manifest.json tests/fuzz/seeds/manifest-*.json
 
 #include <cstdlib>
