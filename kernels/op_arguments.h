@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "kernels/device/tensor.h"
+#include "kernels/expert_arguments.h"
 #include "kernels/formulas.h"
 #include "kernels/fp8_scale.h"
 #include "kernels/summary.h"

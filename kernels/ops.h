@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/attention_choice.h"
+#include "kernels/kernel_choices.h"
 #include "kernels/device/device.h"
 #include "kernels/op_arguments.h"
 

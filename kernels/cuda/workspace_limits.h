@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "kernels/attention_choice.h"
+#include "kernels/kernel_choices.h"
 #include "kernels/op_arguments.h"
 
 // Sizes and layouts of the GPU operations' workspace. Planning uses them too, so they need no CUDA.

@@ -9,8 +9,6 @@
 
 namespace eagerpipe {
 
-inline constexpr int32_t kMaskedTarget = -1;
-
 // One step's tokens and targets, in pinned host memory. Jobs copy their own micro-batch to the device.
 class Batch {
  public:

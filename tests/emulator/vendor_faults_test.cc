@@ -2,7 +2,7 @@
 #include <cstdlib>
 #include <string>
 
-#include "kernels/attention_choice.h"
+#include "kernels/kernel_choices.h"
 #include "tests/support/checks.h"
 #include "tests/support/op_cases.h"
 

@@ -12,7 +12,8 @@ namespace eagerpipe {
 
 namespace cuda {
 class AttentionPath;
-}
+class GroupedPath;
+}  // namespace cuda
 
 // All that decides which attention kernel a run takes.
 struct AttentionProblem {
@@ -42,5 +43,30 @@ struct AttentionChoice {
 // Takes the fastest path that `gpu` offers and that proves itself against the plain kernel. It allocates
 // about one layer's activations meanwhile.
 AttentionChoice ChooseAttention(Device& gpu, const AttentionProblem& problem);
+
+// All that decides which grouped matmuls a layer of experts takes. Its weights are
+// [experts x 2 x width, hidden] and [experts x hidden, width].
+struct ExpertsProblem {
+  int experts = 0;
+  int64_t hidden = 0, width = 0;
+  int64_t rows = 0;  // of one micro-batch
+  DType dtype = DType::kF32;
+
+  bool operator==(const ExpertsProblem&) const = default;
+};
+
+struct ExpertsChoice {
+  ExpertsProblem problem;
+  PathChoice choice;
+  std::shared_ptr<cuda::GroupedPath> path;  // as in `AttentionChoice`
+};
+
+// Likewise. It allocates one of the layer's weights and its gradient meanwhile.
+ExpertsChoice ChooseGroupedMatmuls(Device& gpu, const ExpertsProblem& problem);
+
+struct KernelChoices {
+  std::vector<AttentionChoice> attention;
+  std::vector<ExpertsChoice> experts;
+};
 
 }  // namespace eagerpipe
