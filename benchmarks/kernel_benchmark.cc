@@ -54,8 +54,14 @@ int main(int argc, char** argv) {
       AttentionShapeOf(std::get<AttentionSpec>(model->SpecOf(1)),
                        {argc > 2 ? std::stoi(argv[2]) : 4, argc > 3 ? std::stoi(argv[3]) : 2048});
   const DeviceKind kind = CountGpus().value() > 0 ? DeviceKind::kCuda : DeviceKind::kCpu;
-  const OpSizes sizes{shape, model->hidden, std::get<MlpSpec>(model->SpecOf(2)).width, model->vocabulary};
+  const LayerSpec& last_mlp = model->SpecOf(model->layers() - 2);
+  const auto* moe = std::get_if<MoeSpec>(&last_mlp);
+  const OpSizes sizes{shape, model->hidden,
+                      (moe != nullptr ? moe->expert : std::get<MlpSpec>(last_mlp)).width, model->vocabulary};
   std::vector<OpCase> cases = OpCases(sizes);
+  if (moe != nullptr)
+    std::ranges::move(ExpertOpCases({shape.tokens(), sizes.hidden, sizes.ffn, moe->router.shape}),
+                      std::back_inserter(cases));
   if (kind == DeviceKind::kCuda) std::ranges::move(Fp8OpCases(sizes), std::back_inserter(cases));
   for (const OpCase& op : cases) {
     benchmark::RegisterBenchmark(op.name.c_str(), TimeOp, op, kind)

@@ -3,17 +3,18 @@
 #include <cstdint>
 
 #include "kernels/device/tensor.h"
-#include "kernels/formulas.h"
 
 namespace eagerpipe {
 
 // Each token makes `top_k` choices of an expert, and each choice is a row of the experts' matmuls. So
 // the number of rows is fixed, and only the boundaries between experts depend on the data.
 
-inline constexpr int kMaxExperts = 1024, kMaxExpertGroups = 64;
+inline constexpr int kMaxExperts = 1024, kMaxExpertsPerToken = 64, kMaxExpertGroups = 64;
 
 inline constexpr int32_t kMaskedTarget = -1;
 inline constexpr int32_t kPaddingTarget = -2;  // masked too, and its token counts for no expert's load
+
+inline constexpr float kTinyScoreSum = 1e-20F;  // added to sums of scores that divide, as in transformers
 
 enum class RouterScore : uint8_t { kSoftmax, kSigmoid };
 
@@ -22,7 +23,8 @@ struct RouterShape {
   RouterScore score = RouterScore::kSoftmax;
   bool normalizes = false;  // a token's weights are divided by their sum
   float scale = 1;          // of the weights, after that
-  // A token chooses within the `top_groups` of these equal groups whose two best experts have the largest sum.
+  // A token chooses within the `top_groups` of these equal groups whose two best experts have the largest
+  // sum.
   int groups = 1, top_groups = 1;
 
   bool operator==(const RouterShape&) const = default;
@@ -46,6 +48,18 @@ struct ExpertRows {
 struct ExpertLoad {
   Tensor counts;   // I32, a value for each expert
   Tensor targets;  // I32 [tokens, 1], which mark the padding
+
+  EP_HOST_DEVICE bool IsPadding(int64_t token) const {
+    return *targets.Row<int32_t>(token) == kPaddingTarget;
+  }
+};
+
+struct RoutingGradients {
+  Tensor dlogits;   // of the activations' type, and the scores' shape
+  Tensor dweights;  // FP32 [tokens, top_k]
+  // The gradient of this many times the auxiliary loss is added. With 0, `load` may be absent.
+  float aux_loss_scale = 0;
+  ExpertLoad load;
 };
 
 // Where `PermuteRows` finds the row of each choice.
@@ -56,20 +70,25 @@ struct RowSource {
   Tensor rows;
   int micro_batches = 1;
 
+  // Rows are counted in 32 bits, which a GPU divides much faster.
   EP_HOST_DEVICE int64_t RowOf(int64_t choice, int64_t top_k) const {
-    if (rows.data == nullptr) return choice / top_k;
-    const int64_t each = values.rows / micro_batches;
-    return choice / each * each + reinterpret_cast<const int32_t*>(rows.data)[choice];
+    const auto index = static_cast<uint32_t>(choice);
+    if (rows.data == nullptr) return index / static_cast<uint32_t>(top_k);
+    const uint32_t each = static_cast<uint32_t>(values.rows) / micro_batches;
+    return index - index % each + rows.As<int32_t>()[choice];
   }
 };
 
 // A weight for each row of a gated linear unit.
 struct RowWeights {
-  Tensor weights;  // FP32, a value for each choice
+  Tensor weights;  // FP32, a value for each choice; absent for ones
   Tensor rows;     // `ExpertRows::rows`; absent if choices and rows are in one order
 
+  EP_HOST_DEVICE float Of(int64_t choice) const {
+    return weights.data == nullptr ? 1 : weights.As<float>()[choice];
+  }
   EP_HOST_DEVICE int64_t RowOf(int64_t choice) const {
-    return rows.data == nullptr ? choice : reinterpret_cast<const int32_t*>(rows.data)[choice];
+    return rows.data == nullptr ? choice : rows.As<int32_t>()[choice];
   }
 };
 

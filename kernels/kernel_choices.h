@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "kernels/device/device.h"
@@ -51,7 +52,18 @@ struct ExpertsProblem {
   int64_t hidden = 0, width = 0;
   int64_t rows = 0;  // of one micro-batch
   DType dtype = DType::kF32;
+  bool has_weight_grad = true;  // without it, its proof needs no memory for one
 
+  // The problem whose second weight is that of `operands`.
+  static ExpertsProblem With(const GroupedOperands& operands) {
+    return {operands.experts(), operands.outputs(), operands.inputs(), operands.rows(), operands.a.dtype};
+  }
+  bool Covers(const GroupedOperands& operands) const {
+    const std::pair sizes(operands.outputs(), operands.inputs());
+    return operands.experts() == experts && operands.a.dtype == dtype &&
+           (has_weight_grad || operands.pass != GroupedPass::kWeightGrad) &&
+           (sizes == std::pair(2 * width, hidden) || sizes == std::pair(hidden, width));
+  }
   bool operator==(const ExpertsProblem&) const = default;
 };
 

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "kernels/kernel_choices.h"
 #include "kernels/device/device.h"
+#include "kernels/kernel_choices.h"
 #include "kernels/op_arguments.h"
 
 namespace eagerpipe {
@@ -77,6 +77,33 @@ class Ops {
   virtual void Gelu(const Operand& out, Tensor x) = 0;
   virtual void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) = 0;
 
+  // Overwrites `routing.scores`, which hold the logits, and writes the rest. `bias` (FP32, or absent) counts
+  // for the choice and not for the weights.
+  virtual void Route(const Routing& routing, Tensor bias) = 0;
+  virtual void RouteBackward(const Routing& routing, const RoutingGradients& gradients) = 0;
+
+  // Writes `load.counts`. To `statistics` (F64, experts + 1 values, or absent) it adds them, and then
+  // Megatron's auxiliary loss: experts x the sum over experts of their share of the choices times their mean
+  // probability.
+  virtual void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) = 0;
+
+  // `experts` is `Routing::experts`, of one micro-batch or of several.
+  virtual void SortChoices(const ExpertRows& sorted, Tensor experts) = 0;
+
+  // Copies each choice's row of `from` to its place in `to`, by `ExpertRows::rows`.
+  virtual void PermuteRows(Tensor to, Tensor rows, const RowSource& from) = 0;
+
+  // The reverse: each token gets the sum of its choices' rows, and any `addend`, which may be `out`.
+  virtual void CombineRows(Tensor out, Tensor from, Tensor rows, Tensor addend) = 0;
+
+  virtual void GroupedMatmul(const GroupedOperands& operands) = 0;
+
+  // `Glu` times each row's weight. The backward pass also writes the weights' gradient.
+  virtual void WeightedGlu(Tensor out, Tensor gate_up, const RowWeights& weights,
+                           GateActivation activation) = 0;
+  virtual void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
+                                   GateActivation activation) = 0;
+
   // Each token's row, times `scale`. The backward pass adds to FP32 `dtable` in token order.
   virtual void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale = 1) = 0;
   virtual void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale = 1) = 0;
@@ -116,8 +143,7 @@ struct OpsOptions {
   bool deterministic = false;  // no result depends on timing or on the number of multiprocessors
   bool fp8 = false;            // refuse a device that cannot do it
   Tensor workspace;            // device memory of `WorkspaceBytes`; it must outlive the Ops
-  // From `ChooseAttention`. The path for any other problem is chosen on first use.
-  std::vector<AttentionChoice> attention;
+  KernelChoices kernels;       // the path for any other problem is chosen on first use
 };
 
 // What the operations of one micro-batch need as temporary memory, by formula. The attention path that a GPU

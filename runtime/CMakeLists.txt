@@ -26,7 +26,7 @@ function(read_page_files variable)
 endfunction()
 read_page_files(page report.html)
 read_page_files(style report.css)
-read_page_files(script elements.js diagnosis.js lanes.js timeline.js ranks.js charts.js compare.js main.js)
+read_page_files(script elements.js diagnosis.js lanes.js timeline.js ranks.js charts.js experts.js compare.js main.js)
 string(REPLACE "{{style}}" "${style}" page "${page}")
 string(REPLACE "{{script}}" "${script}" page "${page}")
 file(CONFIGURE OUTPUT generated/report_page.h @ONLY

@@ -9,6 +9,7 @@
 namespace eagerpipe::cpu {
 
 void Matmul(Tensor out, const Operand& a, const Operand& b, const MatmulOptions& options);
+void GroupedMatmul(const GroupedOperands& operands);
 void Quantize(const Operand& operand);
 void UpdateAllScales(Tensor scales, bool keep, float loss_scale);
 
@@ -32,6 +33,16 @@ void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, fl
 void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale);
 void LogSumExp(Tensor out, Tensor logits, int64_t vocabulary);
 void CrossEntropy(Tensor logits, const LossArguments& loss);
+
+void Route(const Routing& routing, Tensor bias);
+void RouteBackward(const Routing& routing, const RoutingGradients& gradients);
+void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics);
+void SortChoices(const ExpertRows& sorted, Tensor experts);
+void PermuteRows(Tensor to, Tensor rows, const RowSource& from);
+void CombineRows(Tensor out, Tensor from, Tensor rows, Tensor addend);
+void WeightedGlu(Tensor out, Tensor gate_up, const RowWeights& weights, GateActivation activation);
+void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
+                         GateActivation activation);
 
 void Gelu(Tensor out, Tensor x);
 void GeluBackward(Tensor x, Tensor dout);

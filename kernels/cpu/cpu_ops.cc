@@ -71,6 +71,31 @@ class CpuOps final : public Ops {
     Produce(cpu::GeluBackward, x, dout);
     SumRows(dbias, x.plain, accumulate, 1);
   }
+  void Route(const Routing& routing, Tensor bias) override { Run(cpu::Route, routing, bias); }
+  void RouteBackward(const Routing& routing, const RoutingGradients& gradients) override {
+    Run(cpu::RouteBackward, routing, gradients);
+  }
+  void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) override {
+    Run(cpu::CountLoad, load, routing, statistics);
+  }
+  void SortChoices(const ExpertRows& sorted, Tensor experts) override {
+    Run(cpu::SortChoices, sorted, experts);
+  }
+  void PermuteRows(Tensor to, Tensor rows, const RowSource& from) override {
+    Run(cpu::PermuteRows, to, rows, from);
+  }
+  void CombineRows(Tensor out, Tensor from, Tensor rows, Tensor addend) override {
+    Run(cpu::CombineRows, out, from, rows, addend);
+  }
+  void WeightedGlu(Tensor out, Tensor gate_up, const RowWeights& weights,
+                   GateActivation activation) override {
+    Run(cpu::WeightedGlu, out, gate_up, weights, activation);
+  }
+  void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
+                           GateActivation activation) override {
+    Run(cpu::WeightedGluBackward, gate_up, dweights, dout, weights, activation);
+  }
+  void GroupedMatmul(const GroupedOperands& operands) override { Run(cpu::GroupedMatmul, operands); }
   void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) override {
     Run(cpu::Embed, out, table, tokens, accumulate, scale);
   }

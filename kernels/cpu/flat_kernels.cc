@@ -70,7 +70,7 @@ void SpreadBlocks(Tensor full, Tensor compact, const BlockDiagonal& layout) {
   WithElementType(full, [&]<typename T>() {
     ParallelRows(full, [&](int64_t row) {
       for (int64_t col = 0; col < full.cols; col += layout.block_cols) {
-        T* to = RowOf<T>(full, row) + col;
+        T* to = full.Row<T>(row) + col;
         const int64_t from = layout.CompactIndex(row, col);
         from < 0 ? std::fill_n(to, layout.block_cols, T(0))
                  : std::copy_n(compact.As<T>() + from, layout.block_cols, to);
@@ -85,7 +85,7 @@ void GatherBlocks(Tensor compact, Tensor full, const BlockDiagonal& layout, bool
       const int64_t at = layout.CompactIndex(row, col);
       for (int64_t i = 0; at >= 0 && i < layout.block_cols; ++i) {
         float& to = compact.As<float>()[at + i];
-        to = (accumulate ? to : 0) + RowOf<float>(full, row)[col + i];
+        to = (accumulate ? to : 0) + full.Row<float>(row)[col + i];
       }
     }
   });

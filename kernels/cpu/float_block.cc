@@ -22,13 +22,13 @@ FloatBlock Scratch(int64_t rows, int64_t cols, std::vector<float>& buffer) {
 
 FloatBlock OutputBlock(const Tensor& tensor, const Rectangle& part, std::vector<float>& buffer) {
   if (tensor.dtype != DType::kF32) return Scratch(part.rows, part.cols, buffer);
-  return {RowOf<float>(tensor, part.row) + part.col, part.rows, part.cols, tensor.cols};
+  return {tensor.Row<float>(part.row) + part.col, part.rows, part.cols, tensor.cols};
 }
 
 void CopyIntoBlock(const FloatBlock& values, const Tensor& tensor, const Rectangle& part) {
   WithElementType(tensor, [&]<typename T>() {
     for (int64_t row = 0; row < part.rows; ++row) {
-      ConvertRow(values.Row(row), RowOf<T>(tensor, part.row + row) + part.col, part.cols);
+      ConvertRow(values.Row(row), tensor.Row<T>(part.row + row) + part.col, part.cols);
     }
   });
 }
@@ -42,7 +42,7 @@ FloatBlock LoadBlock(const Tensor& tensor, const Rectangle& part, std::vector<fl
 void StoreBlock(const Tensor& tensor, const Rectangle& part, const FloatBlock& values) {
   WithElementType(tensor, [&]<typename T>() {
     for (int64_t row = 0; row < part.rows; ++row) {
-      ConvertRow(RowOf<T>(tensor, part.row + row) + part.col, values.Row(row), part.cols);
+      ConvertRow(tensor.Row<T>(part.row + row) + part.col, values.Row(row), part.cols);
     }
   });
 }

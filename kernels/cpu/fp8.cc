@@ -64,7 +64,7 @@ void Quantize(const Operand& operand) {
   WithElementType(plain, [&]<typename T>() {
     ParallelRows(plain, [&](int64_t row) {
       for (int64_t i = 0; i < plain.cols; ++i) {
-        const auto value = float(RowOf<T>(plain, row)[i]);
+        const auto value = float(plain.Row<T>(row)[i]);
         largest[row] = std::fmax(largest[row], std::abs(value));
         operand.by_rows[row * plain.cols + i] = operand.by_columns[i * operand.column_stride + row] =
             EncodeFp8(value * operand.scale->factor, operand.format);

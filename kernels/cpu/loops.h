@@ -30,9 +30,4 @@ void ParallelRows(const Tensor& tensor, Body body) {
   });
 }
 
-template <typename T>
-T* RowOf(const Tensor& tensor, int64_t row) {
-  return tensor.As<T>() + row * tensor.cols;
-}
-
 }  // namespace eagerpipe::cpu

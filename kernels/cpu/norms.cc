@@ -106,18 +106,18 @@ void SumOverRows(Tensor sums, int64_t rows, bool accumulate, Term term) {
 void SumRows(Tensor sums, Tensor x, bool accumulate, float scale) {
   WithElementType(x, [&]<typename T>() {
     SumOverRows(sums, x.rows, accumulate,
-                [=](int64_t row, int64_t i) { return scale * float(RowOf<T>(x, row)[i]); });
+                [=](int64_t row, int64_t i) { return scale * float(x.Row<T>(row)[i]); });
   });
 }
 
 void Norm(Tensor y, const NormTensors& norm, float epsilon, Tensor residual) {
   WithElementType(y, [&]<typename T>() {
     ParallelRows(y, [&](int64_t row) {
-      const T* x = RowOf<T>(norm.x, row);
+      const T* x = norm.x.Row<T>(row);
       const Moments moments = norm.statistics.As<Moments>()[row] =
           MomentsOf(x, y.cols, !norm.bias.empty(), epsilon);
-      NormalizeRow(RowOf<T>(y, row), x, {norm.weight.As<T>(), norm.weight_offset},
-                   residual.empty() ? norm.bias.As<T>() : RowOf<T>(residual, row), y.cols, moments);
+      NormalizeRow(y.Row<T>(row), x, {norm.weight.As<T>(), norm.weight_offset},
+                   residual.empty() ? norm.bias.As<T>() : residual.Row<T>(row), y.cols, moments);
     });
   });
 }
@@ -130,13 +130,13 @@ void NormBackward(const NormTensors& norm, const NormGradients& gradients) {
   WithElementType(norm.x, [&]<typename T>() {
     // The weight's gradient comes first, since dx may overwrite x.
     SumOverRows(gradients.dweight, norm.x.rows, gradients.accumulate, [=](int64_t row, int64_t i) {
-      return float(RowOf<T>(gradients.dy, row)[i]) * moments[row].Normalize(RowOf<T>(norm.x, row)[i]);
+      return float(gradients.dy.Row<T>(row)[i]) * moments[row].Normalize(norm.x.Row<T>(row)[i]);
     });
     ParallelRows(norm.x, [&](int64_t row) {
-      const T *x = RowOf<T>(norm.x, row), *dy = RowOf<T>(gradients.dy, row);
+      const T *x = norm.x.Row<T>(row), *dy = gradients.dy.Row<T>(row);
       const Gains<T> gains{norm.weight.As<T>(), norm.weight_offset};
-      RowInputGradient(RowOf<T>(gradients.dx, row), x, gains, dy,
-                       gradients.residual.empty() ? nullptr : RowOf<T>(gradients.residual, row), norm.x.cols,
+      RowInputGradient(gradients.dx.Row<T>(row), x, gains, dy,
+                       gradients.residual.empty() ? nullptr : gradients.residual.Row<T>(row), norm.x.cols,
                        moments[row],
                        GradientMeansOf(x, gains, dy, norm.x.cols, moments[row], !norm.bias.empty()));
     });
@@ -147,8 +147,8 @@ void HeadNorm(Tensor out, const HeadNormTensors& norm) {
   const int64_t dim = norm.shape.head_dim, values = norm.shape.query_width() + norm.shape.kv_width();
   WithElementType(out, [&]<typename T>() {
     ParallelRows(out, [&](int64_t row) {
-      const T* x = RowOf<T>(norm.qkv, row);
-      T* y = RowOf<T>(out, row);
+      const T* x = norm.qkv.Row<T>(row);
+      T* y = out.Row<T>(row);
       for (int64_t at = 0; at < values; at += dim) {
         const T* weight = norm.weight.As<T>() + (at < norm.shape.query_width() ? 0 : dim);
         NormalizeRow<T>(y + at, x + at, {weight, norm.weight_offset}, nullptr, dim,
@@ -164,8 +164,8 @@ void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, 
   if (!accumulate) std::fill_n(dweight.As<float>(), dweight.size(), 0.0F);
   WithElementType(dout, [&]<typename T>() {
     for (int64_t row = 0; row < dout.rows; ++row) {
-      T* x = RowOf<T>(norm.qkv, row);
-      const T* dy = RowOf<T>(dout, row);
+      T* x = norm.qkv.Row<T>(row);
+      const T* dy = dout.Row<T>(row);
       for (int64_t at = 0; at < values; at += dim) {
         const int64_t which = at < norm.shape.query_width() ? 0 : dim;
         const Moments moments = MomentsOf(x + at, dim, false, norm.epsilon);
@@ -183,13 +183,13 @@ void HeadNormBackward(const HeadNormTensors& norm, Tensor dout, Tensor dweight, 
 void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const AttentionShape& shape) {
   WithElementType(qkv, [&]<typename T>() {
     ParallelRows(qkv, [&](int64_t row) {
-      const T *x = RowOf<T>(qkv, row), *y = RowOf<T>(other, row), *gains = weight.As<T>();
+      const T *x = qkv.Row<T>(row), *y = other.Row<T>(row), *gains = weight.As<T>();
       ForQueriesAndKeys(shape, [&](int part, int64_t first, int64_t width) {
         float dot = 0;
 #pragma omp simd reduction(+ : dot)
         for (int64_t i = first; i < first + width; ++i)
           dot += float(x[i]) * float(y[i]) * (gains == nullptr ? 1 : float(gains[i]));
-        RowOf<float>(dots, row)[part] = dot;
+        dots.Row<float>(row)[part] = dot;
       });
     });
   });
@@ -198,8 +198,8 @@ void QkDots(Tensor dots, Tensor qkv, Tensor other, Tensor weight, const Attentio
 void QkNorm(Tensor out, const QkNormTensors& norm) {
   WithElementType(out, [&]<typename T>() {
     ParallelRows(out, [&](int64_t row) {
-      const T* x = RowOf<T>(norm.qkv, row);
-      T* y = RowOf<T>(out, row);
+      const T* x = norm.qkv.Row<T>(row);
+      T* y = out.Row<T>(row);
       ForQueriesAndKeys(norm.shape, [&](int part, int64_t first, int64_t width) {
         NormalizeRow<T>(y + first, x + first, {norm.weight.As<T>() + first, 0}, nullptr, width,
                         QkMoments(norm, row, part));
@@ -216,11 +216,11 @@ void QkNormBackward(const QkNormTensors& norm, Tensor dout, Tensor dots, Tensor 
   WithElementType(dout, [&]<typename T>() {
     SumOverRows(dweight, dout.rows, accumulate, [&](int64_t row, int64_t i) {
       const Moments& of_part = moments[2 * row + (i < norm.shape.query_width() ? 0 : 1)];
-      return float(RowOf<T>(dout, row)[i]) * of_part.Normalize(RowOf<T>(norm.qkv, row)[i]);
+      return float(dout.Row<T>(row)[i]) * of_part.Normalize(norm.qkv.Row<T>(row)[i]);
     });
     ParallelRows(dout, [&](int64_t row) {
-      T* x = RowOf<T>(norm.qkv, row);
-      const T* dy = RowOf<T>(dout, row);
+      T* x = norm.qkv.Row<T>(row);
+      const T* dy = dout.Row<T>(row);
       ForQueriesAndKeys(norm.shape, [&](int part, int64_t first, int64_t width) {
         const Moments& of_part = moments[2 * row + part];
         RowInputGradient<T>(x + first, x + first, {norm.weight.As<T>() + first, 0}, dy + first, nullptr,

@@ -16,7 +16,7 @@ namespace {
 template <typename T>
 T* RowOfToken(const Tensor& table, const TokenIds& tokens, int64_t position) {
   const int64_t row = tokens.ids.As<int32_t>()[position] - tokens.first;
-  return row >= 0 && row < table.rows ? RowOf<T>(table, row) : nullptr;
+  return row >= 0 && row < table.rows ? table.Row<T>(row) : nullptr;
 }
 
 }  // namespace
@@ -26,9 +26,9 @@ void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, boo
   const float direction = inverse ? -1 : 1;
   WithElementType(qkv, [&]<typename T>() {
     ParallelRows(qkv, [&](int64_t row) {
-      const T* from = RowOf<T>(qkv, row);
-      T* to = RowOf<T>(out, row);
-      const float* angles = RowOf<float>(table, row % shape.seq);
+      const T* from = qkv.Row<T>(row);
+      T* to = out.Row<T>(row);
+      const float* angles = table.Row<float>(row % shape.seq);
       if (to != from) std::copy_n(from, qkv.cols, to);
       for (int64_t head = 0; head < rotated_width; head += shape.head_dim) {
 #pragma omp simd
@@ -43,42 +43,57 @@ void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, boo
   });
 }
 
-void Glu(Tensor out, Tensor gate_up, GateActivation activation) {
+void WeightedGlu(Tensor out, Tensor gate_up, const RowWeights& weights, GateActivation activation) {
   WithElementType(out, [&]<typename T>() {
     WithGluFormula(activation, [&]<typename Formula>() {
-      ParallelRows(out, [&](int64_t row) {
-        const T *gate = RowOf<T>(gate_up, row), *up = gate + out.cols;
-        T* to = RowOf<T>(out, row);
+      ParallelRows(out, [&](int64_t choice) {
+        const int64_t row = weights.RowOf(choice);
+        const T *gate = gate_up.Row<T>(row), *up = gate + out.cols;
+        const float weight = weights.Of(choice);
+        T* to = out.Row<T>(row);
 #pragma omp simd
-        for (int64_t i = 0; i < out.cols; ++i) to[i] = T(Formula::Value(float(gate[i]), float(up[i])));
+        for (int64_t i = 0; i < out.cols; ++i)
+          to[i] = T(weight * Formula::Value(float(gate[i]), float(up[i])));
       });
     });
   });
 }
 
-void GluBackward(Tensor gate_up, Tensor dout, GateActivation activation) {
+void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
+                         GateActivation activation) {
   WithElementType(dout, [&]<typename T>() {
     WithGluFormula(activation, [&]<typename Formula>() {
-      ParallelRows(dout, [&](int64_t row) {
-        T *gates = RowOf<T>(gate_up, row), *ups = gates + dout.cols;
-        const T* from = RowOf<T>(dout, row);
-#pragma omp simd
+      ParallelRows(dout, [&](int64_t choice) {
+        const int64_t row = weights.RowOf(choice);
+        T *gates = gate_up.Row<T>(row), *ups = gates + dout.cols;
+        const T* from = dout.Row<T>(row);
+        const float weight = weights.Of(choice);
+        float dweight = 0;
+#pragma omp simd reduction(+ : dweight)
         for (int64_t i = 0; i < dout.cols; ++i) {
           auto gate = float(gates[i]), up = float(ups[i]);
-          Formula::Gradient(float(from[i]), gate, up);
+          dweight += float(from[i]) * Formula::Value(gate, up);
+          Formula::Gradient(weight * float(from[i]), gate, up);
           gates[i] = T(gate);
           ups[i] = T(up);
         }
+        if (!dweights.empty()) dweights.As<float>()[choice] = dweight;
       });
     });
   });
+}
+
+void Glu(Tensor out, Tensor gate_up, GateActivation activation) { WeightedGlu(out, gate_up, {}, activation); }
+
+void GluBackward(Tensor gate_up, Tensor dout, GateActivation activation) {
+  WeightedGluBackward(gate_up, {}, dout, {}, activation);
 }
 
 void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) {
   WithElementType(out, [&]<typename T>() {
     ParallelRows(out, [&](int64_t row) {
       const T* from = RowOfToken<T>(table, tokens, row);
-      T* to = RowOf<T>(out, row);
+      T* to = out.Row<T>(row);
       for (int64_t i = 0; i < out.cols; ++i) {
         const float value = from != nullptr ? scale * float(from[i]) : 0;
         to[i] = T(accumulate ? float(to[i]) + value : value);
@@ -90,7 +105,7 @@ void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, fl
 void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) {
   WithElementType(dout, [&]<typename T>() {
     for (int64_t row = 0; row < dout.rows; ++row) {
-      const T* from = RowOf<T>(dout, row);
+      const T* from = dout.Row<T>(row);
       auto* to = RowOfToken<float>(dtable, tokens, row);
       if (to == nullptr) continue;
       for (int64_t i = 0; i < dout.cols; ++i) to[i] += scale * float(from[i]);

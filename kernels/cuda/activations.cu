@@ -1,4 +1,5 @@
 #include "kernels/cuda/common/elementwise.cuh"
+#include "kernels/cuda/common/warp_lanes.cuh"
 #include "kernels/cuda/quantize.cuh"
 
 namespace eagerpipe::cuda {
@@ -41,14 +42,17 @@ struct GluItem {
   T* out;
   const T* gate_up;
   int width;
+  RowWeights weights;
 
-  __device__ void operator()(int64_t row, int item) const {
+  __device__ void operator()(int64_t choice, int item) const {
     const int column = item * kPack, available = width - column;
+    const int64_t row = weights.RowOf(choice);
     const T* gates = gate_up + row * 2 * width + column;
     Pack gate = Load(gates, available);
     const Pack up = Load(gates + width, available);
+    const float weight = weights.Of(choice);
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) gate[i] = Formula::Value(gate[i], up[i]);
+    for (int i = 0; i < kPack; ++i) gate[i] = weight * Formula::Value(gate[i], up[i]);
     Store(out + row * width + column, available, gate);
   }
 };
@@ -59,15 +63,37 @@ struct GluBackwardItem {
   const T* dout;
   int width;
 
-  __device__ void operator()(int64_t row, int item) const {
+  // Returns this pack's term of the gradient of `weight`.
+  __device__ float operator()(int64_t row, int item, float weight = 1) const {
     const int column = item * kPack, available = width - column;
     T* gates = gate_up + row * 2 * width + column;
     Pack gate = Load(gates, available), up = Load(gates + width, available);
     const Pack from = Load(dout + row * width + column, available);
+    float dweight = 0;
 #pragma unroll
-    for (int i = 0; i < kPack; ++i) Formula::Gradient(from[i], gate[i], up[i]);
+    for (int i = 0; i < kPack; ++i) {
+      dweight += from[i] * Formula::Value(gate[i], up[i]);
+      Formula::Gradient(weight * from[i], gate[i], up[i]);
+    }
     Store(gates, available, gate);
     Store(gates + width, available, up);
+    return dweight;
+  }
+};
+
+template <typename T, typename Formula>
+struct WeightedGluBackwardItem {
+  GluBackwardItem<T, Formula> pack;
+  RowWeights weights;
+  float* dweights;
+
+  __device__ void operator()(const WarpLanes& lanes, int64_t choice) const {
+    const int64_t row = weights.RowOf(choice);
+    const float weight = weights.Of(choice);
+    float dweight = 0;
+    for (int item = lanes.index; item * kPack < pack.width; item += kWarp) dweight += pack(row, item, weight);
+    dweight = lanes.Sum(dweight);
+    if (lanes.index == 0) dweights[choice] = dweight;
   }
 };
 
@@ -135,14 +161,30 @@ void Rope(const Context& context, Tensor out, Tensor qkv, Tensor table, const At
 
 void Glu(const Context& context, const Operand& operand, Tensor gate_up, GateActivation activation) {
   const Tensor out = operand.plain;
+  if (!operand.is_fp8()) return WeightedGlu(context, out, gate_up, {}, activation);
   WithGluFormula(activation, [&]<typename Formula>() {
-    if (operand.is_fp8()) {
-      return QuantizeFrom(context, operand,
-                          GluSource<Formula, false>{gate_up.As<__nv_bfloat16>(), nullptr, out.cols});
-    }
+    QuantizeFrom(context, operand, GluSource<Formula, false>{gate_up.As<__nv_bfloat16>(), nullptr, out.cols});
+  });
+}
+
+void WeightedGlu(const Context& context, Tensor out, Tensor gate_up, const RowWeights& weights,
+                 GateActivation activation) {
+  WithGluFormula(activation, [&]<typename Formula>() {
     WithElementType(out, [&]<typename T>() {
       ForEachItem(context, out.rows, CeilDiv(out.cols, kPack),
-                  GluItem<T, Formula>{out.As<T>(), gate_up.As<T>(), static_cast<int>(out.cols)});
+                  GluItem<T, Formula>{out.As<T>(), gate_up.As<T>(), static_cast<int>(out.cols), weights});
+    });
+  });
+}
+
+void WeightedGluBackward(const Context& context, Tensor gate_up, Tensor dweights, Tensor dout,
+                         const RowWeights& weights, GateActivation activation) {
+  WithGluFormula(activation, [&]<typename Formula>() {
+    WithElementType(dout, [&]<typename T>() {
+      ForEachWarp(
+          context, dout.rows,
+          WeightedGluBackwardItem<T, Formula>{
+              {gate_up.As<T>(), dout.As<T>(), static_cast<int>(dout.cols)}, weights, dweights.As<float>()});
     });
   });
 }

@@ -76,6 +76,20 @@ void PlainAttention(const Context& context, const AttentionTensors& tensors, con
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                             const AttentionShape& shape, const TokenList& tokens);
 
+void Route(const Context& context, const Routing& routing, Tensor bias);
+void RouteBackward(const Context& context, const Routing& routing, const RoutingGradients& gradients);
+void CountLoad(const Context& context, const ExpertLoad& load, const Routing& routing, Tensor statistics);
+void SortChoices(const Context& context, const ExpertRows& sorted, Tensor experts);
+void PermuteRows(const Context& context, Tensor to, Tensor rows, const RowSource& from);
+void CombineRows(const Context& context, Tensor out, Tensor from, Tensor rows, Tensor addend);
+void WeightedGlu(const Context& context, Tensor out, Tensor gate_up, const RowWeights& weights,
+                 GateActivation activation);
+void WeightedGluBackward(const Context& context, Tensor gate_up, Tensor dweights, Tensor dout,
+                         const RowWeights& weights, GateActivation activation);
+
+// Right for every shape and type, but without tensor cores.
+void PlainGroupedMatmul(const Context& context, const GroupedOperands& operands);
+
 void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tokens, bool accumulate,
            float scale);
 void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens, float scale);

@@ -8,6 +8,7 @@
 #include "kernels/cuda/cuda_kernels.h"
 #include "kernels/cuda/vendor/attention_paths.h"
 #include "kernels/cuda/vendor/cublas_matmul.h"
+#include "kernels/cuda/vendor/grouped_paths.h"
 #include "kernels/cuda/workspace_limits.h"
 #include "kernels/device/cuda_stream.h"
 #include "runtime/base/status.h"
@@ -23,7 +24,8 @@ class CudaOps final : public Ops {
         context_(context),
         deterministic_(options.deterministic),
         matmul_(std::move(matmul)),
-        attentions_(options.attention) {}
+        attentions_(options.kernels.attention),
+        experts_(options.kernels.experts) {}
 
   void SetTuning(bool on) override { matmul_->SetTuning(on); }
 
@@ -44,6 +46,11 @@ class CudaOps final : public Ops {
   void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                          const AttentionShape& shape) override {
     DieIfError(PathFor(tensors, shape).Backward(context_, dqkv, dout, tensors));
+    CheckLaunches();
+  }
+
+  void GroupedMatmul(const GroupedOperands& operands) override {
+    DieIfError(PathFor(operands).Run(context_, operands));
     CheckLaunches();
   }
 
@@ -90,6 +97,30 @@ class CudaOps final : public Ops {
   void GeluBackward(const Operand& x, Tensor dout, Tensor dbias, bool accumulate) override {
     Launch(cuda::GeluBackward, x.plain, dout, dbias, accumulate);
     Quantize(x);
+  }
+  void Route(const Routing& routing, Tensor bias) override { Launch(cuda::Route, routing, bias); }
+  void RouteBackward(const Routing& routing, const RoutingGradients& gradients) override {
+    Launch(cuda::RouteBackward, routing, gradients);
+  }
+  void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) override {
+    Launch(cuda::CountLoad, load, routing, statistics);
+  }
+  void SortChoices(const ExpertRows& sorted, Tensor experts) override {
+    Launch(cuda::SortChoices, sorted, experts);
+  }
+  void PermuteRows(Tensor to, Tensor rows, const RowSource& from) override {
+    Launch(cuda::PermuteRows, to, rows, from);
+  }
+  void CombineRows(Tensor out, Tensor from, Tensor rows, Tensor addend) override {
+    Launch(cuda::CombineRows, out, from, rows, addend);
+  }
+  void WeightedGlu(Tensor out, Tensor gate_up, const RowWeights& weights,
+                   GateActivation activation) override {
+    Launch(cuda::WeightedGlu, out, gate_up, weights, activation);
+  }
+  void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
+                           GateActivation activation) override {
+    Launch(cuda::WeightedGluBackward, gate_up, dweights, dout, weights, activation);
   }
   void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale) override {
     Launch(cuda::Embed, out, table, tokens, accumulate, scale);
@@ -142,11 +173,20 @@ class CudaOps final : public Ops {
     return *found->path;
   }
 
+  cuda::GroupedPath& PathFor(const GroupedOperands& operands) {
+    const auto covers = [&](const ExpertsChoice& choice) { return choice.problem.Covers(operands); };
+    auto found = std::ranges::find_if(experts_, covers);
+    if (found == experts_.end())
+      found = experts_.insert(found, ChooseGroupedMatmuls(gpu_, ExpertsProblem::With(operands)));
+    return *found->path;
+  }
+
   Device& gpu_;
   cuda::Context context_;
   bool deterministic_;
   std::unique_ptr<cuda::CublasMatmul> matmul_;
   std::vector<AttentionChoice> attentions_;
+  std::vector<ExpertsChoice> experts_;
 };
 
 absl::Status CheckGpuHasFp8() {

@@ -13,4 +13,8 @@ AttentionChoice ChooseAttention(Device& /*gpu*/, const AttentionProblem& /*probl
   Die(OpenGpu(0).status().message());
 }
 
+ExpertsChoice ChooseGroupedMatmuls(Device& /*gpu*/, const ExpertsProblem& /*problem*/) {
+  Die(OpenGpu(0).status().message());
+}
+
 }  // namespace eagerpipe

@@ -5,6 +5,12 @@
 
 #include "kernels/device/dtype.h"
 
+#ifdef __CUDACC__
+#define EP_HOST_DEVICE __host__ __device__
+#else
+#define EP_HOST_DEVICE
+#endif
+
 namespace eagerpipe {
 
 // Part `index` of `count` equal parts. It also stands for rank `index` in a group of `count` ranks.
@@ -24,8 +30,13 @@ struct Tensor {
   bool empty() const { return size() == 0; }
 
   template <typename T>
-  T* As() const {
+  EP_HOST_DEVICE T* As() const {
     return reinterpret_cast<T*>(data);
+  }
+
+  template <typename T>
+  EP_HOST_DEVICE T* Row(int64_t row) const {
+    return As<T>() + row * cols;
   }
 
   Tensor Rows(int64_t first, int64_t count) const {

@@ -100,6 +100,10 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
   spec.separate_documents = dataset.separates_documents();
   spec.evaluates = command == kEval;
   spec.trains = command != kEval;
+  if (spec.trains) {
+    EP_ASSIGN_OR_RETURN(spec.balancing,
+                        ResolveBalancing(settings, config, /*from_scratch=*/!saved && !model.folder));
+  }
   RunInputs inputs{settings.model, model, added_tokens, std::move(spec), std::move(dataset)};
   if (config.tuning.is_partial()) inputs.base = BaseOf(settings, model, saved);
   inputs.adapter_folder = settings.lora_adapter;

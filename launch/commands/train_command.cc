@@ -89,6 +89,10 @@ absl::StatusOr<std::unique_ptr<TrainingLoop>> StartTrainingLoop(Settings setting
   if (settings.log_interval) console->LogEvery(*settings.log_interval, resume.start().step);
   EP_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(settings, peers));
   EP_ASSIGN_OR_RETURN(RunInputs inputs, OpenInputs(kTrain, settings, resume.model(), cluster, peers));
+  if (HasExperts(inputs.spec.model)) {  // so that the records and the checkpoints hold the defaults too
+    settings.moe_aux_loss_coeff = inputs.spec.balancing.aux_loss_coeff;
+    settings.moe_router_bias_update_rate = inputs.spec.balancing.bias_update_rate;
+  }
   RunOptions run_options = RunOptionsOf(kTrain, settings, inputs.spec);
   EP_ASSIGN_OR_RETURN(std::unique_ptr<Run> run, Run::Create(std::move(cluster), std::move(inputs),
                                                             std::move(run_options), peers, *console));

@@ -34,10 +34,10 @@ absl::StatusOr<Outcome> TrainBriefly(const Settings& settings, RunSpec spec, int
   }
   EP_ASSIGN_OR_RETURN(const Dataset tokens,
                       Dataset::Open({.seq = spec.seq, .vocabulary = spec.model.vocabulary}));
-  EP_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(spec, setup.layout, {.attention = setup.attention},
+  EP_ASSIGN_OR_RETURN(const auto trainer, Trainer::Create(spec, setup.layout, {.kernels = setup.kernels},
                                                           *setup.communicators, peers, *cluster.device));
   Outcome outcome{.warnings = setup.warnings,
-                  .attention = setup.attention.empty() ? "" : DescribeByRank(setup.attention_names)};
+                  .attention = setup.attention_names.empty() ? "" : DescribeByRank(setup.attention_names)};
   const int64_t first_sample = spec.FirstSampleOf(peers.rank());
   for (int step = 0; step < steps; ++step) {
     EP_RETURN_IF_ERROR(tokens.Fill(step * spec.samples_per_step() + first_sample, trainer->batch()));

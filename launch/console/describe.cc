@@ -1,5 +1,6 @@
 #include "launch/console/describe.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <vector>
@@ -26,6 +27,26 @@ std::string TuningLine(const ModelConfig& model) {
                                                  tuning.lora_alpha, trained);
 }
 
+std::string ExpertsLine(const RunSpec& spec) {
+  const ModelConfig& model = spec.model;
+  std::vector<RouterShape> routers;
+  for (int layer = 0; layer < model.layers(); ++layer) {
+    if (const std::optional<RouterShape> router = RouterOf(model, layer)) routers.push_back(*router);
+  }
+  return absl::StrFormat(
+      "Experts   %d of %d for each token, in %d of the blocks: %s parameters are active\n%s",
+      routers[0].top_k, routers[0].experts, routers.size(),
+      WithCommas(static_cast<double>(CountActiveParameters(model))),
+      spec.fp8 ? "          Routers and routed experts compute in bf16.\n" : "");
+}
+
+std::string BalanceLine(const RunSpec& spec) {
+  const bool has_bias = std::ranges::any_of(ParameterTable(spec.model), &ParameterSpec::is_router_bias);
+  return absl::StrFormat(
+      "Balance   auxiliary loss x %g%s\n", spec.balancing.aux_loss_coeff,
+      has_bias ? absl::StrFormat(", router bias update rate %g", spec.balancing.bias_update_rate) : "");
+}
+
 }  // namespace
 
 std::string DescribeRun(const std::string& model_name, const char* weights, const RunSpec& spec) {
@@ -33,6 +54,7 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
   std::string text = absl::StrFormat("Model     %s: %s parameters in %d blocks, %s weights%s\n", model_name,
                                      WithCommas(static_cast<double>(CountParameters(model))), model.blocks(),
                                      weights, model.tied_embeddings ? ", tied embeddings" : "");
+  if (HasExperts(model)) text += ExpertsLine(spec);
   if (model.tuning.is_partial()) text += TuningLine(model);
   if (model.has_dropout) text += "          The config's dropout is not applied.\n";
   if (spec.seq > model.max_positions) {
@@ -92,6 +114,7 @@ std::string StartUpText(const Run& run, bool loads_checkpoint) {
         &text, "          the embedding grows by %d rows, for the tokens that the data's tokenizer adds\n",
         inputs.added_tokens);
   }
+  if (HasExperts(spec.model) && spec.trains) text += BalanceLine(spec);
   absl::StrAppend(&text, "Data      ", inputs.dataset.Describe(), "\n");
   if (inputs.validation) absl::StrAppend(&text, "Held out  ", inputs.validation->Describe(), "\n");
   const Grid grid = spec.grid();
@@ -102,6 +125,8 @@ std::string StartUpText(const Run& run, bool loads_checkpoint) {
   }
   if (const std::vector<std::string>& names = run.setup().attention_names; !names.empty())
     absl::StrAppend(&text, "Attention ", DescribeByRank(names), "\n");
+  if (const std::vector<std::string>& names = run.setup().experts_names; !names.empty())
+    absl::StrAppend(&text, "Grouped   matmuls by ", DescribeByRank(names), "\n");
 
   std::vector<std::vector<std::string>> rows = PlacementRows(run.cluster());
   const bool shows_places = grid.size() > grid.pp_size;

@@ -26,6 +26,20 @@ std::vector<Flag> TuningFlags() {
   };
 }
 
+std::vector<Flag> BalancingFlags() {
+  return {
+      {"moe-aux-loss-coeff", &Settings::moe_aux_loss_coeff,
+       "The weight of each layer's load-balancing loss (default: from random weights 0.01, or 0.0001 beside "
+       "a "
+       "router bias; from trained weights 0)",
+       0, 1e3},
+      {"moe-router-bias-update-rate", &Settings::moe_router_bias_update_rate,
+       "How far a step moves a router's bias towards an even load (default: from random weights 0.001; from "
+       "trained weights 0)",
+       0, 1},
+  };
+}
+
 std::vector<Flag> BatchFlags() {
   return {
       {"seq-length", &Settings::seq_length,
@@ -171,6 +185,7 @@ const std::vector<FlagTopic>& FlagTopics() {
                        "A Hugging Face folder or org/name, whose tokenizer goes with a checkpoint that has "
                        "none; or the base model of one with frozen weights, if that has moved"})}},
       {"LoRA and frozen parameters", TuningFlags()},
+      {"Mixtures of experts; a run that continues keeps these", BalancingFlags(), kEval},
       {"Data", DataFlags()},
       {"Batch", BatchFlags()},
       {"Pipeline", PipelineFlags()},

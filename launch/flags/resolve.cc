@@ -128,6 +128,27 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   return spec;
 }
 
+// A trained router is left to the task: no token is dropped and no rank waits, so an uneven load costs
+// nothing.
+absl::StatusOr<Balancing> ResolveBalancing(const Settings& settings, const ModelConfig& model,
+                                           bool from_scratch) {
+  const std::vector<ParameterSpec> table = ParameterTable(model);
+  const bool bias_moves = std::ranges::any_of(
+      table, [](const ParameterSpec& spec) { return spec.is_router_bias && spec.trains; });
+  const double rate = settings.moe_router_bias_update_rate.value_or(from_scratch && bias_moves ? 1e-3 : 0);
+  if (rate > 0 && !bias_moves) {
+    return Invalid("--moe-router-bias-update-rate must be 0: %s",
+                   std::ranges::any_of(table, &ParameterSpec::is_router_bias)
+                       ? "the routers' biases are frozen"
+                       : "this model has no router with a bias");
+  }
+  if (!HasExperts(model)) {
+    if (settings.moe_aux_loss_coeff.value_or(0) == 0) return Balancing();
+    return Invalid("--moe-aux-loss-coeff must be 0: this model has no experts");
+  }
+  return Balancing{settings.moe_aux_loss_coeff.value_or(!from_scratch ? 0 : rate > 0 ? 1e-4 : 1e-2), rate};
+}
+
 std::optional<int64_t> MemoryLimitBytes(const Settings& settings) {
   if (!settings.memory_limit_gib) return std::nullopt;
   return static_cast<int64_t>(*settings.memory_limit_gib * (1 << 30));

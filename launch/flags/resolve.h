@@ -32,6 +32,10 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
 // How long to wait for a folder's lock: the ranks of a killed job linger.
 inline Seconds LockPatience(const Settings& settings) { return Seconds(std::min(10.0, settings.timeout_s)); }
 
+// `from_scratch` is for random weights.
+absl::StatusOr<Balancing> ResolveBalancing(const Settings& settings, const ModelConfig& model,
+                                           bool from_scratch);
+
 std::optional<int64_t> MemoryLimitBytes(const Settings& settings);
 
 }  // namespace eagerpipe

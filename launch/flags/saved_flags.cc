@@ -55,8 +55,9 @@ void InheritFlags(const TextByName& saved, Settings& settings) {
     settings.padded_vocab_size = earlier.padded_vocab_size;
   for (const Flag* flag : FlagsOf(kTrain)) {
     const std::string name = flag->name;
-    if ((IsRateFlag(name) || name == "keep-checkpoints") && !settled.contains(name))
-      SetSaved(*flag, saved, settings);
+    const bool is_kept = IsRateFlag(name) || name == "keep-checkpoints" || name == "moe-aux-loss-coeff" ||
+                         name == "moe-router-bias-update-rate";
+    if (is_kept && !settled.contains(name)) SetSaved(*flag, saved, settings);
   }
 }
 

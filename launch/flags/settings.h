@@ -33,6 +33,8 @@ struct Settings : MegatronShape, MegatronSettings {
   std::optional<double> lora_alpha;
   std::optional<std::string> lora_targets, lora_adapter, freeze;
 
+  std::optional<double> moe_aux_loss_coeff, moe_router_bias_update_rate;
+
   std::optional<std::string> data_path;
   std::string data_format = "auto";
   bool mock_data = false;

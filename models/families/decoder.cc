@@ -50,7 +50,7 @@ void Decoder::Stack(ModelConfig& model, const std::function<void(int, AttentionS
     AttentionSpec varied = attention;
     if (vary) vary(block, varied);
     model.AddLayer(varied);
-    model.AddLayer(mlp);
+    model.AddLayer(moe && !dense_blocks.contains(block) ? LayerSpec(*moe) : mlp);
   }
   model.AddLayer(head);
 }
@@ -90,6 +90,31 @@ void ReadAttentionBias(ConfigKeys& keys, Decoder& decoder) {
 
 void ReadMlpBias(ConfigKeys& keys, Decoder& decoder) {
   decoder.mlp.residual.in.has_bias = decoder.mlp.residual.out.has_bias = keys.Switch("mlp_bias");
+}
+
+MoeSpec& ReadExperts(ConfigKeys& keys, const ExpertNames& names, Decoder& decoder) {
+  constexpr const char* kOtherKey = "num_local_experts";
+  const int experts =
+      keys.Size(names.count_key, kMaxExperts, keys.Size(kOtherKey, kMaxExperts, names.default_count));
+  if (keys.Integer(kOtherKey, experts) != experts)
+    keys.Refuse(kOtherKey, absl::StrCat(names.count_key, " is ", experts));
+  MoeSpec& moe = decoder.moe.emplace(decoder.mlp);
+  moe.expert.width = keys.Size(names.width_key, kMaxMlpWidth);
+  moe.expert.residual.in.modules = names.in;
+  moe.expert.residual.out.modules = {names.out};
+  moe.router = {{.experts = experts,
+                 .top_k = keys.Size("num_experts_per_tok", std::min(experts, kMaxExpertsPerToken)),
+                 .normalizes = keys.Switch("norm_topk_prob")},
+                names.router};
+  return moe;
+}
+
+MlpSpec SharedExpert(const Decoder& decoder, const std::string& module, int width) {
+  return {.residual = {.in = {.modules = {module + ".gate_proj", module + ".up_proj"}},
+                       .out = {.modules = {module + ".down_proj"}},
+                       .scale = decoder.mlp.residual.scale},
+          .width = width,
+          .activation = decoder.mlp.activation};
 }
 
 void StackByLayerType(ConfigKeys& keys, const Decoder& decoder, int period, double default_sliding_theta,

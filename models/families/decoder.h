@@ -1,6 +1,8 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <set>
 #include <vector>
 
 #include "models/families/family.h"
@@ -15,6 +17,8 @@ struct Decoder {
   EmbeddingSpec embedding;
   AttentionSpec attention;
   MlpSpec mlp;
+  std::optional<MoeSpec> moe;  // in the MLP's place, but for `dense_blocks`
+  std::set<int> dense_blocks;
   HeadSpec head;
 
   // A norm like the head's, under another name.
@@ -31,6 +35,22 @@ Decoder ReadDecoder(ConfigKeys& keys, ModelConfig& model, const char* activation
 // attention_bias and mlp_bias: on all the projections of that layer.
 void ReadAttentionBias(ConfigKeys& keys, Decoder& decoder);
 void ReadMlpBias(ConfigKeys& keys, Decoder& decoder);
+
+// How a family's config and tensors name its routed experts.
+struct ExpertNames {
+  const char* count_key;  // num_local_experts is another name for it
+  int default_count;
+  const char* width_key;
+  const char* router = "mlp.gate";
+  std::vector<std::string> in = {"mlp.experts.{}.gate_proj", "mlp.experts.{}.up_proj"};
+  const char* out = "mlp.experts.{}.down_proj";
+};
+
+// Experts like `decoder.mlp`, under a softmax router that normalises its weights if norm_topk_prob.
+MoeSpec& ReadExperts(ConfigKeys& keys, const ExpertNames& names, Decoder& decoder);
+
+// An expert like `decoder.mlp`, inside `module`.
+MlpSpec SharedExpert(const Decoder& decoder, const std::string& module, int width);
 
 // Stacks a decoder whose windowed and full blocks each have their own RoPE. Without layer_types, the last of
 // every `period` blocks is full.

@@ -61,6 +61,15 @@ std::vector<std::pair<std::string, nlohmann::json>> KeysOfFamilies(const Megatro
   const nlohmann::json mistral =
       With(llama, {{"sliding_window", window > 0 ? nlohmann::json(window) : nlohmann::json()}});
   const nlohmann::json qwen = With(mistral, {{"use_sliding_window", window > 0}, {"max_window_layers", 0}});
+  if (*shape.num_experts > 0) {
+    const nlohmann::json::object_t experts = {{"num_experts_per_tok", *shape.moe_router_topk},
+                                              {"moe_intermediate_size", *shape.moe_ffn_hidden_size},
+                                              {"norm_topk_prob", !*shape.moe_router_pre_softmax}};
+    return {{"mixtral", With(mistral, {{"num_local_experts", *shape.num_experts},
+                                       {"num_experts_per_tok", *shape.moe_router_topk},
+                                       {"intermediate_size", *shape.moe_ffn_hidden_size}})},
+            {"qwen3_moe", With(With(qwen, experts), {{"num_experts", *shape.num_experts}})}};
+  }
   const bool has_bias = !*shape.disable_bias_linear;
   return {{"llama", With(llama, {{"attention_bias", has_bias}, {"mlp_bias", has_bias}})},
           {"gpt2", gpt2},
@@ -79,7 +88,17 @@ void ShrinkResidualOutputs(ModelConfig& model) {
   for (LayerSpec& spec : model.specs) {
     if (auto* attention = std::get_if<AttentionSpec>(&spec)) attention->residual.out.init_divisor = shrink;
     if (auto* mlp = std::get_if<MlpSpec>(&spec)) mlp->residual.out.init_divisor = shrink;
+    if (auto* moe = std::get_if<MoeSpec>(&spec)) moe->expert.residual.out.init_divisor = shrink;
   }
+}
+
+// Null if there is none.
+template <typename Spec>
+const Spec* FirstSpec(const ModelConfig& model) {
+  for (const LayerSpec& spec : model.specs) {
+    if (const auto* typed = std::get_if<Spec>(&spec)) return typed;
+  }
+  return nullptr;
 }
 
 void TakeRope(const ModelConfig& model, const AttentionSpec& attention, MegatronShape& shape) {
@@ -115,11 +134,18 @@ absl::StatusOr<MegatronShape> WithMegatronDefaults(MegatronShape shape) {
   if (!KeysInWindow(*shape.window_size))
     return Invalid("--window-size '%s': expected LEFT,0, as in 4095,0", *shape.window_size);
 
-  for (std::optional<bool>* off : {&shape.qk_layernorm, &shape.swiglu, &shape.disable_bias_linear,
-                                   &shape.use_rope_scaling, &shape.untie_embeddings_and_output_weights})
+  for (std::optional<bool>* off :
+       {&shape.qk_layernorm, &shape.swiglu, &shape.disable_bias_linear, &shape.use_rope_scaling,
+        &shape.moe_router_pre_softmax, &shape.untie_embeddings_and_output_weights})
     fill(*off, false);
   shape.add_qkv_bias = shape.add_qkv_bias.value_or(false) || !*shape.disable_bias_linear;
   fill(shape.ffn_hidden_size, *shape.swiglu ? 8 * hidden / 3 / 64 * 64 : 4 * hidden);
+  fill(shape.num_experts, 0);
+  fill(shape.moe_router_topk, 2);
+  fill(shape.moe_ffn_hidden_size, *shape.ffn_hidden_size);
+  if (*shape.num_experts > 0 && *shape.moe_router_topk > *shape.num_experts)
+    return Invalid("--moe-router-topk %d is more than --num-experts %d", *shape.moe_router_topk,
+                   *shape.num_experts);
   fill(shape.normalization, "layernorm");
   fill(shape.norm_epsilon, 1e-5);
   fill(shape.init_method_std, 0.02);
@@ -149,12 +175,21 @@ absl::StatusOr<std::vector<ModelConfig>> ModelsNear(const MegatronShape& shape) 
 
 MegatronShape ShapeOf(const ModelConfig& model, MegatronShape asked) {
   const auto& attention = std::get<AttentionSpec>(model.SpecOf(1));
-  const auto& mlp = std::get<MlpSpec>(model.SpecOf(2));
+  const auto* dense = FirstSpec<MlpSpec>(model);
+  const auto* moe = FirstSpec<MoeSpec>(model);
+  const MlpSpec& mlp = dense != nullptr ? *dense : moe->expert;
   const NormSpec& norm = std::get<HeadSpec>(model.SpecOf(model.layers() - 1)).norm;
   MegatronShape shape = std::move(asked);
   shape.num_layers = model.blocks();
   shape.hidden_size = model.hidden;
-  shape.ffn_hidden_size = mlp.width;
+  // Where all blocks have experts, it is only the default of their size.
+  if (dense != nullptr || !shape.moe_ffn_hidden_size) shape.ffn_hidden_size = mlp.width;
+  shape.num_experts = moe != nullptr ? moe->router.shape.experts : 0;
+  if (moe != nullptr) {
+    shape.moe_router_topk = moe->router.shape.top_k;
+    shape.moe_ffn_hidden_size = moe->expert.width;
+    shape.moe_router_pre_softmax = !moe->router.shape.normalizes;
+  }
   shape.num_attention_heads = attention.heads;
   shape.num_query_groups = attention.kv_heads;
   shape.kv_channels = attention.head_dim;

@@ -17,6 +17,9 @@ struct MegatronShape {
   std::optional<std::string> normalization;
   std::optional<double> norm_epsilon, init_method_std;
 
+  std::optional<int> num_experts, moe_router_topk, moe_ffn_hidden_size;
+  std::optional<bool> moe_router_pre_softmax;
+
   std::optional<std::string> position_embedding_type;
   std::optional<int> max_position_embeddings;
   std::optional<double> rotary_base, rotary_percent, rope_scaling_factor, rotary_seq_len_interpolation_factor;

@@ -7,15 +7,20 @@ namespace {
 
 constexpr double kOlmo3Theta = 5e5;
 
-Decoder ReadOlmoDecoder(ConfigKeys& keys, ModelConfig& model) {
+Decoder ReadWithQkNorms(ConfigKeys& keys, ModelConfig& model) {
   Decoder decoder = ReadDecoder(keys, model);
   ReadAttentionBias(keys, decoder);
-  decoder.attention.residual.pre_norm = decoder.mlp.residual.pre_norm = {};
-  decoder.attention.residual.post_norm = decoder.NormNamed("post_attention_layernorm");
-  decoder.mlp.residual.post_norm = decoder.NormNamed("post_feedforward_layernorm");
   decoder.attention.query_norm = decoder.NormNamed("self_attn.q_norm");
   decoder.attention.key_norm = decoder.NormNamed("self_attn.k_norm");
   decoder.attention.norms_each_head = false;
+  return decoder;
+}
+
+Decoder ReadOlmoDecoder(ConfigKeys& keys, ModelConfig& model) {
+  Decoder decoder = ReadWithQkNorms(keys, model);
+  decoder.attention.residual.pre_norm = decoder.mlp.residual.pre_norm = {};
+  decoder.attention.residual.post_norm = decoder.NormNamed("post_attention_layernorm");
+  decoder.mlp.residual.post_norm = decoder.NormNamed("post_feedforward_layernorm");
   return decoder;
 }
 
@@ -27,6 +32,14 @@ void DescribeOlmo2(ConfigKeys& keys, ModelConfig& model) {
 
 void DescribeOlmo3(ConfigKeys& keys, ModelConfig& model) {
   StackByLayerType(keys, ReadOlmoDecoder(keys, model), /*period=*/4, kOlmo3Theta, model);
+}
+
+void DescribeOlmoe(ConfigKeys& keys, ModelConfig& model) {
+  Decoder decoder = ReadWithQkNorms(keys, model);
+  keys.Require("clip_qkv", nullptr);
+  ReadExperts(keys, {"num_experts", 64, "intermediate_size"}, decoder);
+  decoder.attention.rope = ReadRope(keys, decoder.attention.head_dim);
+  decoder.Stack(model);
 }
 
 nlohmann::json OlmoDefaults() {
@@ -67,6 +80,16 @@ Family Olmo3Family() {
           With(OlmoDefaults(), {{"rope_theta", kOlmo3Theta}, {"sliding_window", 4096}}),
           DescribeOlmo3,
           {{"olmo-3-7b", Olmo3(4096, 32, 32, 32, 11008)}, {"olmo-3-32b", Olmo3(5120, 64, 40, 8, 27648)}}};
+}
+
+Family OlmoeFamily() {
+  return {"olmoe",
+          "OlmoeForCausalLM",
+          With(OlmoDefaults(), nlohmann::json::parse(R"({
+              "hidden_size": 2048, "num_hidden_layers": 16, "num_attention_heads": 16, "intermediate_size": 2048,
+              "max_position_embeddings": 4096, "rope_theta": 1e4, "num_experts_per_tok": 8})")),
+          DescribeOlmoe,
+          {{"olmoe-1b-7b", {{"intermediate_size", 1024}, {"num_experts", 64}}}}};
 }
 
 }  // namespace eagerpipe

@@ -12,15 +12,21 @@ namespace eagerpipe {
 #define EP_FOR_EACH_FAMILY(APPLY) \
   APPLY(LlamaFamily)              \
   APPLY(MistralFamily)            \
+  APPLY(MixtralFamily)            \
   APPLY(Qwen2Family)              \
+  APPLY(Qwen2MoeFamily)           \
   APPLY(Qwen3Family)              \
+  APPLY(Qwen3MoeFamily)           \
   APPLY(Gemma3Family)             \
   APPLY(MultimodalGemma3Family)   \
   APPLY(Phi3Family)               \
   APPLY(Olmo2Family)              \
   APPLY(Olmo3Family)              \
+  APPLY(OlmoeFamily)              \
   APPLY(SmolLm3Family)            \
   APPLY(GraniteFamily)            \
+  APPLY(GraniteMoeFamily)         \
+  APPLY(Glm4MoeFamily)            \
   APPLY(Gpt2Family)
 
 struct Family;

@@ -1,6 +1,6 @@
 #include "absl/strings/str_format.h"
+#include "models/layers/projections.h"
 #include "models/layers/qk_norm.h"
-#include "models/layers/residual_layer.h"
 #include "models/layers/rope.h"
 
 namespace eagerpipe {
@@ -8,23 +8,23 @@ namespace {
 
 ProjectionRoles AttentionRoles() { return {"qkv", "out"}; }
 
-class AttentionLayer final : public ResidualLayer {
+class AttentionBranch final : public Projections {
  public:
-  AttentionLayer(const AttentionSpec& spec, const ModelContext& context, int layer)
-      : ResidualLayer(spec.residual, AttentionRoles(), context, layer),
+  AttentionBranch(const AttentionSpec& spec, const ModelContext& context, int layer)
+      : Projections(spec.residual, AttentionRoles(), context, layer),
         shape_(AttentionShapeOf(spec, context.shape, context.tp.count)),
         qk_norm_(spec, context, layer),
         rotates_(spec.rope.has_value()),
         spec_index_(context.config.spec_of_layer[layer]) {}
 
   void AllocateScratch(Arena& arena) override {
-    ResidualLayer::AllocateScratch(arena);
+    Projections::AllocateScratch(arena);
     dqkv_ = arena.Allocate(context().dtype, shape_.tokens(), shape_.qkv_width());
     qk_norm_.AllocateScratch(arena);
   }
 
   void AllocateSaved(Arena& arena, int slots) override {
-    ResidualLayer::AllocateSaved(arena, slots);
+    Projections::AllocateSaved(arena, slots);
     // One row a slot, padded so that each starts aligned, as cuDNN needs.
     log_sum_exp_ = arena.Allocate(DType::kF32, slots, RoundUp(shape_.tokens() * shape_.heads, 64));
     qk_norm_.AllocateSaved(arena, slots);
@@ -141,19 +141,20 @@ LayerWork DeclareWork(const AttentionSpec& spec, const WorkInputs& inputs) {
   const int gathers = spec.query_norm.exists() && !spec.norms_each_head ? 1 : 0;
   std::string sizes = absl::StrFormat("heads %d/%d x %d", spec.heads, spec.kv_heads, spec.head_dim);
   if (attention.window != 0) absl::StrAppend(&sizes, " in a window of ", attention.window);
-  return ResidualWork(spec.residual, AttentionRoles(), inputs, qkv, queries,
-                      {.forward = {.attention_flops = scores,
-                                   .moved_elements = tokens * 2 * qkv,
-                                   .small_collectives = gathers},
-                       .input_grad = {.attention_flops = 2 * scores,
-                                      .moved_elements = tokens * 2 * qkv,
-                                      .small_collectives = gathers},
-                       .attention = attention,
-                       .sizes = sizes});
+  const LayerWork mixer = {.forward = {.attention_flops = scores,
+                                       .moved_elements = tokens * 2 * qkv,
+                                       .small_collectives = gathers},
+                           .input_grad = {.attention_flops = 2 * scores,
+                                          .moved_elements = tokens * 2 * qkv,
+                                          .small_collectives = gathers},
+                           .attention = attention,
+                           .sizes = sizes};
+  return ResidualWork(spec.residual, inputs, ProjectionsWork(AttentionRoles(), inputs, qkv, queries, mixer));
 }
 
 std::unique_ptr<Layer> BuildLayer(const AttentionSpec& spec, const ModelContext& context, int layer) {
-  return std::make_unique<AttentionLayer>(spec, context, layer);
+  return std::make_unique<ResidualLayer>(spec.residual, context, layer,
+                                         std::make_unique<AttentionBranch>(spec, context, layer));
 }
 
 }  // namespace eagerpipe

@@ -52,11 +52,30 @@ std::vector<ParameterSpec> ParameterTable(const ModelConfig& config) {
 }
 
 int64_t CountParameters(const ModelConfig& config) {
-  return CountIf(config, [](const ParameterSpec& spec) { return !spec.adapts; });
+  return CountIf(config, [](const ParameterSpec& spec) { return !spec.adapts && !spec.is_router_bias; });
+}
+
+int64_t CountActiveParameters(const ModelConfig& config) {
+  int64_t count = CountParameters(config);
+  for (const ParameterSpec& spec : ParameterTable(config)) {
+    if (!spec.stacks_experts) continue;
+    const RouterShape router = RouterOf(config, spec.layer).value();
+    count -= spec.rows * spec.cols / router.experts * (router.experts - router.top_k);
+  }
+  return count;
+}
+
+std::optional<RouterShape> RouterOf(const ModelConfig& config, int layer) {
+  return TraitsOf(config, config.SpecOf(layer)).router;
+}
+
+bool HasExperts(const ModelConfig& config) {
+  return std::ranges::any_of(
+      config.specs, [&](const LayerSpec& spec) { return TraitsOf(config, spec).router.has_value(); });
 }
 
 int64_t CountTrainedParameters(const ModelConfig& config) {
-  return CountIf(config, [](const ParameterSpec& spec) { return spec.trains; });
+  return CountIf(config, [](const ParameterSpec& spec) { return spec.trains && !spec.is_router_bias; });
 }
 
 bool TrainsVocabulary(const ModelConfig& config) {

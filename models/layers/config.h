@@ -55,6 +55,12 @@ std::vector<ParameterSpec> ParameterTable(const ModelConfig& config);
 // Of the model without its adapters, and of what trains. A tied weight counts once.
 int64_t CountParameters(const ModelConfig& config);
 int64_t CountTrainedParameters(const ModelConfig& config);
+// Of the first, those that one token uses.
+int64_t CountActiveParameters(const ModelConfig& config);
+
+// Nothing for a layer without experts.
+std::optional<RouterShape> RouterOf(const ModelConfig& config, int layer);
+bool HasExperts(const ModelConfig& config);
 
 // Whether the embedding and the head both train, so that the vocabulary can grow.
 bool TrainsVocabulary(const ModelConfig& config);

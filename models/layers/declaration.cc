@@ -28,6 +28,18 @@ std::unique_ptr<Layer> CreateLayer(const ModelContext& context, int layer) {
                     context.config.SpecOf(layer));
 }
 
+Work& Work::operator+=(const Work& other) {
+  matmul_flops += other.matmul_flops;
+  attention_flops += other.attention_flops;
+  moved_elements += other.moved_elements;
+  collectives += other.collectives;
+  small_collectives += other.small_collectives;
+  grouped_flops += other.grouped_flops;
+  expert_weights += other.expert_weights;
+  permuted_elements += other.permuted_elements;
+  return *this;
+}
+
 LayerWork WorkOfLayer(const ModelConfig& config, const MicroBatchShape& shape, int layer) {
   const WorkInputs inputs{config, config.TuningOf(layer), shape};
   LayerWork work =
@@ -41,7 +53,7 @@ double TrainingFlopsPerToken(const ModelConfig& config, int seq) {
   for (int layer = 0; layer < config.layers(); ++layer) {
     const LayerWork work = WorkOfLayer(config, {1, seq}, layer);
     for (const Work& pass : {work.forward, work.input_grad, work.weight_grad})
-      flops += pass.matmul_flops + pass.attention_flops;
+      flops += pass.matmul_flops + pass.grouped_flops + pass.attention_flops;
   }
   return flops / seq;
 }

@@ -36,7 +36,8 @@ struct LayerTraits {
   // cannot see those two.
   bool mixer_quantizes = false;
   bool has_learned_positions = false;
-  double recomputed_share = 0.75;  // of the forward pass's time; most layers leave out the last matmul
+  std::optional<RouterShape> router;  // of a mixture of experts
+  double recomputed_share = 0.75;     // of the forward pass's time; most layers leave out the last matmul
 };
 
 // Keys and values, with no spaces in either.
@@ -66,6 +67,7 @@ class ParameterList;
 EP_DECLARE_LAYER(EmbeddingSpec);
 EP_DECLARE_LAYER(AttentionSpec);
 EP_DECLARE_LAYER(MlpSpec);
+EP_DECLARE_LAYER(MoeSpec);
 EP_DECLARE_LAYER(HeadSpec);
 
 #undef EP_DECLARE_LAYER

@@ -26,9 +26,12 @@ struct ModelContext {
   DType dtype;  // of activations
   bool separate_documents = false;
   Share tp;                         // this rank's shard of each matmul, and its tokens of the residual stream
+  double aux_loss_scale = 0;        // of one micro-batch's auxiliary loss, in the step's objective
   bool defers_weight_grads = true;  // some W does not follow its I at once
+  int weight_group = 1;             // the most micro-batches that one W takes
   bool recomputes = false;          // so saved activations last only for one layer's pass, and cost little
   std::vector<Tensor> rope_tables;  // by spec; none while memory is only counted
+  std::vector<Tensor> expert_loads;  // by layer, likewise: the statistics that `Ops::CountLoad` adds to
 
   bool is_tensor_parallel() const { return tp.count > 1; }
   int64_t own_tokens() const { return shape.tokens() / tp.count; }
@@ -68,7 +71,7 @@ class Hook {
 
 // One micro-batch's data, on the device.
 struct MicroBatch {
-  Tensor tokens, targets;  // I32 [tokens, 1]; a negative target is masked
+  Tensor tokens, targets;  // I32 [tokens, 1]; a negative target is masked, or is padding
   Tensor positions;        // likewise: each token's place in its document
   Tensor loss_scale;       // one F32: 1 / the step's unmasked tokens
   Tensor loss_sum;         // one F64, which the head adds to
@@ -89,6 +92,7 @@ struct Pass {
       false;  // `BackwardWeight` follows `BackwardInput` at once, before any other layer runs
 
   Hook* hook = nullptr;
+  bool is_recompute = false;  // this `Forward` has run before
 
   void Show(HookPoint point, Tensor tensor, int64_t padding = 0) const {
     if (hook != nullptr) hook->See(point, /*is_gradient=*/false, tensor, padding);

@@ -17,6 +17,8 @@ class Linear {
   int64_t outputs() const { return weight_.weight.rows; }
   bool is_fp8() const { return weight_.operand.is_fp8(); }
   bool weight_trains() const { return !weight_.grad.empty(); }
+  // In FP8 the matmuls keep their own copies of x and dy.
+  bool WeightGradReadsPlain() const { return weight_trains() && !is_fp8(); }
   // If so, it reads the plain x and dy in `Forward` and `BackwardInput`.
   bool has_adapter() const { return adapter_.exists(); }
 

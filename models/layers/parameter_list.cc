@@ -15,10 +15,6 @@ ParameterList::ParameterList(const ModelConfig& config, int layer, std::vector<P
     hf_prefix_ = absl::StrCat(config.naming.block_prefix, BlockOfLayer(layer), ".");
 }
 
-HfPart ParameterList::WeightOf(const std::string& module, int64_t rows) const {
-  return {absl::StrCat(hf_prefix_, module, ".weight"), rows};
-}
-
 ParameterSpec& ParameterList::AddMatrix(const std::string& role, int64_t cols, std::vector<HfPart> parts) {
   int64_t rows = 0;
   for (const HfPart& part : parts) rows += part.rows;
@@ -54,7 +50,7 @@ void ParameterList::AddNorm(const std::string& role, const NormSpec& norm) {
   if (!norm.exists()) return;
   AddVector(role, NeutralWeight(norm.kind), {WeightOf(norm.module, config_.hidden)});
   if (norm.kind == NormKind::kLayerNorm)
-    AddVector(role + ".bias", 0, {{absl::StrCat(hf_prefix_, norm.module, ".bias"), config_.hidden}});
+    AddVector(role + ".bias", 0, {TensorNamed(norm.module + ".bias", config_.hidden)});
 }
 
 void ParameterList::AddLinear(const std::string& role, const LinearSpec& linear, int64_t inputs,
@@ -65,7 +61,7 @@ void ParameterList::AddLinear(const std::string& role, const LinearSpec& linear,
     const int64_t rows = linear.modules.size() == 1 ? outputs : sections[i];
     weights.push_back(WeightOf(linear.modules[i], rows));
     weights.back().transposed = linear.stored_transposed;
-    biases.push_back({absl::StrCat(hf_prefix_, linear.modules[i], ".bias"), rows});
+    biases.push_back(TensorNamed(linear.modules[i] + ".bias", rows));
   }
   ParameterSpec& weight = AddMatrix(role, inputs, std::move(weights));
   weight.is_matmul_weight = weight.has_deferrable_grad = true;
@@ -79,6 +75,28 @@ void ParameterList::AddLinear(const std::string& role, const LinearSpec& linear,
   if (shard_dim != ShardDim::kRows) return;
   bias.shard_dim = shard_dim;
   bias.sections = sections;
+}
+
+void ParameterList::AddExperts(const std::string& role, const LinearSpec& linear, int experts, int64_t inputs,
+                               const std::vector<int64_t>& sections, ShardDim shard_dim) {
+  const size_t number_at = linear.modules[0].find("{}");
+  std::vector<HfPart> parts;
+  std::vector<int64_t> all_sections;
+  for (int expert = 0; expert < experts; ++expert) {
+    all_sections.insert(all_sections.end(), sections.begin(), sections.end());
+    for (size_t i = 0; i < sections.size() && number_at != std::string::npos; ++i)
+      parts.push_back(WeightOf(std::string(linear.modules[i]).replace(number_at, 2, std::to_string(expert)),
+                               sections[i]));
+  }
+  if (parts.empty()) {
+    parts = {
+        WeightOf(linear.modules[0], std::accumulate(all_sections.begin(), all_sections.end(), int64_t{0}))};
+    parts[0].stacked = experts;
+  }
+  ParameterSpec& weight = AddMatrix(role, inputs, std::move(parts));
+  weight.has_deferrable_grad = weight.stacks_experts = true;
+  weight.shard_dim = shard_dim;
+  weight.sections = std::move(all_sections);
 }
 
 // Each part has its own pair, as in PEFT; their As are stacked, and so are their Bs. The matrix on the

@@ -13,8 +13,11 @@ class ParameterList {
   // The references outlive this.
   ParameterList(const ModelConfig& config, int layer, std::vector<ParameterSpec>& table);
 
-  // The Hugging Face tensor `module`.weight, inside the layer's block if it is in one.
-  HfPart WeightOf(const std::string& module, int64_t rows) const;
+  // A Hugging Face tensor, inside the layer's block if it is in one.
+  HfPart TensorNamed(const std::string& name, int64_t rows) const { return {hf_prefix_ + name, rows}; }
+  HfPart WeightOf(const std::string& module, int64_t rows) const {
+    return TensorNamed(module + ".weight", rows);
+  }
 
   // Each result is valid until the next call.
   ParameterSpec& AddMatrix(const std::string& role, int64_t cols, std::vector<HfPart> parts);
@@ -28,6 +31,9 @@ class ParameterList {
   // `sections`, one after the other.
   void AddLinear(const std::string& role, const LinearSpec& linear, int64_t inputs,
                  const std::vector<int64_t>& sections, ShardDim shard_dim);
+  // One such weight for each expert, one under the other. See `MoeSpec` for their modules.
+  void AddExperts(const std::string& role, const LinearSpec& linear, int experts, int64_t inputs,
+                  const std::vector<int64_t>& sections, ShardDim shard_dim);
 
   // Where the first matrix with a row for each token stands in the table.
   int IndexOfEmbedding() const;

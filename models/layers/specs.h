@@ -9,6 +9,8 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/expert_arguments.h"
+
 namespace eagerpipe {
 
 // What a family says about each layer. A `module` is Hugging Face's name for the part, without ".weight". In
@@ -91,6 +93,26 @@ struct MlpSpec {
   bool operator==(const MlpSpec&) const = default;
 };
 
+struct RouterSpec {
+  RouterShape shape;
+  std::string module;
+  std::string bias;  // the whole name of the tensor that steers its choices; empty for none
+
+  bool operator==(const RouterSpec&) const = default;
+};
+
+// A mixture of experts in an MLP's place: y = x + scale (Routed(PreNorm(x)) + Shared(PreNorm(x))).
+struct MoeSpec {
+  // One routed expert, with the layer's norm and scale. In its modules, {} stands for its number; without
+  // that, a tensor stacks all experts along a first dimension.
+  MlpSpec expert;
+  RouterSpec router;
+  std::optional<MlpSpec> shared;  // which every token takes
+  std::string shared_gate;        // the module whose sigmoid weighs that one; empty for none
+
+  bool operator==(const MoeSpec&) const = default;
+};
+
 struct HeadSpec {
   NormSpec norm;
   std::string module;
@@ -99,7 +121,7 @@ struct HeadSpec {
   bool operator==(const HeadSpec&) const = default;
 };
 
-using LayerSpec = std::variant<EmbeddingSpec, AttentionSpec, MlpSpec, HeadSpec>;
+using LayerSpec = std::variant<EmbeddingSpec, AttentionSpec, MlpSpec, MoeSpec, HeadSpec>;
 
 // What trains in a layer. Parameters go by their roles.
 struct LayerTuning {

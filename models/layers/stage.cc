@@ -8,6 +8,7 @@ Stage::Stage(const ModelContext& context, int begin, int end, bool recompute)
     : context_(context), begin_(begin) {
   context_.recomputes = recompute;
   context_.defers_weight_grads &= !recompute;
+  if (recompute) context_.weight_group = 1;
   for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context_, layer));
 }
 
@@ -67,6 +68,7 @@ void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) 
   if (context_.recomputes) {
     Pass again = LayerPass(pass, index);
     again.hook = nullptr;  // it has seen these
+    again.is_recompute = true;
     layer.Forward(again, x, {});
   }
   layer.BackwardInput(LayerPass(pass, index), x, dy,

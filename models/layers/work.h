@@ -9,10 +9,15 @@ namespace eagerpipe {
 // What one pass of one micro-batch asks of all the tensor-parallel ranks together.
 struct Work {
   double matmul_flops = 0;
-  double attention_flops = 0;  // of the keys that queries see, so half of the square without a window
-  double moved_elements = 0;   // activations that the other kernels read and write
-  int collectives = 0;         // of the residual stream, if the layer is tensor-parallel
-  int small_collectives = 0;   // of a few values for each token
+  double attention_flops = 0;    // of the keys that queries see, so half of the square without a window
+  double moved_elements = 0;     // activations that the other kernels read and write
+  int collectives = 0;           // of the residual stream, if the layer is tensor-parallel
+  int small_collectives = 0;     // of a few values for each token
+  double grouped_flops = 0;      // of the experts that tokens chose; never in FP8
+  double expert_weights = 0;     // that those matmuls read, or in W the FP32 gradients that they add to
+  double permuted_elements = 0;  // that each tensor-parallel rank moves to and from the experts' rows
+
+  Work& operator+=(const Work& other);
 };
 
 struct LayerWork {
@@ -39,5 +44,8 @@ double EquivalentSequence(const AttentionShape& shape);
 
 // With one tensor-parallel rank's heads. A window that hides no key is none.
 AttentionShape AttentionShapeOf(const AttentionSpec& spec, const MicroBatchShape& shape, int tp_size = 1);
+
+// With one tensor-parallel rank's columns.
+ExpertsProblem ExpertsProblemOf(const MoeSpec& spec, const WorkInputs& inputs, DType dtype, int tp_size);
 
 }  // namespace eagerpipe

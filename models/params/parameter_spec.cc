@@ -10,6 +10,7 @@ std::string AdapterName(const HfPart& weight, char matrix) {
 
 std::vector<int64_t> HfShape(const ParameterSpec& spec, const HfPart& part) {
   if (spec.is_vector) return {part.rows};
+  if (part.stacked > 0) return {part.stacked, part.rows / part.stacked, spec.cols};
   return part.transposed ? std::vector{spec.cols, part.rows} : std::vector{part.rows, spec.cols};
 }
 

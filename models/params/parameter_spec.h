@@ -12,6 +12,7 @@ struct HfPart {
   std::string name;
   int64_t rows = 0;
   bool transposed = false;  // stored as [cols, rows]
+  int64_t stacked = 0;      // if positive, stored as [stacked, rows / stacked, cols]
 };
 
 // How a parameter is divided among tensor-parallel ranks.
@@ -27,6 +28,8 @@ struct ParameterSpec {
   bool is_matmul_weight = false;  // so an FP8 run keeps quantised copies of it
   bool has_deferrable_grad = false;  // the W pass computes its gradient, and not the I pass
   bool has_token_rows = false;       // a row for each token, so that it grows with the vocabulary
+  bool stacks_experts = false;       // of which a token uses only some
+  bool is_router_bias = false;       // FP32 in every run; the experts' load moves it, and no gradient
   bool trains = true;  // a frozen one has no gradient, master copy or optimizer state, and is not saved
   float init_mean = 0, init_stddev = 0;
   float init_bound = 0;  // if positive, it starts uniform within this of zero

@@ -52,7 +52,7 @@ Parameters::Parameters(const std::vector<ParameterSpec>& table, const std::funct
     const bool is_alias = spec.alias_of && (spec.trains || holds_source);
     if (is_alias) computes_with_alias_ = is_used;
     Parameter& parameter = is_alias ? alias_ : held_.emplace_back();
-    parameter = {&spec, &source, updates && spec.trains, index, TpShardOf(spec, tp)};
+    parameter = {&spec, &source, updates && spec.trains && !spec.is_router_bias, index, TpShardOf(spec, tp)};
     parameter.own_regions = RegionsOf(parameter.shard, parameter.is_updated ? dp : Share());
     parameter.shard_regions = RegionsOf(parameter.shard, Share());
   }
@@ -70,7 +70,8 @@ void Parameters::AllocateWeights(Arena& arena, DType dtype, bool fp8) {
     const auto unpadded = [&](Tensor padded) {
       return spec.is_vector ? Tensor{padded.data, padded.dtype, 1, shard.rows} : padded.Rows(0, shard.rows);
     };
-    if (parameter.padded_weight.empty()) parameter.padded_weight = arena.Allocate(dtype, rows, shard.cols);
+    if (parameter.padded_weight.empty())
+      parameter.padded_weight = arena.Allocate(spec.is_router_bias ? DType::kF32 : dtype, rows, shard.cols);
     parameter.operand = parameter.weight = unpadded(parameter.padded_weight);
     parameter.own.weight = parameter.padded_weight.Part(dp);
     if (parameter.is_updated) {

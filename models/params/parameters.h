@@ -33,10 +33,10 @@ struct OwnPart {
 struct Parameter {
   const ParameterSpec* spec = nullptr;
   const ParameterSpec* source = nullptr;  // of its values: `spec`, or what that is an alias of
-  bool is_updated = false;
-  int index = 0;        // in the table
-  TpShard shard;        // what this tensor-parallel rank holds
-  Tensor weight, grad;  // of that shard
+  bool is_updated = false;                // by the optimizer
+  int index = 0;                          // in the table
+  TpShard shard;                          // what this tensor-parallel rank holds
+  Tensor weight, grad;                    // of that shard
   // The same with more rows of zeros, so that the data-parallel ranks can take equal parts.
   Tensor padded_weight, padded_grad;
   OwnPart own;                             // an alias has no master
@@ -88,9 +88,10 @@ class Parameters {
   // That parameter, or null if this rank does not hold it.
   const Parameter* aliased() const;
 
-  // Whether another tensor-parallel rank holds the same values, and is the one to count and save them.
+  // Whether another rank of the stage holds the same values, and is the one to count and save them.
   bool IsDuplicate(const Parameter& parameter) const {
-    return parameter.spec->shard_dim == ShardDim::kReplicated && tp_.index > 0;
+    return (parameter.spec->shard_dim == ShardDim::kReplicated && tp_.index > 0) ||
+           (parameter.spec->is_router_bias && dp_.index > 0);
   }
 
  private:

@@ -24,7 +24,7 @@ absl::StatusOr<Batch> Batch::Create(Device& device, int micro_batches, int micro
 
 int64_t Batch::CountTargets() const {
   const std::span<const int32_t> targets(targets_.As<int32_t>(), targets_.rows);
-  return std::ssize(targets) - std::ranges::count(targets, kMaskedTarget);
+  return std::ranges::count_if(targets, [](int32_t target) { return target >= 0; });
 }
 
 void Batch::ScaleLoss(int64_t targets) {

@@ -129,7 +129,7 @@ absl::Status Dataset::FillUpTo(int64_t end, int64_t position, Batch& batch) cons
   for (int64_t i = 0; i < batch.samples(); ++i) {
     const Sample sample{batch.Tokens(i), batch.Targets(i), batch.Positions(i)};
     std::ranges::fill(sample.tokens, 0);
-    std::ranges::fill(sample.targets, kMaskedTarget);
+    std::ranges::fill(sample.targets, kPaddingTarget);
     std::iota(sample.positions.begin(), sample.positions.end(), 0);
     if (position + i < end) EP_RETURN_IF_ERROR(Read(position + i, sample));
   }

@@ -14,9 +14,11 @@ Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Pl
       plan_(plan),
       rank_(rank),
       jobs_(plan.ranks[rank].jobs),
-      has_learned_positions_(TraitsOf(context.config, context.config.SpecOf(0)).has_learned_positions) {
+      has_learned_positions_(TraitsOf(context.config, context.config.SpecOf(0)).has_learned_positions),
+      has_experts_(HasExperts(context.config)) {
   context_.defers_weight_grads = std::ranges::any_of(
       jobs_, [](const PlannedJob& planned) { return planned.job.kind == JobKind::kWeightGrad; });
+  context_.weight_group = plan.weight_group;
   for (int stage = 0; stage < plan.stages(); ++stage) {
     if (plan.stage_rank[stage] != rank) continue;
     stages_.emplace(stage, StageState{Stage(context_, staging.cuts[stage], staging.cuts[stage + 1],
@@ -149,7 +151,7 @@ void Pipeline::FillWindow(const JobShape& shape, int micro_batch) const {
   const bool computes_loss = plan_.forward_only || Job{.kind = shape.kind}.ComputesInputGrad();
   window_.Fill(*step_.stream, *step_.batch, micro_batch, shape.count,
                {.tokens = state.has_embedding,
-                .targets = state.has_head && computes_loss,
+                .targets = (state.has_head && computes_loss) || has_experts_,  // which mark the padding
                 .positions = context_.separate_documents || (state.has_embedding && has_learned_positions_)});
 }
 

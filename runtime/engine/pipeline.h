@@ -89,7 +89,7 @@ class Pipeline final : public StepWork {
   const Plan& plan_;
   int rank_;
   const std::vector<PlannedJob>& jobs_;
-  bool has_learned_positions_;
+  bool has_learned_positions_, has_experts_;
   std::map<int, StageState> stages_;
   StepContext step_;
   Watcher* watcher_ = nullptr;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "models/layers/rope.h"
+#include "runtime/engine/expert_load.h"
 
 namespace eagerpipe {
 namespace {
@@ -36,12 +37,16 @@ RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSp
     tables.ropes.push_back(&*first == &layer ? arena.Allocate(DType::kF32, spec.seq, rope->width())
                                              : tables.ropes[first - layers.begin()]);
   }
-  tables.statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1, 1);
+  const ExpertLoadLayout loads(spec.model);
+  tables.statistics = arena.Allocate(DType::kF64, std::ssize(table) + 1 + loads.values(), 1);
+  tables.loss_sum = tables.statistics.Rows(std::ssize(table), 1);
+  tables.expert_loads = loads.ByLayer(tables.statistics.Rows(std::ssize(table) + 1, loads.values()));
   return tables;
 }
 
 ModelContext ContextOf(const RunSpec& spec, const Parameters& parameters, Share tp) {
-  return {spec.model, parameters, spec.micro_batch(), spec.dtype, spec.separate_documents, tp};
+  return {spec.model, parameters,           spec.micro_batch(), spec.dtype, spec.separate_documents,
+          tp,         spec.aux_loss_scale()};
 }
 
 RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& table, const Staging& staging,
@@ -60,6 +65,7 @@ RankState::RankState(const RunSpec& spec, const std::vector<ParameterSpec>& tabl
 
   ModelContext context = ContextOf(spec, parameters_, place.tp);
   context.rope_tables = tables_.ropes;
+  context.expert_loads = tables_.expert_loads;
   for (const Plan& plan : plans) {
     Pipeline& pipeline =
         *pipelines_.emplace_back(std::make_unique<Pipeline>(context, staging, plan, place.pp_rank));

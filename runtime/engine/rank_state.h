@@ -15,9 +15,10 @@ namespace eagerpipe {
 struct RankTables {
   Tensor workspace;
   std::vector<Tensor> ropes;  // by layer spec; absent without RoPE, and shared where that is alike
-  Tensor statistics;          // F64 [parameters + 1, 1]: each gradient's sum of squares, then the loss sum
-
-  Tensor loss_sum() const { return statistics.Rows(statistics.rows - 1, 1); }
+  // An F64 column that the hosts sum after a step: each gradient's sum of squares, the loss's sum, and the
+  // experts' loads. The others are its parts.
+  Tensor statistics, loss_sum;
+  std::vector<Tensor> expert_loads;  // by layer; absent without experts
 };
 
 RankTables AllocateRankTables(const RunSpec& spec, const std::vector<ParameterSpec>& table, Arena& arena);

@@ -25,6 +25,19 @@ std::vector<AttentionProblem> RunSpec::AttentionProblems() const {
   return problems;
 }
 
+std::vector<ExpertsProblem> RunSpec::ExpertsProblems() const {
+  std::vector<ExpertsProblem> problems;
+  for (size_t index = 0; index < model.specs.size(); ++index) {
+    const auto* moe = std::get_if<MoeSpec>(&model.specs[index]);
+    if (moe == nullptr) continue;
+    ExpertsProblem problem =
+        ExpertsProblemOf(*moe, {model, model.tunings[index], micro_batch()}, dtype, tp_size);
+    problem.has_weight_grad &= trains;
+    if (std::ranges::find(problems, problem) == problems.end()) problems.push_back(problem);
+  }
+  return problems;
+}
+
 absl::Status CheckBatchSize(const RunSpec& spec) {
   constexpr int64_t kMaxMicroBatchTokens = 1 << 22, kMaxStepTokens = 1 << 28;
   if (spec.tokens() > kMaxMicroBatchTokens) {

@@ -24,6 +24,12 @@ struct ScheduleChoice {
   bool is_auto() const { return name == "auto" && !given; }
 };
 
+// What keeps the load of a layer's experts even.
+struct Balancing {
+  double aux_loss_coeff = 0;    // of each layer's auxiliary loss, which is averaged over the micro-batches
+  double bias_update_rate = 0;  // how far a step moves a router's bias
+};
+
 // All that decides a run's plans and memory.
 struct RunSpec {
   ModelConfig model;
@@ -39,6 +45,7 @@ struct RunSpec {
   bool evaluates = false;           // adds a forward-only plan after those of the schedules
   bool trains = true;           // if not, that is its only plan, and it has no gradients or optimizer state
   bool measures_costs = false;  // times its layers and links before it plans
+  Balancing balancing;
   int64_t least_workspace_bytes = 0;  // what the chosen attention paths ask for, on any rank
   std::vector<double> layer_split;    // blocks per stage; empty for the fastest that fits
   std::optional<int> stages_per_rank;
@@ -56,6 +63,7 @@ struct RunSpec {
 
   // Each distinct one of the model's, as one tensor-parallel rank meets it.
   std::vector<AttentionProblem> AttentionProblems() const;
+  std::vector<ExpertsProblem> ExpertsProblems() const;
 
   Grid grid() const { return {dp_size, pp_size, tp_size}; }
   MicroBatchShape micro_batch() const { return {micro_batch_size, seq}; }
@@ -64,6 +72,7 @@ struct RunSpec {
   int64_t samples_per_step() const { return samples_per_pipeline() * dp_size; }
   // Which of a step's samples is the first that `rank` trains on.
   int64_t FirstSampleOf(int rank) const { return samples_per_pipeline() * grid().PlaceOf(rank).dp.index; }
+  double aux_loss_scale() const { return balancing.aux_loss_coeff / micro_batches / dp_size; }
   int64_t tokens_per_step() const { return samples_per_step() * seq; }
   int64_t message_bytes() const { return tokens() / tp_size * model.hidden * SizeOf(dtype); }
 };

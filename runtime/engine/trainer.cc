@@ -63,7 +63,8 @@ Trainer::Trainer(const RunSpec& spec, const ExecutionPlan& execution, Communicat
       device_(device),
       grid_(spec.grid()),
       place_(grid_.PlaceOf(peers.rank())),
-      stream_(device.CreateStream(StreamPriority::kNormal)) {}
+      stream_(device.CreateStream(StreamPriority::kNormal)),
+      expert_loads_(spec.model) {}
 
 Trainer::~Trainer() { stream_->Synchronize(); }
 
@@ -78,10 +79,12 @@ absl::Status Trainer::Allocate(const TrainerOptions& options) {
   const int64_t with_misfits = tables.statistics.bytes() + int64_t{sizeof(double)};
   EP_ASSIGN_OR_RETURN(host_statistics_, device_.Allocate(with_misfits, MemoryKind::kPinnedHost));
   EP_ASSIGN_OR_RETURN(fp8_range_, Fp8Range::Create(device_, *stream_, state_->parameters().fp8_scales()));
+  EP_ASSIGN_OR_RETURN(router_biases_,
+                      RouterBiases::Create(device_, state_->parameters(), spec_.balancing.bias_update_rate));
   EP_ASSIGN_OR_RETURN(batch_, Batch::Create(device_, spec_.micro_batches, spec_.micro_batch_size, spec_.seq));
   EP_ASSIGN_OR_RETURN(host_copier_, HostCopier::Create(device_, *stream_));
   EP_ASSIGN_OR_RETURN(ops_, CreateOps(device_, *stream_,
-                                      {spec_.deterministic, spec_.fp8, tables.workspace, options.attention}));
+                                      {spec_.deterministic, spec_.fp8, tables.workspace, options.kernels}));
   optimizer_.emplace(options.adam, state_->parameters(), state_->optimizer_state(), *ops_, groups_);
   int64_t in_jobs = 0;
   for (int plan = 0; plan < std::ssize(execution_.plans); ++plan)
@@ -122,7 +125,7 @@ void Trainer::JoinGroups(bool poison_free_slots) {
   optimizer_->GatherWeights();
   for (int plan = 0; plan < std::ssize(execution_.plans); ++plan) {
     state_->pipeline(plan).Bind({ops_.get(), stream_.get(), groups_.tp.get(), &*batch_,
-                                 state_->tables().loss_sum(), poison_free_slots});
+                                 state_->tables().loss_sum, poison_free_slots});
   }
 }
 
@@ -213,14 +216,15 @@ Trainer::Statistics Trainer::SumStatistics() {
   fp8_range_.Fetch();
   clock_->Mark(StepClock::kNormFinished);
   Await(StepClock::kNormFinished, "its device to finish its jobs and transfers");
-  // Each parameter's squares, the loss, and the ranks whose FP8 scales did not fit.
+  // Each parameter's squares, the loss, the experts' loads, and the ranks whose FP8 scales did not fit.
   const std::span<double> sums(on_host.As<double>(), on_host.rows + 1);
   sums.back() = fp8_range_.Fits() ? 0 : 1;
   // After the first sum each value is zero on all stages but one, so the pipeline's layout cannot change it.
   for (const Members& members : {grid_.StageGroupOf(peers_.rank()), grid_.PipelineOf(peers_.rank())})
     peers_.Sum(sums, members, when_ + ", after its last job");
-  const size_t parameters = sums.size() - 2;
-  return {GradientNorm(sums.first(parameters)), sums[parameters], sums.back() == 0};
+  const size_t parameters = execution_.table.size();
+  return {GradientNorm(sums.first(parameters)), sums[parameters], sums.back() == 0,
+          expert_loads_.Read(sums.subspan(parameters + 1))};
 }
 
 void Trainer::Await(StepClock::Moment moment, const char* what) {
@@ -277,14 +281,20 @@ StepResult Trainer::Step(int64_t step, double learning_rate, int plan_index) {
     const Statistics pass = SumStatistics();
     result.loss = pass.loss_sum / static_cast<double>(std::max<int64_t>(targets, 1));
     result.grad_norm = pass.grad_norm;
+    result.expert_loads = pass.expert_loads;
     skipped_ = result.skipped = !pass.IsFinite() || !pass.fits_fp8;
     if (!PrepareToRedo(pass, result.redone)) break;
     if (watcher_ != nullptr) watcher_->StartOver();
   }
 
+  for (const LayerLoad& load : result.expert_loads) result.aux_loss += spec_.aux_loss_scale() * load.aux_loss;
+
   clock_->Mark(StepClock::kUpdateStarted);
   stream_->BeginRange("update");
-  if (!result.skipped) optimizer_->Update(learning_rate, result.grad_norm);
+  if (!result.skipped) {
+    optimizer_->Update(learning_rate, result.grad_norm);
+    router_biases_.Update(result.expert_loads, state_->tables().statistics, *stream_, *ops_);
+  }
   UpdateFp8(/*keep=*/!result.skipped);
   if (watcher_ != nullptr)
     watcher_->AfterUpdate(result.skipped ? std::nullopt : std::optional(optimizer_->LastUpdate()));

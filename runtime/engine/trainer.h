@@ -11,6 +11,7 @@
 #include "runtime/engine/communicators.h"
 #include "runtime/engine/execution_plan.h"
 #include "runtime/engine/executor.h"
+#include "runtime/engine/expert_load.h"
 #include "runtime/engine/fp8_range.h"
 #include "runtime/engine/host_copy.h"
 #include "runtime/engine/optimizer.h"
@@ -27,8 +28,8 @@ struct TrainerOptions {
   // Without them, they are random.
   WeightLoader load_weights, load_adapters;
   AdamOptions adam;
-  std::vector<AttentionChoice> attention;  // without it, a GPU chooses during the warm-up
-  bool poison_free_slots = false;          // makes a missing wait show up as NaN, for tests
+  KernelChoices kernels;           // without them, a GPU chooses during the warm-up
+  bool poison_free_slots = false;  // makes a missing wait show up as NaN, for tests
 };
 
 // The same on every rank.
@@ -37,7 +38,9 @@ struct StepResult {
   double grad_norm = 0;  // before clipping
   // One of the two was not finite, or no FP8 scales fitted, so weights and optimizer state are unchanged.
   bool skipped = false;
-  int redone = 0;  // passes that were thrown away, because a tensor left the range of its FP8 scale
+  int redone = 0;       // passes that were thrown away, because a tensor left the range of its FP8 scale
+  double aux_loss = 0;  // what balancing adds to `loss` in the objective
+  std::vector<LayerLoad> expert_loads;
 };
 
 struct Evaluation {
@@ -96,6 +99,7 @@ class Trainer {
   struct Statistics {
     double grad_norm = 0, loss_sum = 0;
     bool fits_fp8 = true;
+    std::vector<LayerLoad> expert_loads;
 
     bool IsFinite() const { return std::isfinite(loss_sum) && std::isfinite(grad_norm); }
   };
@@ -135,6 +139,8 @@ class Trainer {
   RankGroups groups_;
   std::optional<Optimizer> optimizer_;
   Fp8Range fp8_range_;
+  ExpertLoadLayout expert_loads_;
+  RouterBiases router_biases_;
   std::vector<std::unique_ptr<Executor>> executors_;  // by plan
 
   Activity activity_;

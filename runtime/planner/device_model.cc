@@ -31,6 +31,8 @@ constexpr DeviceModel kCpuCore = {"cpu", "cpu", 0.1, 0.1, 10, 5, 0};
 
 // Shares of the data sheet that sustained work reaches on an H100.
 constexpr double kMatmulEfficiency = 0.7, kBandwidthEfficiency = 0.8;
+// Not measured: an expert's rows seldom fill its last tile.
+constexpr double kGroupedEfficiency = 0.6;
 constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunchMilliseconds = 0.02;
 
 // Of the peak, with the backward pass counted as twice the forward. Each pass costs as if its sequence were
@@ -111,6 +113,12 @@ std::string DescribeAssumptions(const RunSpec& spec, const DeviceModel& device, 
       100 * kMatmulEfficiency, device.PeakFlops(spec.dtype) / 1e12,
       spec.fp8 ? absl::StrFormat(" (%g times that in FP8)", kFp8Speedup) : "", 100 * attention.forward,
       100 * attention.backward, 100 * kBandwidthEfficiency, device.memory_gb_per_s);
+  if (HasExperts(spec.model)) {
+    absl::StrAppendFormat(&text,
+                          " Experts' matmuls reach %g%%, or the speed of reading their weights, and then add "
+                          "to FP32 gradients.",
+                          100 * kGroupedEfficiency);
+  }
   if (spec.pp_size > 1)
     absl::StrAppendFormat(&text, " A message takes %g ms, plus its bytes at %g GB/s.", kLaunchMilliseconds,
                           speeds.pipeline);
@@ -136,13 +144,23 @@ MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const 
   const double launch = spec.tp_size == 1 ? 0 : kCollectiveLaunchMilliseconds;
   const double collective = launch + static_cast<double>(spec.message_bytes() * spec.tp_size) *
                                          ms_per_byte(spec.tp_size, speeds.tensor);
+  const double share = static_cast<double>(sharers) / spec.tp_size;
+  const auto activation_bytes = static_cast<double>(SizeOf(spec.dtype));
   const auto milliseconds = [&](const Work& work, double attention_efficiency) {
     const double flops = work.matmul_flops / (kMatmulEfficiency * (spec.fp8 ? kFp8Speedup : 1)) +
                          work.attention_flops / attention_efficiency;
+    const double moved = work.moved_elements + work.permuted_elements * spec.tp_size;
     return work.collectives * collective + work.small_collectives * launch +
-           static_cast<double>(sharers) / spec.tp_size *
-               (1e3 * flops / device.PeakFlops(spec.dtype) +
-                MemoryMilliseconds(work.moved_elements * static_cast<double>(SizeOf(spec.dtype)), device));
+           share * (1e3 * flops / device.PeakFlops(spec.dtype) +
+                    MemoryMilliseconds(moved * activation_bytes, device));
+  };
+  const auto grouped = [&](const Work& work) {
+    return share * 1e3 * work.grouped_flops / (kGroupedEfficiency * device.PeakFlops(spec.dtype));
+  };
+  // Reading the experts' weights overlaps the arithmetic.
+  const auto with_weights = [&](const Work& work) {
+    return std::max(grouped(work),
+                    share * MemoryMilliseconds(work.expert_weights * activation_bytes, device));
   };
   MachineCosts costs{
       .latency = kLaunchMilliseconds + static_cast<double>(spec.message_bytes()) / (speeds.pipeline * 1e6),
@@ -151,9 +169,16 @@ MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const 
   for (int index = 0; index < std::ssize(spec.model.specs); ++index) {
     const LayerWork work = WorkOfLayer(spec.model, spec.micro_batch(), spec.model.FirstLayerWith(index));
     const AttentionEfficiency attention(work.attention, spec.device);
-    costs.layers.push_back({milliseconds(work.forward, attention.forward),
-                            milliseconds(work.input_grad, attention.backward),
-                            milliseconds(work.weight_grad, attention.backward)});
+    // Adding to their FP32 gradients does not. A merged W saves that, but sorts its rows again.
+    const Work& weight_grad = work.weight_grad;
+    const double adding =
+        share * MemoryMilliseconds(weight_grad.expert_weights * 2 * SizeOf(DType::kF32), device);
+    const double sorting =
+        sharers * MemoryMilliseconds(2 * weight_grad.permuted_elements * activation_bytes, device);
+    costs.layers.push_back({milliseconds(work.forward, attention.forward) + with_weights(work.forward),
+                            milliseconds(work.input_grad, attention.backward) + with_weights(work.input_grad),
+                            milliseconds(weight_grad, attention.backward) + grouped(weight_grad) + adding,
+                            spec.deterministic ? 0 : std::max(0.0, adding - sorting)});
   }
   return costs;
 }

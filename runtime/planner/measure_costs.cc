@@ -70,8 +70,8 @@ double BlockTime(const MachineCosts& costs) {
 
 // Its `layers` are the sample's, with the head's time for the whole vocabulary.
 absl::StatusOr<MachineCosts> MeasureSample(const RunSpec& spec, const TimingSample& timed, int sharers,
-                                           const std::vector<AttentionChoice>& attention,
-                                           const Transport& transport, Peers& peers, Device& device) {
+                                           const KernelChoices& kernels, const Transport& transport,
+                                           Peers& peers, Device& device) {
   const RunSpec& sample = timed.spec;
   const Layout& layout = timed.layout;
   VLOG(1) << "rank " << peers.rank() << ": timing " << sample.model.layers() << " layers in an arena of "
@@ -81,7 +81,7 @@ absl::StatusOr<MachineCosts> MeasureSample(const RunSpec& spec, const TimingSamp
   self.SetSpinning(spec.device == DeviceKind::kCuda);
   Communicators communicators(sample, transport, self, device);
   const absl::StatusOr<std::unique_ptr<Trainer>> trainer =
-      Trainer::Create(sample, layout, {.attention = attention}, communicators, self, device);
+      Trainer::Create(sample, layout, {.kernels = kernels}, communicators, self, device);
   EP_RETURN_IF_ERROR(peers.Agree(trainer.status(), "while timing layers"));
 
   const auto settled_times = [&] {  // a GPU's clock takes a while to settle under a new load
@@ -103,7 +103,7 @@ absl::StatusOr<MachineCosts> MeasureSample(const RunSpec& spec, const TimingSamp
 }  // namespace
 
 absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector<TimingSample>& samples,
-                                          int sharers, const std::vector<AttentionChoice>& attention,
+                                          int sharers, const KernelChoices& kernels,
                                           Communicators& communicators, Peers& peers, Device& device) {
   MachineCosts mine;
   mine.layers.resize(spec.model.specs.size());
@@ -111,7 +111,7 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector
   double all_parameters = 0;  // a sample may have none that train
   for (const TimingSample& sample : samples) {
     peers.watchdog().Report("while timing layers");
-    EP_ASSIGN_OR_RETURN(const MachineCosts part, MeasureSample(spec, sample, sharers, attention,
+    EP_ASSIGN_OR_RETURN(const MachineCosts part, MeasureSample(spec, sample, sharers, kernels,
                                                                communicators.transport(), peers, device));
     for (size_t layer = 0; layer < part.layers.size(); ++layer)
       mine.layers[sample.spec.model.spec_of_layer[layer]] = part.layers[layer];

@@ -12,7 +12,7 @@ namespace eagerpipe {
 // `communicators`, frees all that it allocated, and gives every rank the same costs. All ranks work at once,
 // as they do in a step. `sharers` is how many use rank 0's GPU.
 absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector<TimingSample>& samples,
-                                          int sharers, const std::vector<AttentionChoice>& attention,
+                                          int sharers, const KernelChoices& kernels,
                                           Communicators& communicators, Peers& peers, Device& device);
 
 }  // namespace eagerpipe

@@ -40,6 +40,7 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
         layers_.emplace_back(LayerBytes{weights.used(), spec.model.TuningOf(layer).runs_backward()});
     ModelContext context = ContextOf(spec, parameters, place.tp);
     context.defers_weight_grads = defers_weight_grads;
+    context.weight_group = defers_weight_grads && !spec.deterministic ? kMostMergedWeightGrads : 1;
     for (const int recompute : {0, 1}) {
       Arena saved, scratch;
       Stage stage(context, layer, layer + 1, recompute != 0 || !spec.trains);

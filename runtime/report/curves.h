@@ -5,7 +5,8 @@
 
 namespace eagerpipe {
 
-// A metrics.jsonl of any length as {"steps", "last_step", "skipped", "series"}. Each series has at most a
+// A metrics.jsonl of any length as {"steps", "last_step", "skipped", "expert_loads", "series"}.
+// The loads are a few of the lines', each as {"step", "layers"}. Each series has at most a
 // thousand points [first step, last step, mean, lowest, highest], so a spike of one step stays. A line's
 // "initial_KEY" is the value of KEY one step earlier. Lines and values that cannot be read, such as a line
 // that is still being written, are passed over.

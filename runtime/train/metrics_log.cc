@@ -1,9 +1,11 @@
 #include "runtime/train/metrics_log.h"
 
+#include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "models/layers/declaration.h"
 #include "runtime/base/status.h"
 
 namespace eagerpipe {
@@ -28,6 +30,10 @@ absl::Status MetricsLog::AddStep(const StepRecord& record) {
                                  {"consumed_tokens", record.progress.tokens},
                                  {"step_ms", record.step_ms},
                                  {"tokens_per_s", run_.TokensPerSecond(record.step_ms)}};
+  if (!result.expert_loads.empty()) {
+    line["aux_loss"] = result.aux_loss;
+    line["expert_imbalance"] = std::ranges::max(result.expert_loads, {}, &LayerLoad::Imbalance).Imbalance();
+  }
   if (result.redone > 0) line["redone"] = result.redone;
   if (result.skipped) line["skipped"] = true;
   for (const auto& [key, value] : line.items()) {
@@ -42,7 +48,20 @@ absl::Status MetricsLog::AddStep(const StepRecord& record) {
     record.validation->AddTo(line);
     AddScalars(*record.validation, step);
   }
+  AddExpertLoads(record, line);
   return run_.output().AppendMetrics(line);
+}
+
+// A large model's counts are a hundred times the rest of a line, so few lines have them.
+void MetricsLog::AddExpertLoads(const StepRecord& record, nlohmann::ordered_json& line) {
+  constexpr int64_t kFirstSteps = 10, kInterval = 50;
+  const int64_t step = record.progress.step;
+  if (step > kFirstSteps && step % kInterval != 0 && !record.is_last) return;
+  for (const LayerLoad& load : record.result.expert_loads) {
+    const std::string layer = NameOfLayer(run_.spec().model, load.layer);
+    line["expert_load"][layer] = load.counts;
+    scalars_.push_back({"expert_imbalance_by_layer/" + layer, step, load.Imbalance()});
+  }
 }
 
 void MetricsLog::AddScalars(const Validation& validation, int64_t step) {

@@ -16,6 +16,7 @@ struct StepRecord {
   double learning_rate = 0;
   StepResult result;
   double step_ms = 0;
+  bool is_last = false;                          // of the whole run, however often it stops on the way
   std::optional<Validation> validation;          // after the update
   std::optional<Validation> initial_validation;  // before the first step on this data
 
@@ -49,6 +50,7 @@ class MetricsLog {
   };
 
   void AddScalars(const Validation& validation, int64_t step);
+  void AddExpertLoads(const StepRecord& record, nlohmann::ordered_json& line);
   void AverageTimings();
 
   Run& run_;

@@ -31,26 +31,41 @@ void AppendOnce(const std::string& text, std::vector<std::string>& texts) {
   if (std::ranges::count(texts, text) == 0) texts.push_back(text);
 }
 
-// Collective. Layers with a sliding window and layers without may take different paths.
-absl::Status SetUpAttention(const PipelineOptions& options, RunSpec& spec, Device& gpu, Peers& peers,
-                            PipelineSetup& setup) {
-  const std::string when = "while testing its attention kernels";
+// Collective. Gives each rank's paths, and warns of those that any passed over.
+template <typename Choice>
+std::vector<std::string> GatherPaths(const std::vector<Choice>& choices, Peers& peers,
+                                     const std::string& when, std::vector<std::string>& warnings) {
+  if (choices.empty()) return {};
   std::vector<std::string> names, passed_over;
+  for (const Choice& one : choices) {
+    AppendOnce(one.choice.name, names);
+    for (const std::string& reason : one.choice.passed_over) AppendOnce(reason, passed_over);
+  }
+  for (const std::string& reasons : peers.Gather(absl::StrJoin(passed_over, "; "), when)) {
+    if (!reasons.empty()) warnings.push_back(reasons);
+  }
+  return peers.Gather(absl::StrJoin(names, " and "), when);
+}
+
+// Collective. Layers with a sliding window and layers without may take different paths.
+absl::Status ChooseKernels(const PipelineOptions& options, RunSpec& spec, Device& gpu, Peers& peers,
+                           PipelineSetup& setup) {
+  const std::string when = "while testing its kernels";
   int64_t workspace_bytes = 0;
   absl::Status is_fast;
   for (const AttentionProblem& problem : spec.AttentionProblems()) {
     peers.watchdog().Report(when);
-    const AttentionChoice& attention = setup.attention.emplace_back(ChooseAttention(gpu, problem));
+    const AttentionChoice& attention = setup.kernels.attention.emplace_back(ChooseAttention(gpu, problem));
     is_fast.Update(CheckAttentionIsFast(options, spec, attention.choice));
-    AppendOnce(attention.choice.name, names);
-    for (const std::string& reason : attention.choice.passed_over) AppendOnce(reason, passed_over);
     workspace_bytes = std::max(workspace_bytes, attention.workspace_bytes);
   }
   EP_RETURN_IF_ERROR(peers.Agree(is_fast, when));
-  for (const std::string& reasons : peers.Gather(absl::StrJoin(passed_over, "; "), when)) {
-    if (!reasons.empty()) setup.warnings.push_back(reasons);
+  for (const ExpertsProblem& problem : spec.ExpertsProblems()) {
+    peers.watchdog().Report(when);
+    setup.kernels.experts.push_back(ChooseGroupedMatmuls(gpu, problem));
   }
-  setup.attention_names = peers.Gather(absl::StrJoin(names, " and "), when);
+  setup.attention_names = GatherPaths(setup.kernels.attention, peers, when, setup.warnings);
+  setup.experts_names = GatherPaths(setup.kernels.experts, peers, when, setup.warnings);
   for (const std::string& bytes : peers.Gather(absl::StrCat(workspace_bytes), when))
     spec.least_workspace_bytes = std::max<int64_t>(spec.least_workspace_bytes, std::stoll(bytes));
   return absl::OkStatus();
@@ -123,7 +138,7 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
   // A run that cannot fit is refused before anything is allocated or connected.
   EP_RETURN_IF_ERROR(lay_out(PredictCostsOn(machine, spec, sharers)));
   if (on_gpus) {
-    EP_RETURN_IF_ERROR(SetUpAttention(options, spec, *cluster.device, peers, setup));
+    EP_RETURN_IF_ERROR(ChooseKernels(options, spec, *cluster.device, peers, setup));
     CountMemory(spec, layout);
   }
   EP_ASSIGN_OR_RETURN(Transport transport, ChooseTransport(options, spec, cluster, peers));
@@ -140,8 +155,8 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
           "a layer cannot be timed within a rank's %s, so the plan and costs.json rest on predicted times",
           FormatBytes(room)));
     } else {
-      EP_ASSIGN_OR_RETURN(measured, MeasureCosts(spec, samples, sharers, setup.attention, communicators,
-                                                 peers, *cluster.device));
+      EP_ASSIGN_OR_RETURN(measured, MeasureCosts(spec, samples, sharers, setup.kernels, communicators, peers,
+                                                 *cluster.device));
     }
   }
   // `auto` may answer with a layout that needs further links, which again take memory.

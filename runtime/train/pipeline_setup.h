@@ -33,9 +33,9 @@ std::vector<MemoryBudget> BudgetsOfRun(const PipelineOptions& options, const Run
 struct PipelineSetup {
   Layout layout;
   std::unique_ptr<Communicators> communicators;
-  std::vector<AttentionChoice> attention;    // this rank's, for each of the model's problems; none on the CPU
-  std::vector<std::string> attention_names;  // the paths that each rank takes; likewise
-  std::vector<std::string> warnings;         // the same on all ranks
+  KernelChoices kernels;  // this rank's, for each of the model's problems; none on the CPU
+  std::vector<std::string> attention_names, experts_names;  // the paths that each rank takes; likewise
+  std::vector<std::string> warnings;                        // the same on all ranks
 };
 
 // Tests the vendors' kernels and connects the ranks, and only then lays the run out in the memory that is

@@ -33,7 +33,7 @@ absl::Status Run::CheckSameData() {
 }
 
 absl::Status Run::Start(bool loads_checkpoint) {
-  TrainerOptions options{.seed = options_.seed, .adam = options_.adam, .attention = setup_.attention};
+  TrainerOptions options{.seed = options_.seed, .adam = options_.adam, .kernels = setup_.kernels};
   const ModelSource& model = inputs_.model;
   if (const std::optional<BaseModel>& base = inputs_.base) {
     options.seed = base->seed;

@@ -51,6 +51,7 @@ nlohmann::ordered_json RankJson(const Run& run, int rank, const MemoryUse& memor
   if (run.spec().device == DeviceKind::kCuda) {
     json["uuid"] = placement.device.uuid;
     json["attention"] = run.setup().attention_names[rank];
+    if (!run.setup().experts_names.empty()) json["experts"] = run.setup().experts_names[rank];
   }
   return json;
 }

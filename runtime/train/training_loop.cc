@@ -64,6 +64,7 @@ const StepRecord& TrainingLoop::Step() {
   record_.initial_validation = std::exchange(initial_validation_, std::nullopt);
   record_.progress = progress_ = {step() + 1, progress_.samples + spec.samples_per_step(), trainer.updates(),
                                   progress_.tokens + spec.tokens_per_step()};
+  record_.is_last = finished();
   const bool skipped = record_.result.skipped;
   skips_in_a_row_ = skipped ? skips_in_a_row_ + 1 : 0;
 

@@ -74,6 +74,8 @@ inline unsigned __ballot_sync(unsigned mask, int vote) {
       mask, vote != 0 ? 1 : 0, [](unsigned all, unsigned one, unsigned lane) { return all | one << lane; });
 }
 
+inline void __syncwarp() { eagerpipe::emulator::WarpBarrier(); }
+
 inline unsigned __reduce_max_sync(unsigned mask, unsigned value) {
   return eagerpipe::emulator::FoldLanes(
       mask, value, [](unsigned all, unsigned one, unsigned /*lane*/) { return std::max(all, one); });
@@ -96,6 +98,7 @@ inline unsigned atomicMax(unsigned* to, unsigned value) {
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
 inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __popc(unsigned bits) { return std::popcount(bits); }
 inline float rsqrtf(float value) { return 1 / std::sqrt(value); }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned select) {

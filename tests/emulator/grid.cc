@@ -102,6 +102,14 @@ class Block {
     return {warp.values.data(), current_->partners};
   }
 
+  // Unlike a shuffle, it orders the lanes' reads and writes.
+  void WarpBarrier() {
+    char* clock = &warp_clocks_[ThreadNumber() / kWarpSize];
+    Release(clock);
+    Exchange(~0U, 0);
+    Acquire(clock);
+  }
+
  private:
   static void Release(char* clock) {
     if (__tsan_release != nullptr) __tsan_release(clock);
@@ -194,6 +202,7 @@ class Block {
   bool votes_ = false, verdict_ = false;
   char start_clock_ = 0, end_clock_ = 0;  // ThreadSanitizer knows a clock by an address
   std::array<char, 2> barrier_clocks_{};
+  std::array<char, kMaxBlockThreads / kWarpSize> warp_clocks_{};
 };
 
 Block& block = *new Block;  // never destroyed, which would unwind its fibers
@@ -216,6 +225,8 @@ void RunGrid(const Kernel& kernel) {
 unsigned Lane() { return block.ThreadNumber() % kWarpSize; }
 bool Barrier(int line, bool vote) { return block.Barrier(line, vote); }
 WarpValues Exchange(unsigned mask, uint64_t value) { return block.Exchange(mask, value); }
+
+void WarpBarrier() { block.WarpBarrier(); }
 
 void FailInKernel(const char* what) {
   Fail(absl::StrFormat("%s, in %s, block %d, thread %d", what, block.kernel_name(), blockIdx.x,

@@ -43,6 +43,7 @@ struct WarpValues {
 
 // Waits for the lanes of `mask` that have not returned. Like a shuffle, it does not order memory.
 WarpValues Exchange(unsigned mask, uint64_t value);
+void WarpBarrier();
 
 // Names the kernel and the thread.
 [[noreturn]] void FailInKernel(const char* what);

@@ -79,6 +79,21 @@ TEST_F(EmulatorsVendors, RoundingIsNeverTakenForGarbage) {
   }
 }
 
+TEST_F(EmulatorsVendors, GroupedMatmulsGoFromHoppersToTheGeneralOnesToThePlainKernel) {
+  const auto choice_with = [&](const std::string& settings, int64_t width = 8) {
+    Set(settings);
+    return ChooseGroupedMatmuls(
+               *gpu_, {.experts = 5, .hidden = 16, .width = width, .rows = 22, .dtype = DType::kBF16})
+        .choice;
+  };
+  EXPECT_EQ(choice_with("").name, "CUTLASS for Hopper");
+  const PathChoice choice = choice_with("wrong-cutlass");
+  EXPECT_EQ(choice.name, "CUTLASS");
+  EXPECT_THAT(choice.passed_over, ElementsAre(HasSubstr("weight's gradient differs")));
+  EXPECT_TRUE(choice_with("no-cutlass").is_plain);
+  EXPECT_THAT(choice_with("", /*width=*/6).passed_over, testing::Contains(HasSubstr("multiples of 8")));
+}
+
 // With `cublas-loose`, only the last resort is offered, and the stand-in holds us to the alignment we
 // promise.
 TEST_F(EmulatorsVendors, MatmulsSurviveAlgorithmsThatSkipTilesOrAreMissing) {

@@ -69,9 +69,25 @@ TEST_P(OpParity, Bf16MatchesFp32WithinRounding) { ExpectParityAtAllSizes(DType::
 
 TEST_P(OpParity, DeterministicAlgorithmsMatchToo) { ExpectParityAtAllSizes(DType::kBF16, true, 1e-2); }
 
+// More experts than a warp has lanes; groups, with odd sizes and several tiles for an expert; a shared
+// expert's gate.
+TEST_P(OpParity, ExpertsMatchTheCpuTwin) {
+  std::vector<ExpertSizes> all = {{21, 16, 8, {37, 33}},
+                                  {70, 67, 35, {6, 2, RouterScore::kSigmoid, true, 2.5, 3, 2}},
+                                  {1, 8, 264, {1, 1, RouterScore::kSigmoid}}};
+  if (!IsEmulated()) all.push_back({700, 256, 136, {60, 4, RouterScore::kSoftmax, true}});
+  for (const ExpertSizes& sizes : all) {
+    SCOPED_TRACE(absl::StrFormat("%d experts", sizes.router.experts));
+    ExpectParity(ExpertOpCases(sizes), DType::kF32, false, GetParam() == DeviceKind::kCpu ? 0 : 2e-5);
+    ExpectParity(ExpertOpCases(sizes), DType::kBF16, false, 1e-2);
+  }
+}
+
 // Small enough for ThreadSanitizer, with rows that span several warps.
 TEST_P(OpParity, AtTinySizes) {
   ExpectParity(OpCases({{1, 5, 2, 1, 16}, 264, 8, 300}), DType::kBF16, false, 1e-2);
+  ExpectParity(ExpertOpCases({3, 8, 8, {4, 2, RouterScore::kSigmoid, true, 1, 2, 1}}), DType::kBF16, false,
+               1e-2);
 }
 
 // A grid has at most 65,535 blocks in y and z. On the emulator this takes over a minute, so it is left to

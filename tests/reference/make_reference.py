@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from balancing import PADDING, Balancer
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import save_file
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedModel
+from transformers.core_model_loading import revert_weight_conversion
 
 STEPS = 3
 LEARNING_RATE = 1e-2
@@ -34,6 +36,10 @@ class Case:
     unmasked_per_sample: tuple[int, ...] = ()  # empty: no target is masked
     model_type: str = "llama"
     documents: tuple[tuple[int, ...], ...] = ()  # each sample's lengths; each document runs alone
+    padding: tuple[int, ...] = ()  # tokens at each sample's end
+    aux_loss_coeff: float = 0
+    bias_update_rate: float = 0
+    is_skewed: bool = False  # every token chooses expert 0, and none expert 1
 
 
 SMALL = {
@@ -84,6 +90,25 @@ PHI = SHARDED | {
     "rope_scaling": {"type": "longrope", "short_factor": [1.1, 1.5], "long_factor": [2.0, 7.0]},
 }
 PACKED = ((3, 1, 8), (12,), (5, 7), (1, 1, 9, 1))
+EXPERTS = SHARDED | {"num_experts_per_tok": 2, "moe_intermediate_size": 6}
+NARROW_EXPERTS = SHARDED | {"num_experts_per_tok": 2, "intermediate_size": 6}
+GLM = EXPERTS | {
+    "head_dim": 8,
+    "attention_bias": True,
+    "use_qk_norm": True,
+    "n_routed_experts": 9,
+    "n_group": 3,
+    "topk_group": 2,
+    "num_experts_per_tok": 3,
+    "routed_scaling_factor": 2.5,
+}
+
+
+def experts_case(
+    name: str, seed: int, model_type: str, config: dict[str, Any], **more: Any
+) -> Case:
+    return Case(name, seed, config, 12, 2, 2, model_type=model_type, **more)
+
 
 CASES = (
     Case(
@@ -251,6 +276,65 @@ CASES = (
         2,
     ),
     Case("mistral-window", 21, SHARDED | {"sliding_window": 5}, 12, 2, 2, model_type="mistral"),
+    experts_case(
+        "qwen3-moe",
+        30,
+        "qwen3_moe",
+        EXPERTS
+        | {
+            "num_hidden_layers": 3,
+            "mlp_only_layers": [1],
+            "num_experts": 5,
+            "norm_topk_prob": True,
+        },
+        aux_loss_coeff=0.3,
+    ),
+    experts_case("qwen3-moe-skewed", 31, "qwen3_moe", EXPERTS | {"num_experts": 4}, is_skewed=True),
+    experts_case(
+        "qwen2-moe",
+        32,
+        "qwen2_moe",
+        EXPERTS
+        | {
+            "num_experts": 5,
+            "shared_expert_intermediate_size": 10,
+            "use_sliding_window": True,
+            "sliding_window": 5,
+        },
+    ),
+    experts_case(
+        "mixtral", 33, "mixtral", NARROW_EXPERTS | {"num_local_experts": 4, "sliding_window": 5}
+    ),
+    experts_case(
+        "packed-olmoe",
+        34,
+        "olmoe",
+        NARROW_EXPERTS | {"num_experts": 6},
+        documents=PACKED,
+        padding=(3, 0, 7, 1),
+        aux_loss_coeff=0.5,
+    ),
+    experts_case(
+        "granite-moe",
+        35,
+        "granitemoe",
+        NARROW_EXPERTS
+        | {
+            "num_local_experts": 4,
+            "residual_multiplier": 0.6,
+            "embedding_multiplier": 3.0,
+            "tie_word_embeddings": True,
+        },
+    ),
+    experts_case(
+        "glm4-moe",
+        36,
+        "glm4_moe",
+        GLM,
+        padding=(0, 2, 0, 5),
+        aux_loss_coeff=0.3,
+        bias_update_rate=0.05,
+    ),
 )
 
 # The cases that PEFT also trains by LoRA, with the keys of their LoraConfig.
@@ -263,6 +347,8 @@ LORA: dict[str, dict[str, Any]] = {
     "phi3-short": {},
     "olmo2": {},
     "granite": {"r": 8},
+    "mixtral": {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]},
+    "qwen2-moe": {"target_modules": r".*(self_attn|shared_expert)\..*_proj"},
 }
 
 
@@ -272,12 +358,21 @@ def make_model(case: Case) -> PreTrainedModel:
     keys.get("text_config", keys).update(
         max_position_embeddings=16 if case.model_type == "gpt2" else 256, initializer_range=0.2
     )
-    config = AutoConfig.for_model(case.model_type, **keys, attn_implementation="eager")
+    config = AutoConfig.for_model(
+        case.model_type, **keys, attn_implementation="eager", experts_implementation="eager"
+    )
     model = AutoModelForCausalLM.from_config(config)
     for name, weight in model.named_parameters():
         if weight.dim() == 1:
             middle = 0 if name.endswith("bias") or "gemma" in case.model_type else 1
             torch.nn.init.uniform_(weight, middle - 0.5, middle + 0.5)
+    for name, buffer in model.named_buffers():
+        if name.endswith("correction_bias"):
+            buffer.uniform_(-0.1, 0.1)
+    if case.is_skewed:
+        model.get_input_embeddings().weight.data[:, 0] = 4
+        for block in model.model.layers:
+            block.mlp.gate.weight.data[:2, 0] = torch.tensor([0.8, -0.8])
     return model
 
 
@@ -292,6 +387,12 @@ def text_parameters(model: PreTrainedModel) -> dict[str, Tensor]:
     }
 
 
+def as_stored(model: PreTrainedModel, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """transformers fuses a layer's experts in memory, and saves them under their older names."""
+    is_fused = any(tensor.dim() == 3 for tensor in tensors.values())
+    return revert_weight_conversion(model, tensors) if is_fused else tensors
+
+
 def make_samples(case: Case) -> tuple[Tensor, Tensor]:
     """Inputs and targets, [step][sample][position]: consecutive windows of one token stream."""
     shape = (STEPS, case.micro_batches * case.micro_batch_size, case.seq_length)
@@ -301,6 +402,8 @@ def make_samples(case: Case) -> tuple[Tensor, Tensor]:
     for step_targets in targets:
         for sample, unmasked in enumerate(case.unmasked_per_sample):
             step_targets[sample, torch.randperm(case.seq_length)[unmasked:]] = MASKED
+        for sample, padding in enumerate(case.padding):
+            step_targets[sample, case.seq_length - padding :] = PADDING
     return inputs, targets
 
 
@@ -313,36 +416,52 @@ def compute_logits(case: Case, model: PreTrainedModel, inputs: Tensor) -> Tensor
 
 def make_optimizer(model: PreTrainedModel) -> torch.optim.AdamW:
     groups = [
-        {"params": [p for p in model.parameters() if p.dim() == 2], "weight_decay": 0.1},
+        {"params": [p for p in model.parameters() if p.dim() >= 2], "weight_decay": 0.1},
         {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, lr=LEARNING_RATE, betas=(0.9, 0.95), eps=1e-8)
 
 
 def save_tensors(tensors: dict[str, Tensor], path: Path) -> None:
-    save_file({name: t.detach() for name, t in tensors.items()}, path, metadata={"format": "pt"})
+    save_file(
+        {name: t.detach().clone() for name, t in tensors.items()}, path, metadata={"format": "pt"}
+    )
 
 
 def train(
     case: Case, model: PreTrainedModel, inputs: Tensor, targets: Tensor, folder: Path
-) -> dict[str, list[float]]:
+) -> dict[str, Any]:
     optimizer = make_optimizer(model)
-    losses, grad_norms = [], []
+    balancer = Balancer(model, case.micro_batches)
+    losses, grad_norms, aux_losses, loads = [], [], [], []
     for step in range(STEPS):
         optimizer.zero_grad()
         logits = compute_logits(case, model, inputs[step])
         loss = torch.nn.functional.cross_entropy(
-            logits.flatten(0, 1), targets[step].flatten(), ignore_index=MASKED
+            logits.flatten(0, 1), targets[step].flatten().clamp(min=MASKED), ignore_index=MASKED
         )
-        loss.backward()
+        aux_loss, counts = balancer.measure(targets[step])
+        (loss + case.aux_loss_coeff * aux_loss).backward()
         if step == 0:
             gradients = {name: p.grad for name, p in text_parameters(model).items()}
-            save_tensors(gradients, folder / "gradients.safetensors")
+            save_tensors(as_stored(model, gradients), folder / "gradients.safetensors")
         losses.append(loss.item())
+        aux_losses.append(case.aux_loss_coeff * aux_loss.item())
+        loads.append([layer.tolist() for layer in counts])
         grad_norms.append(torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).item())
         optimizer.step()
-    save_tensors(text_parameters(model), folder / "trained.safetensors")
-    return {"loss": losses, "grad_norm": grad_norms}
+        balancer.update_biases(counts, case.bias_update_rate)
+    biases = {name: b for name, b in model.named_buffers() if name.endswith("correction_bias")}
+    save_tensors(as_stored(model, text_parameters(model) | biases), folder / "trained.safetensors")
+    results = {"loss": losses, "grad_norm": grad_norms}
+    if not loads[0]:
+        return results
+    return results | {
+        "aux_loss_coeff": case.aux_loss_coeff,
+        "bias_update_rate": case.bias_update_rate,
+        "aux_loss": aux_losses,
+        "expert_load": loads,
+    }
 
 
 def write_lora(

@@ -178,7 +178,7 @@ TEST_F(Data, ASplitSharesOutEvenFilesTooSmallToSplit) {
   options.split = Split{.validation = 0.2, .test = 0.1};
   EXPECT_THAT(FirstTargets(options, 0, 8), ElementsAre(1, 2, 11, 21, 31, 41, 42, 1));
   options.for_validation = true;
-  EXPECT_THAT(FirstTargets(options, 0, 4), ElementsAre(12, 32, kMaskedTarget, kMaskedTarget));
+  EXPECT_THAT(FirstTargets(options, 0, 4), ElementsAre(12, 32, kPaddingTarget, kPaddingTarget));
 }
 
 TEST_F(Data, ABlendIsTheSameInStepsOfAnySizeAndValidationRepeatsNothing) {
@@ -192,7 +192,8 @@ TEST_F(Data, ABlendIsTheSameInStepsOfAnySizeAndValidationRepeatsNothing) {
 
   options.shuffle = false;
   options.for_validation = true;
-  EXPECT_THAT(FirstTargets(options, 0, 12), ElementsAre(1, 2, 101, 3, 4, 5, 102, 6, 7, 8, -1, -1));
+  EXPECT_THAT(FirstTargets(options, 0, 12),
+              ElementsAre(1, 2, 101, 3, 4, 5, 102, 6, 7, 8, kPaddingTarget, kPaddingTarget));
 }
 
 TEST_F(Data, TheFingerprintChangesWithTheSamplesAndNotWithThePaths) {

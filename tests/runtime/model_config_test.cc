@@ -63,6 +63,17 @@ TEST(HfConfig, AWindowCountsOnlyWhereTransformersUsesIt) {
   }
 }
 
+TEST(HfConfig, DenseLayersStandWhereTransformersPutsThem) {
+  EXPECT_EQ(
+      FieldOf(
+          R"({"model_type": "qwen3_moe", "num_hidden_layers": 4, "decoder_sparse_step": 2, "mlp_only_layers": [3]})",
+          "ffn"),
+      "6144/128x768/6144/6144");
+  EXPECT_EQ(
+      FieldOf(R"({"model_type": "glm4_moe", "num_hidden_layers": 3, "first_k_dense_replace": 2})", "ffn"),
+      "10944/10944/128x1408");
+}
+
 TEST(HfConfig, EachLayerTypeHasItsOwnRope) {
   EXPECT_EQ(FieldOf(R"({"model_type": "gemma3_text", "num_hidden_layers": 2, "sliding_window_pattern": 2})",
                     "theta"),
@@ -105,6 +116,15 @@ TEST(HfConfig, BadKeysOfAnyFamilyAreRefusedByName) {
            {R"({"model_type": "llama", "num_hidden_layers": 2000000000})", "num_hidden_layers"},
            {R"({"model_type": "smollm3", "no_rope_layers": [1]})", "no_rope_layers"},
            {R"({"model_type": "granite", "logits_scaling": 0})", "logits_scaling"},
+           {R"({"model_type": "mixtral", "router_jitter_noise": 0.01})", "router_jitter_noise"},
+           {R"({"model_type": "mixtral", "num_experts_per_tok": 9})", "num_experts_per_tok"},
+           {R"({"model_type": "olmoe", "clip_qkv": 8})", "clip_qkv"},
+           {R"({"model_type": "qwen3_moe", "num_experts": 16, "num_local_experts": 32})",
+            "num_local_experts"},
+           {R"({"model_type": "qwen3_moe", "num_experts": 2000})", "num_experts"},
+           {R"({"model_type": "qwen2_moe", "mlp_only_layers": ["0"]})", "mlp_only_layers"},
+           {R"({"model_type": "glm4_moe", "n_group": 3})", "n_group"},
+           {R"({"model_type": "glm4_moe", "n_group": 32})", "topk_group"},
        }) {
     EXPECT_THAT(ErrorOf(ParseHfConfig(nlohmann::json::parse(text))), HasSubstr(key)) << text;
   }

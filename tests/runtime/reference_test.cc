@@ -53,6 +53,8 @@ class Reference {
     training.spec.micro_batches = expected["micro_batches"];
     training.spec.deterministic = false;
     training.spec.separate_documents = expected.contains("positions");
+    training.spec.balancing = {expected.value("aux_loss_coeff", 0.0),
+                               expected.value("bias_update_rate", 0.0)};
     training.options.load_weights = HfLoader(folder, training.spec.model);
     training.learning_rate = expected["lr"];
     training.steps = static_cast<int>(expected["loss"].size());
@@ -68,6 +70,13 @@ class Reference {
                           batch.Positions(sample).begin());
       }
     };
+  }
+
+  void ExpectSameBalance(const TrainingRecord& record) const {
+    if (!expected.contains("expert_load")) return;
+    EXPECT_EQ(nlohmann::json(record.expert_loads), expected["expert_load"]);
+    for (size_t step = 0; step < record.aux_losses.size(); ++step)
+      EXPECT_NEAR(record.aux_losses[step], expected["aux_loss"][step].get<double>(), 1e-5);
   }
 
   std::filesystem::path folder;
@@ -87,7 +96,7 @@ std::vector<std::string> ReferenceNames(const std::string& file = "expected.json
 class Transformers : public OnEachDevice {};
 
 // Covers tied weights across stages, clipping by the global norm, and micro-batches with 1, 31, 0 and 8
-// targets.
+// targets; and the balancing of experts, with padding.
 TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
   ASSERT_GE(ReferenceNames().size(), 20);
   for (const std::string& name : ReferenceNames()) {
@@ -100,11 +109,20 @@ TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
         EXPECT_NEAR(record.losses[step], reference.expected["loss"][step].get<double>(), 1e-5);
         EXPECT_NEAR(record.norms[step] / reference.expected["grad_norm"][step].get<double>(), 1, 1e-4);
       }
+      reference.ExpectSameBalance(record);
       EXPECT_GT(record.norms[0], 1) << "the case must clip";
       ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
       ExpectClose(WithoutKeyBiases(record.final_weights),
                   WithoutKeyBiases(ReadTensors(reference.folder / "trained.safetensors")), 1e-4);
     }
+  }
+}
+
+TEST(TransformersReferences, HaveAnExpertWithEveryTokenAndOneWithNone) {
+  const Reference reference("qwen3-moe-skewed", DeviceKind::kCpu);
+  for (const nlohmann::json& counts : reference.expected["expert_load"][0]) {
+    EXPECT_EQ(counts[0], reference.training.spec.tokens_per_step());
+    EXPECT_EQ(counts[1], 0);
   }
 }
 
@@ -118,6 +136,7 @@ TEST_P(Transformers, DataAndTensorParallelRanksMatchToo) {
     if (CheckTpSize(spec.model, spec.tokens(), 2).ok()) spec.tp_size = 2, ++sharded;
     const TrainingRecord record = reference.training.Run();
     EXPECT_NEAR(record.losses.back(), reference.expected["loss"].back().get<double>(), 1e-5);
+    reference.ExpectSameBalance(record);
     ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
   }
   EXPECT_GT(sharded, 10);

@@ -24,7 +24,9 @@ ModelConfig SmallModel(const std::string& model_type) {
       "attention_bias": true, "mlp_bias": true, "sliding_window": 5, "use_sliding_window": true,
       "max_window_layers": 1, "sliding_window_pattern": 2, "no_rope_layer_interval": 2,
       "query_pre_attn_scalar": 6, "embedding_multiplier": 3, "residual_multiplier": 0.7,
-      "attention_multiplier": 0.4, "logits_scaling": 2})"));
+      "attention_multiplier": 0.4, "logits_scaling": 2,
+      "num_local_experts": 6, "num_experts_per_tok": 2, "moe_intermediate_size": 10,
+      "shared_expert_intermediate_size": 14, "mlp_only_layers": [1], "n_group": 3, "topk_group": 2})"));
   // Without RoPE, softmax ignores the keys' bias, whose gradient is then rounding noise.
   if (model_type == "smollm3") keys["attention_bias"] = false;
   if (model_type == "phi3") keys["partial_rotary_factor"] = 0.5;

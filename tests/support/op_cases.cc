@@ -5,13 +5,14 @@
 #include <utility>
 
 namespace eagerpipe {
-namespace {
 
 double BytesOf(std::initializer_list<Tensor> tensors) {
   double bytes = 0;
   for (const Tensor& tensor : tensors) bytes += static_cast<double>(tensor.bytes());
   return bytes;
 }
+
+namespace {
 
 // Every third id repeats one of the last three; with `masked`, every seventh is -1.
 Tensor RandomTokens(Backend& backend, int64_t count, int64_t vocabulary, bool masked) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -30,5 +31,13 @@ struct OpSizes {
 // list.
 std::vector<OpCase> OpCases(const OpSizes& sizes);
 std::vector<OpCase> Fp8OpCases(const OpSizes& sizes);
+
+struct ExpertSizes {
+  int64_t tokens, hidden, width;
+  RouterShape router;
+};
+std::vector<OpCase> ExpertOpCases(const ExpertSizes& sizes);
+
+double BytesOf(std::initializer_list<Tensor> tensors);
 
 }  // namespace eagerpipe

@@ -23,8 +23,10 @@ struct SharedRecord {
 };
 
 void DownloadAll(Trainer& trainer, Tensor OwnPart::* which, Wholes& wholes) {
-  for (const Parameter& parameter : trainer.parameters().owned()) {
-    if (trainer.parameters().IsDuplicate(parameter)) continue;
+  for (const Parameter& parameter : trainer.parameters().held()) {
+    if (trainer.parameters().IsDuplicate(parameter) || !parameter.spec->trains ||
+        (parameter.own.*which).empty() || (parameter.own.*which).dtype != DType::kF32)
+      continue;
     for (const LocalRegion& local : parameter.own_regions) {
       CopyOverlap(wholes[parameter.index], WholeOf(*parameter.spec),
                   trainer.host_copier().Download(local.In(parameter.own.*which)), local.region);
@@ -75,6 +77,9 @@ TrainingRecord RunOneRank(const Training& training, const Layout& layout, Peers&
     record.activities[0].push_back(trainer->FinishStep());
     record.losses.push_back(result.loss);
     record.norms.push_back(result.grad_norm);
+    record.aux_losses.push_back(result.aux_loss);
+    record.expert_loads.emplace_back();
+    for (const LayerLoad& load : result.expert_loads) record.expert_loads.back().push_back(load.counts);
     record.skipped.push_back(result.skipped);
     if (step == 0) DownloadAll(*trainer, &OwnPart::grad, shared.first_gradients);
   }
@@ -111,6 +116,9 @@ TrainingRecord Training::Run() const {
   TrainingRecord& all = records[0];
   all.initial_weights = ByHfName(layout.table, shared.initial_weights);
   all.first_gradients = ByHfName(layout.table, shared.first_gradients);
+  for (const ParameterSpec& parameter : layout.table) {
+    if (parameter.is_router_bias) all.first_gradients.erase(parameter.parts[0].name);
+  }
   all.final_weights = ByHfName(layout.table, shared.final_weights);
   for (size_t rank = 1; rank < records.size(); ++rank) all.activities.push_back(records[rank].activities[0]);
   return all;
@@ -125,6 +133,8 @@ std::string FirstDifference(const TrainingRecord& actual, const TrainingRecord& 
     }
   }
   if (actual.losses != expected.losses) return "losses";
+  if (actual.aux_losses != expected.aux_losses || actual.expert_loads != expected.expert_loads)
+    return "balance";
   return actual.norms != expected.norms ? "norms" : "";
 }
 

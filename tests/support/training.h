@@ -19,7 +19,8 @@ void OnRanks(int ranks, const std::function<void(Peers&)>& body);
 using NamedTensors = std::map<std::string, std::vector<float>>;
 
 struct TrainingRecord {
-  std::vector<double> losses, norms;
+  std::vector<double> losses, norms, aux_losses;
+  std::vector<std::vector<std::vector<int64_t>>> expert_loads;  // by step, then layer with experts
   std::vector<bool> skipped;
   NamedTensors initial_weights, first_gradients, final_weights;
   std::vector<std::vector<Activity>> activities;  // by rank, then step

@@ -38,6 +38,9 @@ const std::vector<ForeignRule>& ForeignRules() {
        "account-for-*-in-pipeline-split decoder-*-pipeline-num-layers defer-embedding-wgrad-compute "
        "wgrad-deferral-limit *cuda-graph* te-rng-tracker *manual-gc* empty-unused-memory-level "
        "use-cpu-initialization no-initialization no-check-for-nan-in-loss-and-grad rerun-mode"},
+      {"moe-grouped-gemm moe-use-legacy-grouped-gemm moe-token-dispatcher-type moe-enable-deepep "
+       "moe-router-dtype "
+       "moe-shared-expert-overlap moe-layer-recompute moe-per-layer-logging"},
       // How it reads data, and writes checkpoints and logs.
       {"tokenizer-type merge-file tiktoken-* legacy-tokenizer trust-remote-code data-cache-path data-impl "
        "test-data-path num-workers num-dataset-builder-threads no-mmap-bin-files "
@@ -51,7 +54,12 @@ const std::vector<ForeignRule>& ForeignRules() {
 
       {"attention-dropout hidden-dropout lora-dropout", "there is no dropout; give 0", "0"},
       {"context-parallel-size", "there is no context parallelism; give 1", "1"},
-      {"expert-*-parallel-size", "there are no experts; give 1", "1"},
+      {"expert-*-parallel-size",
+       "a layer's experts stay on its stage, so give 1, and those ranks to the pipeline", "1"},
+      {"moe-router-load-balancing-type", "give aux_loss; --moe-aux-loss-coeff 0 turns it off", "aux_loss"},
+      {"moe-z-loss-coeff moe-input-jitter-eps", "routers have no z-loss and no jitter; give 0", "0"},
+      {"moe-layer-freq", "for dense layers between the experts, give --model", "1"},
+      {"moe-router-score-function", "for another router, give --model", "softmax"},
       {"optimizer", "the optimizer is AdamW", "adam"},
       {"weight-decay-incr-style start-weight-decay end-weight-decay", "weight decay is constant", "constant"},
       {"lr-warmup-init", "the warm-up starts from 0", "0"},
@@ -73,10 +81,11 @@ const std::vector<ForeignRule>& ForeignRules() {
       {"rampup-batch-size", "the batch is constant; a run may resume with another --global-batch-size"},
       {"decoupled-lr decoupled-min-lr", "all parameters have one learning rate"},
       {"eod-mask-loss", "the loss counts every token of a document"},
-      {"num-experts moe-*", "there are no experts"},
+      {"moe-expert-capacity-factor moe-pad-expert-input-to-capacity moe-token-drop-policy",
+       "no token is dropped"},
       {"squared-relu quick-geglu rotary-interleaved multi-latent-attention mtp-* no-rope-freq "
        "window-attn-skip-freq apply-residual-connection-post-layernorm init-method-xavier-uniform "
-       "embedding-init-method-std spec",
+       "embedding-init-method-std spec moe-*",
        "flags cannot build such a model; see docs/models.md for what --model can"},
       {"use-*-fsdp* optimizer-cpu-offload cpu-offloading-num-layers",
        "nothing is offloaded, and of a data-parallel copy only the optimizer is sharded"},

@@ -1,3 +1,4 @@
+#include "kernels/expert_arguments.h"
 #include "launch/flags/flag_table.h"
 
 namespace eagerpipe {
@@ -22,6 +23,14 @@ std::vector<Flag> ShapeFlags() {
       {"swiglu", &Settings::swiglu, "A gated MLP with SiLU, in place of GELU"},
       {"disable-bias-linear", &Settings::disable_bias_linear, "No bias in the projections"},
       {"add-qkv-bias", &Settings::add_qkv_bias, "A bias for queries, keys and values all the same"},
+      {"num-experts", &Settings::num_experts, "A mixture of this many experts in each MLP's place", 1,
+       kMaxExperts},
+      {"moe-router-topk", &Settings::moe_router_topk, "The experts that a token takes (default: 2)", 1,
+       kMaxExpertsPerToken},
+      {"moe-ffn-hidden-size", &Settings::moe_ffn_hidden_size,
+       "An expert's width (default: --ffn-hidden-size)", 1, kMostWidth},
+      {"moe-router-pre-softmax", &Settings::moe_router_pre_softmax,
+       "Do not divide a token's weights by their sum"},
       Choice({"normalization", &Settings::normalization, "The kind of norm (default: layernorm)"},
              {"layernorm", "rmsnorm"}),
       {"norm-epsilon", &Settings::norm_epsilon, "Added to a norm's variance (default: 1e-5)", 1e-30, 1},

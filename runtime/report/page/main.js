@@ -45,7 +45,7 @@ function buildPage({runs, merged_trace: mergedTrace}) {
     const choice = chooser('Fastest first; look at', cases.map((one) => [one, one.title]), showCase);
     page.append(element('p', {id: 'case'}, choice));
   }
-  page.append(...[opening, cases.length > 1 && comparisonSection(cases), details, curvesSection(runs),
+  page.append(...[opening, cases.length > 1 && comparisonSection(cases), details, curvesSection(runs), expertsSection(runs),
                   settingsSection(runs)]
                   .filter(Boolean));
   return page;
