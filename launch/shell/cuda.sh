@@ -5,6 +5,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/python.sh"
 
 cudnn_frontend_version=1.23.0
 cudnn_version=9.19.0.56
+cutlass_version=4.2.0 # its wheel has a fourth number, which is 0
 nccl_version=2.28.9
 
 # unpack_wheel REQUIREMENT FOLDER: takes include/ and lib/ from that folder of the wheel.
@@ -27,9 +28,10 @@ unpack_wheel() {
   rm -r "$scratch"
 }
 
-installed_frontend_version() {
-  awk '/^#define CUDNN_FRONTEND_(MAJOR|MINOR|PATCH)_VERSION/ {print $3}' \
-    "$deps/include/cudnn_frontend_version.h" 2>/dev/null | paste -sd .
+# installed_version HEADER: from its MAJOR, MINOR and PATCH macros.
+installed_version() {
+  awk '/^#define [A-Z_]+_(MAJOR|MINOR|PATCH)(_VERSION)? / {print $3}' "$deps/include/$1" 2>/dev/null |
+    paste -sd .
 }
 
 nvcc_finds_header() {
@@ -46,8 +48,10 @@ install_cuda_libraries() {
     say "$(command -v nvcc) is from CUDA $major; the GPU back end needs 12.4 or newer"
     return
   fi
-  [[ $(installed_frontend_version) == "$cudnn_frontend_version" ]] ||
+  [[ $(installed_version cudnn_frontend_version.h) == "$cudnn_frontend_version" ]] ||
     unpack_wheel "nvidia-cudnn-frontend==$cudnn_frontend_version" .
+  [[ $(installed_version cutlass/version.h) == "$cutlass_version" ]] ||
+    unpack_wheel "nvidia-cutlass==$cutlass_version.0" cutlass_library/source
   nvcc_finds_header cudnn.h || unpack_wheel "nvidia-cudnn-cu$major==$cudnn_version" nvidia/cudnn
   nvcc_finds_header nccl.h || unpack_wheel "nvidia-nccl-cu$major==$nccl_version" nvidia/nccl
 }
