@@ -1,4 +1,4 @@
-# Sets EAGERPIPE_HAS_CUDA and, if it is true, finds the toolkit, cuDNN and NCCL.
+# Sets EAGERPIPE_HAS_CUDA and, if it is true, finds the toolkit, cuDNN, CUTLASS and NCCL.
 set(EAGERPIPE_HAS_CUDA OFF)
 if(NOT EAGERPIPE_CUDA)
   return()
@@ -32,17 +32,50 @@ endif()
 set(CMAKE_CUDA_STANDARD 20)
 find_package(CUDAToolkit 12.4 REQUIRED)
 
+# Sets `variable` to nvcc's options for a list in the form of CMAKE_CUDA_ARCHITECTURES. Architectures after
+# `newest_ptx` are assembled from its PTX: making PTX takes most of nvcc's time, and CMake would make it for each.
+function(eagerpipe_architecture_options variable newest_ptx)
+  set(options "")
+  foreach(entry IN LISTS ARGN)
+    if(entry MATCHES "^[0-9]+")
+      set(number ${CMAKE_MATCH_0})
+      set(ptx ${number})
+      if(ptx GREATER newest_ptx)
+        set(ptx ${newest_ptx})
+      endif()
+      if(NOT entry MATCHES "-virtual$")
+        list(APPEND options -gencode=arch=compute_${ptx},code=sm_${number})
+      endif()
+      if(NOT entry MATCHES "-real$")
+        list(APPEND options -gencode=arch=compute_${ptx},code=compute_${ptx})
+      endif()
+    elseif(entry)  # all, all-major or native
+      list(APPEND options -arch=${entry})
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES options)
+  set(${variable} ${options} PARENT_SCOPE)
+endfunction()
+
 set(toolkit ${CUDAToolkit_INCLUDE_DIRS} ${CUDAToolkit_LIBRARY_DIR})
-find_path(EAGERPIPE_cudnn_frontend_INCLUDE_DIR cudnn_frontend.h HINTS ${toolkit})
-if(NOT EAGERPIPE_cudnn_frontend_INCLUDE_DIR AND EAGERPIPE_CUDA STREQUAL "AUTO" AND NOT PROJECT_IS_TOP_LEVEL)
-  # Nobody runs launch/setup in a fetched copy.
-  message(WARNING "cudnn_frontend.h was not found, so eagerpipe is built for the CPU alone. For GPUs, add "
-                  "cudnn-frontend's folder to CMAKE_PREFIX_PATH; -DEAGERPIPE_CUDA=OFF silences this.")
-  return()
-elseif(NOT EAGERPIPE_cudnn_frontend_INCLUDE_DIR)
-  message(FATAL_ERROR "cudnn_frontend.h was not found. Run launch/setup, add cudnn-frontend's folder to "
-                      "CMAKE_PREFIX_PATH, or build for the CPU alone with -DEAGERPIPE_CUDA=OFF.")
-endif()
+set(header_libraries cudnn_frontend cutlass)
+set(headers cudnn_frontend.h cutlass/cutlass.h)
+foreach(library header IN ZIP_LISTS header_libraries headers)
+  find_path(EAGERPIPE_${library}_INCLUDE_DIR ${header} HINTS ${toolkit})
+  if(EAGERPIPE_${library}_INCLUDE_DIR)
+    continue()
+  endif()
+  set(advice "add the folder that holds include/${header} to CMAKE_PREFIX_PATH")
+  if(EAGERPIPE_CUDA STREQUAL "AUTO" AND NOT PROJECT_IS_TOP_LEVEL)  # nobody runs launch/setup in a fetched copy
+    message(WARNING "${header} was not found, so eagerpipe is built for the CPU alone. For GPUs, ${advice}; "
+                    "-DEAGERPIPE_CUDA=OFF silences this.")
+    return()
+  endif()
+  message(FATAL_ERROR "${header} was not found. Run launch/setup, ${advice}, or build for the CPU alone with "
+                      "-DEAGERPIPE_CUDA=OFF.")
+endforeach()
+add_library(eagerpipe::cutlass INTERFACE IMPORTED)
+target_include_directories(eagerpipe::cutlass INTERFACE ${EAGERPIPE_cutlass_INCLUDE_DIR})
 eagerpipe_find_library(cudnn cudnn.h NAMES cudnn libcudnn.so.9 HINTS ${toolkit})
 eagerpipe_find_library(nccl nccl.h NAMES nccl libnccl.so.2 HINTS ${toolkit})
 target_include_directories(eagerpipe::cudnn INTERFACE ${EAGERPIPE_cudnn_frontend_INCLUDE_DIR})

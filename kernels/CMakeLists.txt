@@ -20,6 +20,7 @@ target_link_libraries(eagerpipe_device PUBLIC CUDA::cudart PRIVATE ${CMAKE_DL_LI
 # Each has a `ToStatus` for its vendor's codes, which would hide the others.
 set(vendor_sources cuda/vendor/cublas_matmul.cc cuda/vendor/cudnn_attention.cc)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS cuda/*.cu)
+list(FILTER kernel_sources EXCLUDE REGEX /vendor/cutlass/instances/)
 # nvcc reads its headers anew for every file and architecture, and CMake before 3.31 joins no CUDA files.
 if(CMAKE_UNITY_BUILD)
   list(TRANSFORM kernel_sources REPLACE ".+" "#include \"\\0\"\n" OUTPUT_VARIABLE includes)
@@ -33,3 +34,30 @@ target_link_libraries(eagerpipe_kernels PRIVATE CUDA::cublasLt CUDA::nvrtc eager
 set_source_files_properties(${vendor_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 # cudnn-frontend only describes graphs, and takes minutes to optimise.
 set_source_files_properties(cuda/vendor/cudnn_attention.cc PROPERTIES COMPILE_OPTIONS -O1)
+
+# Each CUDA file names its own architectures. Our kernels use nothing that is newer than Hopper.
+set_target_properties(eagerpipe_kernels PROPERTIES CUDA_ARCHITECTURES OFF)
+eagerpipe_architecture_options(options 90 ${CMAKE_CUDA_ARCHITECTURES})
+set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS "${options}")
+
+# Adds a file of CUTLASS's kernels, with these options. It has an object to itself, which a link with the emulator
+# leaves out.
+function(add_cutlass_instances name)
+  set(source cuda/vendor/cutlass/instances/${name})
+  target_sources(eagerpipe_kernels PRIVATE ${source})
+  # An assertion would serialise wgmma.
+  set(options -DNDEBUG --expt-relaxed-constexpr ${ARGN})
+  set_source_files_properties(${source} PROPERTIES
+    SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
+endfunction()
+
+target_link_libraries(eagerpipe_kernels PRIVATE eagerpipe::cutlass)
+set(since_ampere ${CMAKE_CUDA_ARCHITECTURES} 80-virtual)
+list(FILTER since_ampere EXCLUDE REGEX "^[1-7][0-9](-|$)")
+eagerpipe_architecture_options(options 80 ${since_ampere})
+add_cutlass_instances(sm80.cu ${options})
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "(^|;)(90|all|native)")
+  add_cutlass_instances(sm90.cu -gencode=arch=compute_90a,code=sm_90a)
+else()
+  add_cutlass_instances(sm90_not_built.cc)
+endif()
