@@ -4,7 +4,7 @@ find_package(Python3 REQUIRED COMPONENTS Interpreter)
 eagerpipe_find_library(boost_context boost/context/fiber.hpp NAMES libboost_context.a boost_context)
 
 add_library(eagerpipe_emulator OBJECT
-  cublaslt.cc cudnn_attention.cc gpus.cc grid.cc memory.cc nccl.cc rules.cc streams.cc)
+  cublaslt.cc cudnn_attention.cc cutlass.cc gpus.cc grid.cc memory.cc nccl.cc rules.cc streams.cc)
 target_link_libraries(eagerpipe_emulator
   PUBLIC eagerpipe_kernels eagerpipe::boost_context PRIVATE eagerpipe::openblas eagerpipe::nccl OpenMP::OpenMP_CXX)
 target_include_directories(eagerpipe_emulator PUBLIC ${PROJECT_BINARY_DIR}/include/eagerpipe_test_support)
@@ -25,6 +25,7 @@ function(rewrite_cuda variable)
 endfunction()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cu ${PROJECT_SOURCE_DIR}/kernels/cuda/*.cuh)
+list(FILTER sources EXCLUDE REGEX /vendor/cutlass/instances/)  # cutlass.cc stands in for them
 rewrite_cuda(kernels ${sources})
 rewrite_cuda(faulty_kernels ${CMAKE_CURRENT_SOURCE_DIR}/faulty_kernels.cu)
 add_custom_target(rewritten_kernels DEPENDS ${kernels} ${faulty_kernels})
@@ -45,7 +46,7 @@ add_kernels(emulated_kernels -O3)
 add_executable(eagerpipe-emulated ${PROJECT_SOURCE_DIR}/launch/main.cc)
 target_link_libraries(eagerpipe-emulated PRIVATE emulated_kernels eagerpipe_launch)
 
-add_library(emulator_tests OBJECT emulator_test.cc vendor_faults_test.cc)
+add_library(emulator_tests OBJECT emulator_test.cc grouped_paths_test.cc vendor_faults_test.cc)
 target_link_libraries(emulator_tests PUBLIC eagerpipe_test_main)
 
 # add_emulated_test(NAME KERNELS): the tests of kernels and of whole runs, and the emulator's own.
