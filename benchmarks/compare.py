@@ -29,6 +29,7 @@ WORKS = {
     "1b-pipeline": Work("llama-1b", 4, 1, 16, peer_schedules=("1f1b:5,5,5,1",)),
     "7b-pipeline": Work("llama-7b-8l", 4, 1, 16, peer_schedules=("1f1b",)),
     "1b-alone": Work("llama-1b", 1, 4, 8, peer_schedules=("1f1b",)),
+    "experts": Work("qwen3-30b-a3b-4l", 1, 1, 16, 4096, ("1f1b",), precisions=("bf16",)),
     "gpt2": Work("gpt2", 1, 32, 16, 1024, precisions=("bf16",)),
     "gpt2-xl": Work("gpt2-xl", 1, 8, 8, 1024, precisions=("bf16",), steps=4),
     "qwen": Work("qwen2.5-1.5b", 1, 16, 32, 1024, steps=2),
@@ -43,7 +44,7 @@ def shared_flags(work: Work) -> list[object]:
 def our_rate(work: Work, precision: str, link: str) -> float:
     flags = [*shared_flags(work), "--seq-length", work.seq, "--mock-data", "--link", link]
     flags += ["--precision", precision, "--train-iters", work.steps]
-    summary, _ = train(work.ranks, [*flags, *(["--schedule", "auto"] if work.ranks > 1 else [])])
+    summary, _ = train(work.ranks, [*flags, "--schedule", "auto"])
     return float(summary["tokens_per_s"])
 
 

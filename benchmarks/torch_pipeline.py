@@ -1,4 +1,4 @@
-"""The peer: Llama training on torch.distributed.pipelining, set up to be as fast as PyTorch gets.
+"""The peer: training on torch.distributed.pipelining, set up to be as fast as PyTorch gets.
 
 One process per stage, on one host: launch/ranks 4 python benchmarks/torch_pipeline.py 1f1b:5,5,5,1
 BF16 compute, FP32 master weights and Adam state, gradient clipping, cuDNN attention, per-block
@@ -14,7 +14,6 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 import torch._functorch.config
@@ -23,23 +22,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.distributed import pipelining as pp
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch_blocks import MODELS, Block
 
-
-class Shape(NamedTuple):
-    """A Llama with untied embeddings."""
-
-    layers: int
-    hidden: int
-    heads: int
-    kv_heads: int
-    ffn: int
-    vocab: int
-
-
-MODELS = {
-    "llama-1b": Shape(16, 2048, 32, 8, 8192, 128256),
-    "llama-7b-8l": Shape(8, 4096, 32, 32, 11008, 32000),
-}
 # Each schedule's class, and its stages per rank.
 SCHEDULES = {
     "gpipe": (pp.ScheduleGPipe, 1),
@@ -61,45 +45,22 @@ class Layout:
     layers_per_stage: list[int]
 
 
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    a, b = x.chunk(2, -1)
-    return torch.cat((a * cos - b * sin, b * cos + a * sin), -1).to(x.dtype)
-
-
-class Block(nn.Module):
-    def __init__(self, hidden: int, heads: int, kv_heads: int, ffn: int) -> None:
-        super().__init__()
-        self.split, self.head_dim = (heads, kv_heads, kv_heads), hidden // heads
-        self.norm1, self.norm2 = nn.RMSNorm(hidden, 1e-5), nn.RMSNorm(hidden, 1e-5)
-        self.qkv = nn.Linear(hidden, sum(self.split) * self.head_dim, bias=False)
-        self.out = nn.Linear(hidden, hidden, bias=False)
-        self.gate_up = nn.Linear(hidden, 2 * ffn, bias=False)
-        self.down = nn.Linear(ffn, hidden, bias=False)
-
-    def forward(self, x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-        q, k, v = self.qkv(self.norm1(x)).unflatten(-1, (-1, self.head_dim)).split(self.split, 2)
-        q, k, v = (t.transpose(1, 2) for t in (rotate(q, cos, sin), rotate(k, cos, sin), v))
-        y = F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
-        x = x + self.out(y.transpose(1, 2).flatten(2))
-        gate, up = self.gate_up(self.norm2(x)).chunk(2, -1)
-        return x + self.down(F.silu(gate) * up)
-
-
 class Stage(nn.Module):
     def __init__(self, args: argparse.Namespace, layers: int, first: bool, last: bool) -> None:
         super().__init__()
-        _, hidden, heads, kv_heads, ffn, vocab = MODELS[args.model]
+        shape = MODELS[args.model]
+        hidden, vocab = shape.hidden, shape.vocab
         self.embed = nn.Embedding(vocab, hidden) if first else nn.Identity()
-        self.blocks = nn.ModuleList(Block(hidden, heads, kv_heads, ffn) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(shape) for _ in range(layers))
         self.head = (
             nn.Sequential(nn.RMSNorm(hidden, 1e-5), nn.Linear(hidden, vocab, bias=False))
             if last
             else nn.Identity()
         )
-        for weight in (p for p in self.parameters() if p.dim() == 2):
+        for weight in (p for p in self.parameters() if p.dim() >= 2):
             nn.init.normal_(weight, std=0.02)
         self.bfloat16()
-        half = hidden // heads // 2
+        half = shape.head_dim // 2
         angle = torch.outer(torch.arange(args.seq), 5e5 ** (-torch.arange(half) / half))[:, None]
         self.cos, self.sin = angle.cos(), angle.sin()
         if args.fp8:
@@ -187,12 +148,6 @@ def time_steps(args: argparse.Namespace, layout: Layout) -> list[float]:
     return seconds
 
 
-def flops_per_token(shape: Shape, seq: int) -> int:
-    layers, hidden, heads, kv_heads, ffn, vocab = shape
-    block = hidden * (2 * hidden + 2 * hidden * kv_heads // heads + 3 * ffn)
-    return 6 * (layers * block + hidden * vocab) + 6 * layers * hidden * seq
-
-
 def measure(args: argparse.Namespace, layout: Layout) -> dict[str, object]:
     seconds = time_steps(args, layout)
     peak_gib = torch.cuda.max_memory_allocated() / 2**30
@@ -206,7 +161,7 @@ def measure(args: argparse.Namespace, layout: Layout) -> dict[str, object]:
         "compile": args.compile,
         "fp8": args.fp8,
         "tokens_per_s": round(rate),
-        "tflops": round(rate * flops_per_token(MODELS[args.model], args.seq) / 1e12),
+        "tflops": round(rate * MODELS[args.model].flops_per_token(args.seq) / 1e12),
         "peak_gib": round(worst[1].item(), 1),
         "first_step_s": round(seconds[0], 1),
     }

@@ -190,10 +190,7 @@ class CudaOps final : public Ops {
 };
 
 absl::Status CheckGpuHasFp8() {
-  int ordinal = 0;
-  cudaDeviceProp properties;
-  EP_OR_DIE(cudaGetDevice(&ordinal));
-  EP_OR_DIE(cudaGetDeviceProperties(&properties, ordinal));
+  const cudaDeviceProp properties = CurrentGpuProperties();
   if (std::pair(properties.major, properties.minor) >= std::pair(8, 9)) return absl::OkStatus();
   return Invalid("%s has no FP8 units, which came with compute capability 8.9; use --precision bf16",
                  properties.name);

@@ -155,6 +155,14 @@ absl::StatusOr<int> CountGpus() {
   return status;
 }
 
+cudaDeviceProp CurrentGpuProperties() {
+  int ordinal = 0;
+  cudaDeviceProp properties;
+  EP_OR_DIE(cudaGetDevice(&ordinal));
+  EP_OR_DIE(cudaGetDeviceProperties(&properties, ordinal));
+  return properties;
+}
+
 absl::StatusOr<std::unique_ptr<Device>> OpenGpu(int ordinal) {
   cudaDeviceProp properties;
   EP_RETURN_IF_ERROR(ToStatus(cudaGetDeviceProperties(&properties, ordinal), "finding a GPU"));

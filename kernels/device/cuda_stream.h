@@ -9,6 +9,8 @@ namespace eagerpipe {
 
 absl::Status ToStatus(cudaError_t error, const char* call);
 
+cudaDeviceProp CurrentGpuProperties();
+
 // `stream` comes from a GPU.
 cudaStream_t NativeStream(Stream& stream);
 

@@ -135,6 +135,7 @@ Family Qwen3MoeFamily() {
                {{"moe_intermediate_size", 768}, {"num_experts_per_tok", 8}}),
           DescribeQwen3Moe,
           {{"qwen3-30b-a3b", Qwen3Moe(Sizes(151936, 2048, 48, 32, 4, 6144, 40960), 768)},
+           {"qwen3-30b-a3b-4l", Qwen3Moe(Sizes(151936, 2048, 4, 32, 4, 6144, 40960), 768)},
            {"qwen3-235b-a22b", Qwen3Moe(Sizes(151936, 4096, 94, 64, 4, 12288, 40960), 1536)}}};
 }
 

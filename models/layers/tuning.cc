@@ -38,6 +38,10 @@ absl::StatusOr<Marks> MarkParts(const std::vector<ParameterSpec>& table,
       const std::vector<std::string> its = {table[index].name, table[index].parts[part].name};
       if (whole.Covers(its) || ending.Covers(its)) marks[index][part] = found = true;
     }
+    if (!found && for_lora && MarkParts(table, {name}, /*for_lora=*/false).ok())
+      return Invalid(
+          "'%s' cannot have an adapter: norms, the embedding, the head, routers and routed experts take none",
+          name);
     if (!found)
       return Invalid("'%s' names %s; the nearest are %s", name,
                      for_lora ? "no matrix of this model's blocks" : "nothing in this model",

@@ -35,7 +35,10 @@ std::vector<ExportedTensor> ListExportedTensors(const HfExport& target) {
       } else if (spec.alias_of) {
         continue;
       }
-      heading.dtype = ExportedDtype(target, heading.dtype);
+      // A router's bias moves in steps that BF16 would lose.
+      heading.dtype = spec.is_router_bias && (!target.precision.empty() || target.files.dtypes.empty())
+                          ? "F32"
+                          : ExportedDtype(target, heading.dtype);
       tensors.push_back(
           {heading, spec.alias_of ? table[*spec.alias_of].name : spec.name, regions[i], part.transposed});
     }

@@ -30,11 +30,12 @@ std::vector<std::string> TargetNames(const ModelConfig& model, bool shortens,
   std::map<std::string, std::vector<std::string>> adapted;  // by last word
   std::set<std::string> incomplete;
   for (const ParameterSpec& spec : ParameterTable(model)) {
-    if (!CanBeAdapted(spec)) continue;
     for (const HfPart& part : spec.parts) {
       const std::string module = ParentOf(part.name), word = module.substr(module.rfind('.') + 1);
-      if (is_adapted(part)) adapted[word].push_back(module);
-      if (!is_adapted(part) || !shortens) incomplete.insert(word);
+      const bool has_adapter =
+          CanBeAdapted(spec) && is_adapted(part);  // a routed expert shares its word, and has none
+      if (has_adapter) adapted[word].push_back(module);
+      if (!has_adapter || !shortens) incomplete.insert(word);
     }
   }
   std::vector<std::string> names;

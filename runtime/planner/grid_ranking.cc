@@ -40,31 +40,44 @@ std::optional<RankedGrid> TryGrid(RunSpec spec, const TargetMachine& machine) {
 
 constexpr double kLeastGain = 0.02;  // less is within the error of a prediction
 
+// Only `auto` lets W jobs share a matmul, which saves experts much of their time.
+bool GainsByMerging(const RunSpec& spec) {
+  constexpr int kMostRankMicroBatches = 1 << 13;  // so that the search takes about a second
+  return !spec.deterministic && spec.pp_size * spec.micro_batches <= kMostRankMicroBatches &&
+         std::ranges::any_of(spec.ExpertsProblems(), &ExpertsProblem::has_weight_grad);
+}
+
 // Takes the fastest named schedule, if that gains enough over the default.
 void TrySchedules(RankedGrid& ranked, const TargetMachine& machine) {
   const RankedGrid usual = ranked;
   RunSpec spec = usual.spec;
-  for (const std::string& name : ScheduleNames()) {
+  std::vector<std::string> names = ScheduleNames();
+  if (GainsByMerging(spec)) names.emplace_back("auto");
+  for (const std::string& name : names) {
     if (name == usual.spec.schedule.name) continue;
+    if (name == "auto" && !usual.savings.empty()) spec.recompute = false;  // it chooses for each stage
     spec.schedule = {.name = name, .overlap = usual.spec.schedule.overlap};
     const absl::StatusOr<Prediction> prediction = PredictRun(spec, machine, /*explain_misfit=*/false);
     if (!prediction.ok() || !prediction->fits.ok()) continue;
     const double gain = prediction->TokensPerSecond() / usual.tokens_per_s - 1;
     if (gain < kLeastGain || prediction->TokensPerSecond() <= ranked.tokens_per_s) continue;
     ranked = Summarize(*prediction);
-    ranked.savings = usual.savings;
+    if (spec.recompute == usual.spec.recompute) ranked.savings = usual.savings;
     ranked.spec.schedule.reason =
         absl::StrFormat("It is predicted to be %.0f%% faster than %s, the default here.", 100 * gain,
                         usual.spec.schedule.name);
   }
 }
 
-// A schedule can win no more than the bubble, so most grids need not try any. `grids` are in order.
+// A schedule can win little more than the bubble, so most grids need not try any. `grids` are in order.
 void TrySchedulesOfLeaders(std::vector<RankedGrid>& grids, const TargetMachine& machine) {
+  constexpr double kMostGainByMerging = 0.25;
   std::vector<double> rates;  // so far, highest first
   for (RankedGrid& ranked : grids) {
     const double to_beat = std::ssize(rates) < kLeadingGrids ? 0 : rates[kLeadingGrids - 1];
-    if (ranked.fits && ranked.bubble > kLeastGain && ranked.tokens_per_s > to_beat * (1 - ranked.bubble))
+    const double most_gain =
+        GainsByMerging(ranked.spec) ? std::max(ranked.bubble, kMostGainByMerging) : ranked.bubble;
+    if (ranked.fits && most_gain > kLeastGain && ranked.tokens_per_s > to_beat * (1 - most_gain))
       TrySchedules(ranked, machine);
     rates.insert(std::ranges::upper_bound(rates, ranked.tokens_per_s, std::greater()), ranked.tokens_per_s);
   }

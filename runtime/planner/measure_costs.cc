@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
+#include "models/layers/declaration.h"
 #include "runtime/base/status.h"
 #include "runtime/engine/trainer.h"
 
@@ -144,9 +145,11 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector
     costs.dp_ms_per_byte = std::max(costs.dp_ms_per_byte, theirs.dp_ms_per_byte);
     costs.update_per_parameter += theirs.update_per_parameter / peers.size();
   }
-  for (StageCost& cost : costs.layers) {
+  for (size_t index = 0; StageCost& cost : costs.layers) {
     cost.Scale(1.0 / peers.size());
-    cost.merge_saving = spec.deterministic ? 0 : std::clamp(cost.merge_saving, 0.0, cost.weight_grad / 2);
+    // A difference of two timings is noisy. Only experts' W is mostly the adding that a merge saves.
+    const double most = TraitsOf(spec.model, spec.model.specs[index++]).router ? 0.9 : 0.5;
+    cost.merge_saving = spec.deterministic ? 0 : std::clamp(cost.merge_saving, 0.0, most * cost.weight_grad);
   }
   return costs;
 }

@@ -167,4 +167,6 @@ def reference_run(name, folder):
     ]
     for key in ("seq_length", "micro_batch_size", "micro_batches", "lr"):
         flags += [f"--{key}", expected[key]]
+    if expected.get("aux_loss_coeff"):
+        flags += ["--moe-aux-loss-coeff", expected["aux_loss_coeff"]]
     return expected, flags

@@ -123,6 +123,17 @@ RMS = 128 * 32 + 2 * BLOCK + 32
         (NO_BIAS + "--window-size 7,0", RMS, {"model_type": "mistral", "sliding_window": 8}),
         (NO_BIAS + "--rotary-percent 0.5", RMS, {"partial_rotary_factor": 0.5}),
         (NO_BIAS + "--use-rope-scaling --rotary-base 500000", RMS, {"rope_theta": 5e5}),
+        (
+            NO_BIAS + "--num-experts 4 --moe-grouped-gemm",
+            RMS + 2 * (3 * 3 * 32 * 64 + 4 * 32),
+            {"model_type": "mixtral", "num_experts_per_tok": 2},
+        ),
+        (
+            NO_BIAS
+            + "--qk-layernorm --num-experts 4 --moe-ffn-hidden-size 16 --moe-router-pre-softmax",
+            RMS + 2 * (4 * 32 + 16),
+            {"model_type": "qwen3_moe", "norm_topk_prob": False},
+        ),
     ],
 )
 def test_a_shape_builds_a_model_that_exports(run, tmp_path, flags, parameters, keys):

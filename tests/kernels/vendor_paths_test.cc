@@ -28,6 +28,17 @@ TEST_P(VendorPaths, NoneThatIsOfferedFailsItsStartUpTest) {
   }
 }
 
+TEST_P(VendorPaths, CutlassPassesItsStartUpTest) {
+  const std::unique_ptr<Device> gpu = OpenGpu(0).value();
+  std::vector<ExpertsProblem> problems = {{5, 24, 8, 30, DType::kBF16}};
+  if (!IsEmulated())  // Qwen3-30B-A3B and Mixtral, at 4,096 tokens
+    problems.insert(problems.end(),
+                    {{128, 2048, 768, 32768, DType::kBF16}, {8, 4096, 14336, 8192, DType::kBF16}});
+  for (const ExpertsProblem& problem : problems)
+    EXPECT_THAT(ChooseGroupedMatmuls(*gpu, problem).choice.passed_over, testing::IsEmpty())
+        << problem.experts;
+}
+
 INSTANTIATE_TEST_SUITE_P(, VendorPaths, testing::Values(DeviceKind::kCuda), DeviceName);
 
 }  // namespace

@@ -32,13 +32,13 @@ MONITOR = ("records/test_monitor.py", "records/test_monitor_values.py")
 LARGE = "*PastTwoBillion*Gpu:*PastTheLimit*Gpu"
 QUICK_RUNS = (
     "Transformers.Fp32*Gpu:Transformers.Bf16*Gpu:Transformers.Lora*Gpu:Tunings.LoraInBf16*Gpu:"
-    "Fp8Training.Gradients*Gpu:Overflow*Gpu"
+    "Fp8Training.Gradients*Gpu:Overflow*Gpu:Experts*Gpu"
 )
 
 PARTS = [
     Part(
         "attention",
-        "cuDNN's paths pass their start-up test",
+        "cuDNN's and CUTLASS's paths pass their start-up test",
         40,
         gtest=("kernels", "VendorPaths*Gpu"),
     ),

@@ -39,7 +39,7 @@ class Case:
     padding: tuple[int, ...] = ()  # tokens at each sample's end
     aux_loss_coeff: float = 0
     bias_update_rate: float = 0
-    is_skewed: bool = False  # every token chooses expert 0, and none expert 1
+    is_skewed: bool = False  # in block 0, all tokens choose expert 0, and none expert 1
 
 
 SMALL = {
@@ -348,7 +348,9 @@ LORA: dict[str, dict[str, Any]] = {
     "olmo2": {},
     "granite": {"r": 8},
     "mixtral": {"target_modules": ["q_proj", "k_proj", "v_proj", "o_proj"]},
-    "qwen2-moe": {"target_modules": r".*(self_attn|shared_expert)\..*_proj"},
+    "qwen2-moe": {
+        "target_modules": ["v_proj", *(f"shared_expert.{x}_proj" for x in ("gate", "up", "down"))]
+    },
 }
 
 
@@ -369,10 +371,12 @@ def make_model(case: Case) -> PreTrainedModel:
     for name, buffer in model.named_buffers():
         if name.endswith("correction_bias"):
             buffer.uniform_(-0.1, 0.1)
+    if "num_experts_per_tok" in keys:  # the padding token's row of zeros would tie all experts
+        model.get_input_embeddings().weight.data.normal_(std=0.2)
     if case.is_skewed:
-        model.get_input_embeddings().weight.data[:, 0] = 4
+        model.get_input_embeddings().weight.data[:, 0] = 2.5
         for block in model.model.layers:
-            block.mlp.gate.weight.data[:2, 0] = torch.tensor([0.8, -0.8])
+            block.mlp.gate.weight.data[:2, 0] = torch.tensor([1.0, -1.0])
     return model
 
 

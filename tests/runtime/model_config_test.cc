@@ -70,7 +70,9 @@ TEST(HfConfig, DenseLayersStandWhereTransformersPutsThem) {
           "ffn"),
       "6144/128x768/6144/6144");
   EXPECT_EQ(
-      FieldOf(R"({"model_type": "glm4_moe", "num_hidden_layers": 3, "first_k_dense_replace": 2})", "ffn"),
+      FieldOf(
+          R"({"model_type": "glm4_moe", "head_dim": 128, "num_hidden_layers": 3, "first_k_dense_replace": 2})",
+          "ffn"),
       "10944/10944/128x1408");
 }
 
@@ -123,8 +125,8 @@ TEST(HfConfig, BadKeysOfAnyFamilyAreRefusedByName) {
             "num_local_experts"},
            {R"({"model_type": "qwen3_moe", "num_experts": 2000})", "num_experts"},
            {R"({"model_type": "qwen2_moe", "mlp_only_layers": ["0"]})", "mlp_only_layers"},
-           {R"({"model_type": "glm4_moe", "n_group": 3})", "n_group"},
-           {R"({"model_type": "glm4_moe", "n_group": 32})", "topk_group"},
+           {R"({"model_type": "glm4_moe", "head_dim": 128, "n_group": 3})", "n_group"},
+           {R"({"model_type": "glm4_moe", "head_dim": 128, "n_group": 32})", "topk_group"},
        }) {
     EXPECT_THAT(ErrorOf(ParseHfConfig(nlohmann::json::parse(text))), HasSubstr(key)) << text;
   }

@@ -68,6 +68,12 @@ TEST(Presets, HaveThePublishedParameterCounts) {
   EXPECT_EQ(CountParameters(FindPreset("qwen2.5-32b").value()), 32'763'876'352);
   EXPECT_EQ(CountParameters(FindPreset("qwen3-14b").value()), 14'768'307'200);
   EXPECT_EQ(CountParameters(FindPreset("qwen3-32b").value()), 32'762'123'264);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-30b-a3b").value()), 30'532'122'624);
+  EXPECT_EQ(CountParameters(FindPreset("qwen3-235b-a22b").value()), 235'093'634'560);
+  EXPECT_EQ(CountParameters(FindPreset("qwen1.5-moe-a2.7b").value()), 14'315'784'192);
+  EXPECT_EQ(CountParameters(FindPreset("mixtral-8x7b").value()), 46'702'792'704);
+  EXPECT_EQ(CountParameters(FindPreset("olmoe-1b-7b").value()), 6'919'161'856);
+  EXPECT_EQ(CountParameters(FindPreset("granite-3.1-1b-a400m").value()), 1'334'628'352);
   EXPECT_EQ(CountParameters(FindPreset("gemma-3-270m").value()), 268'098'176);
   EXPECT_EQ(CountParameters(FindPreset("gemma-3-1b").value()), 999'885'952);
   EXPECT_EQ(CountParameters(FindPreset("gemma-3-4b").value()), 3'880'263'168);

@@ -36,7 +36,7 @@ struct Routed {
   ExpertRows sorted;
 };
 
-PreparedOp Route(const Routed& in) {
+PreparedOp RouteForward(const Routed& in) {
   const Routing& routing = in.routing;
   return {[=] { in.backend.ops().Route(routing, in.bias); },
           {routing.scores, routing.totals, routing.experts, routing.weights},
@@ -135,7 +135,7 @@ std::vector<OpCase> ExpertOpCases(const ExpertSizes& sizes) {
                        return prepare(Routed(sizes, backend, dtype), arguments...);
                      }});
   };
-  add("route", Route);
+  add("route", RouteForward);
   add("route_backward", RouteBackward);
   add("count_load", CountLoad);
   add("sort_choices", SortChoices);

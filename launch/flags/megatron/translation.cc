@@ -182,6 +182,7 @@ class Translation {
     Default("adam-beta2", 0.999);
     Default("lr-decay-style", "linear");
     Default("min-lr", 0);
+    if (settings_.num_experts) Default("moe-aux-loss-coeff", 0);
     if (!settings_.save) Drop("save-interval", settings_.save_interval);
     if (settings_.save_interval) Default("keep-checkpoints", kAllCheckpoints);
   }

@@ -49,6 +49,7 @@ def source_folder(folder, name, dtypes):
     [
         *("tied", "untied", "qwen2", "qwen3", "mistral", "gpt2", "gemma3", "gemma3-multimodal"),
         *("phi3-long", "olmo2", "olmo3", "smollm3", "granite"),
+        *("qwen3-moe", "qwen2-moe", "mixtral", "packed-olmoe", "granite-moe", "glm4-moe"),
     ],
 )
 def test_import_then_export_gives_the_same_bytes(run, tmp_path, name):

@@ -179,7 +179,7 @@ def test_lora_does_not_start_from_a_checkpoint_of_all_weights(run):
     [
         (["--lora-alpha", 2], "--lora-alpha needs --lora-rank"),
         (["--lora-rank", 2, "--lora-targets", "q_prj"], "the nearest are q_proj"),
-        (["--lora-rank", 2, "--lora-targets", "lm_head"], "names no matrix of this model's blocks"),
+        (["--lora-rank", 2, "--lora-targets", "lm_head"], "'lm_head' cannot have an adapter"),
         (["--model", REFERENCES / "tied" / "lora"], "give it as --lora-adapter"),
         (["--lora-dropout", 0.1], "there is no dropout"),
         (["--freeze", "q_proj"], "freeze all of them or none"),
