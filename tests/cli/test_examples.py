@@ -71,6 +71,13 @@ def test_pretraining(run, tmp_path):
     check_learns_saves_and_exports(run("train", "--flagfile", PRETRAIN, *small, ranks=4), tmp_path)
 
 
+def test_pretraining_experts(run, tmp_path):
+    write_corpora(tmp_path, "corpus")
+    small = ["--model", REFERENCES / "qwen3-moe" / "config.json", *SMALLER, *SHORTER]
+    flags = EXAMPLES / "pretrain-qwen3-30b-a3b.flags"
+    check_learns_saves_and_exports(run("train", "--flagfile", flags, *small, ranks=2), tmp_path)
+
+
 def test_continued_pretraining(run, tmp_path):
     write_corpora(tmp_path, "domain", "general")
     (tmp_path / "Qwen2.5-7B").symlink_to(REFERENCES / "qwen2")
@@ -88,13 +95,22 @@ def test_chat_fine_tuning(run, tmp_path, work):  # noqa: F811
     check_learns_saves_and_exports(result, tmp_path)
 
 
-def test_lora_fine_tuning(run, tmp_path, work):  # noqa: F811
+@pytest.mark.parametrize(
+    ("flags", "base", "shape"),
+    [
+        (LORA, "Llama-3.1-70B", []),
+        (EXAMPLES / "lora-qwen3-30b-a3b.flags", "Qwen3-30B-A3B", ["--model", "experts.json"]),
+    ],
+)
+def test_lora_fine_tuning(run, tmp_path, work, flags, base, shape):  # noqa: F811
     work.prefix = tmp_path / "data" / "chat"
     work.documents(chats(*[turns("hi", "hello")] * 40))
-    run("train", *SMALL, "--train-iters", 0, "--export", "Llama-3.1-70B").ok()
-    result = run("train", "--flagfile", LORA, *SMALLER, "--split", "9,1", ranks=2).ok()
+    config = json.loads((REFERENCES / "qwen3-moe" / "config.json").read_text())
+    (tmp_path / "experts.json").write_text(json.dumps(config | {"vocab_size": 256}))
+    run("train", *SMALL, *shape, "--train-iters", 0, "--export", base).ok()
+    result = run("train", "--flagfile", flags, *SMALLER, "--split", "9,1", ranks=2).ok()
     assert result.metrics()[-1]["val_loss"] < result.metrics()[0]["initial_val_loss"] - 0.1
-    assert (tmp_path / "exports" / LORA.stem / "adapter_model.safetensors").exists()
+    assert (tmp_path / "exports" / flags.stem / "adapter_model.safetensors").exists()
 
 
 @pytest.mark.parametrize("flags", [CONTINUE, CHAT])
