@@ -42,6 +42,16 @@ struct AttentionTensors {
   Tensor positions;    // I32 [tokens, 1], or absent: a token sees only the `position` tokens before it
 };
 
+// One head of one sample: its queries from `first_query` on, and its keys up to the last of those.
+struct AttentionHead {
+  Tensor queries;  // a row for each, which starts with the head
+  Tensor keys;     // a row for each, from the sample's first; the head starts at `key_column`
+  int64_t key_column = 0;
+  Tensor positions;  // of the queries, as in `AttentionTensors`
+  AttentionShape shape;
+  int first_query = 0;
+};
+
 // An input of matmuls. In FP8 they read two scaled copies in place of `plain`, since the hardware
 // wants the summed dimension contiguous; `plain` then only gives the shape.
 struct Operand {
@@ -65,6 +75,12 @@ struct MatmulOptions {
   Tensor addend;    // added if present; may be the output itself
   Tensor bias;      // added to each row if present
   float scale = 1;  // of op(a) op(b) alone
+};
+
+// y = op(matrix) x. The vectors are FP32, and the matrix is FP32 or BF16. It may have no rows.
+struct MatVecTask {
+  Tensor y, matrix, x;
+  bool transposed = false;
 };
 
 // RMSNorm, or LayerNorm if there is a bias.

@@ -120,6 +120,15 @@ class Ops {
   // Reads each task's tensors once, and writes only its `out`. Magnitudes under `zero_below` count as zeros.
   virtual void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) = 0;
 
+  // Into FP32 `out` [2, queries]: the entropy of each query's attention, and its largest probability.
+  virtual void AttentionEntropy(Tensor out, const AttentionHead& head) = 0;
+
+  // Of the softmax of each row's first `columns`. Both tensors are FP32.
+  virtual void SoftmaxEntropy(Tensor out, Tensor logits, int64_t columns) = 0;
+
+  // No task reads what another writes.
+  virtual void MatVecs(const std::vector<MatVecTask>& tasks) = 0;
+
   virtual void AdamW(const AdamTensors& tensors, const AdamStep& step) = 0;
 
   // to += from, both of one type.

@@ -112,6 +112,13 @@ class CpuOps final : public Ops {
   void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) override {
     Run(cpu::Summarize, tasks, zero_below);
   }
+  void AttentionEntropy(Tensor out, const AttentionHead& head) override {
+    Run(cpu::AttentionEntropy, out, head);
+  }
+  void SoftmaxEntropy(Tensor out, Tensor logits, int64_t columns) override {
+    Run(cpu::SoftmaxEntropy, out, logits, columns);
+  }
+  void MatVecs(const std::vector<MatVecTask>& tasks) override { Run(cpu::MatVecs, tasks); }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override { Run(cpu::AdamW, tensors, step); }
   void Add(Tensor to, Tensor from) override { Run(cpu::Add, to, from); }
   void Scale(Tensor to, Tensor from, float factor) override { Run(cpu::Scale, to, from, factor); }

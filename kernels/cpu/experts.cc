@@ -7,24 +7,6 @@
 #include "kernels/routing.h"
 
 namespace eagerpipe::cpu {
-namespace {
-
-struct OneLane {
-  static constexpr int kCount = 1;
-  static constexpr int index = 0;  // NOLINT(readability-identifier-naming): a warp's is a variable
-
-  template <typename T>
-  static T Sum(T value) {
-    return value;
-  }
-  template <typename T>
-  static T Max(T value) {
-    return value;
-  }
-  static void Sync() {}
-};
-
-}  // namespace
 
 void Route(const Routing& routing, Tensor bias) {
   ParallelRows(routing.scores,

@@ -12,6 +12,22 @@ void WithElementType(const Tensor& tensor, Body body) {
   WithFloatType<BFloat16>(tensor.dtype, body);
 }
 
+// The CPU's `Lanes`, for arithmetic that it shares with a GPU's warps.
+struct OneLane {
+  static constexpr int kCount = 1;
+  static constexpr int index = 0;  // NOLINT(readability-identifier-naming): a warp's is a variable
+
+  template <typename T>
+  static T Sum(T value) {
+    return value;
+  }
+  template <typename T>
+  static T Max(T value) {
+    return value;
+  }
+  static void Sync() {}
+};
+
 // Calls `body(begin, end)` on chunks of [0, count), in parallel. The chunks depend on `grain` alone.
 template <typename Body>
 void ParallelChunks(int64_t count, int64_t grain, Body body) {

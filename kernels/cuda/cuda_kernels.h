@@ -98,6 +98,9 @@ void CrossEntropy(const Context& context, const Operand& operand, const LossArgu
 
 void SumSquares(const Context& context, Tensor sum, Tensor x);
 void Summarize(const Context& context, const std::vector<SummaryTask>& tasks, float zero_below);
+void AttentionEntropy(const Context& context, Tensor out, const AttentionHead& head);
+void SoftmaxEntropy(const Context& context, Tensor out, Tensor logits, int64_t columns);
+void MatVecs(const Context& context, const std::vector<MatVecTask>& tasks);
 void AdamW(const Context& context, const AdamTensors& tensors, const AdamStep& step);
 void Add(const Context& context, Tensor to, Tensor from);
 void Scale(const Context& context, Tensor to, Tensor from, float factor);

@@ -140,6 +140,13 @@ class CudaOps final : public Ops {
   void Summarize(const std::vector<SummaryTask>& tasks, float zero_below) override {
     Launch(cuda::Summarize, tasks, zero_below);
   }
+  void AttentionEntropy(Tensor out, const AttentionHead& head) override {
+    Launch(cuda::AttentionEntropy, out, head);
+  }
+  void SoftmaxEntropy(Tensor out, Tensor logits, int64_t columns) override {
+    Launch(cuda::SoftmaxEntropy, out, logits, columns);
+  }
+  void MatVecs(const std::vector<MatVecTask>& tasks) override { Launch(cuda::MatVecs, tasks); }
   void AdamW(const AdamTensors& tensors, const AdamStep& step) override {
     Launch(cuda::AdamW, tensors, step);
   }

@@ -37,7 +37,10 @@ class AttentionBranch final : public Projections {
   // rotated.
   void MixerForward(const Pass& pass, Tensor qkv, const Operand& out) override {
     const Tensor heads = Rotated(pass, qk_norm_.exists() ? qk_norm_.Forward(pass, qkv) : qkv);
-    pass.ops.Attention(Tensors(pass, heads, out.plain), shape_);
+    const AttentionTensors tensors = Tensors(pass, heads, out.plain);
+    if (const Tensor sample = heads.Rows(0, shape_.seq); pass.hook != nullptr)
+      pass.hook->SeeAttention({sample, sample, shape_.query_width(), tensors.positions, shape_});
+    pass.ops.Attention(tensors, shape_);
     pass.ops.Quantize(out);
   }
 

@@ -67,6 +67,10 @@ class Hook {
 
   // The last `padding` columns are no part of the tensor. See also `LayerTraits::mixer_quantizes`.
   virtual void See(HookPoint point, bool is_gradient, Tensor tensor, int64_t padding) = 0;
+
+  // In forward passes: this rank's first head of the first sample, and its tokens' logits in a router.
+  virtual void SeeAttention(const AttentionHead& head) = 0;
+  virtual void SeeRouterLogits(Tensor logits, int experts) = 0;
 };
 
 // One micro-batch's data, on the device.

@@ -174,13 +174,16 @@ void Trainer::CreateExecutors() {
 
 void Trainer::UpdateFp8(bool keep) { state_->parameters().UpdateFp8(*ops_, keep, batch_->loss_scale()); }
 
+void Trainer::GatherLoadedWeights(const std::string& when) {
+  if (!std::exchange(masters_changed_, false)) return;
+  groups_.SetWaitContext({when});
+  optimizer_->GatherWeights();
+  if (has_scales_) state_->parameters().QuantizeWeights(*ops_);
+}
+
 // Returns the step's unmasked targets.
 int64_t Trainer::PrepareToRun() {
-  if (std::exchange(masters_changed_, false)) {
-    groups_.SetWaitContext({when_});
-    optimizer_->GatherWeights();
-    if (has_scales_) state_->parameters().QuantizeWeights(*ops_);
-  }
+  GatherLoadedWeights(when_);
   auto targets = static_cast<double>(batch_->CountTargets());
   peers_.Sum({&targets, 1}, grid_.DpGroupOf(peers_.rank()), when_);
   batch_->ScaleLoss(static_cast<int64_t>(targets));

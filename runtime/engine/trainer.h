@@ -87,6 +87,9 @@ class Trainer {
   // Call it after writing to the state. It needs no other rank.
   void StateWasLoaded(int64_t updates, bool has_scales);
 
+  // After that, working weights are whole only once all ranks have called this, as a step does first.
+  void GatherLoadedWeights(const std::string& when);
+
   Stream& stream() { return *stream_; }
   Ops& ops() { return *ops_; }
   const Pipeline& pipeline() const { return state_->pipeline(0); }

@@ -13,7 +13,7 @@ namespace eagerpipe {
 // stream sees tensors as they are at that point. A hook writes no tensor, and never waits.
 class Watcher : public Hook {
  public:
-  // Whether `See` needs any tensor inside this job. If so, the job cannot be replayed as a CUDA graph.
+  // Whether it needs anything from inside this job. If so, the job cannot be replayed as a CUDA graph.
   virtual bool LooksInside(const Job& job) const = 0;
 
   // Around each layer's part of the job at `position` in the rank's list. A graph runs all parts in the

@@ -23,7 +23,7 @@ std::string Finding(Rule rule, const Alert& alert) {
   const Summary& summary = alert.reading.summary;
   const auto compared = [&](const char* with) {
     return absl::StrFormat("has %s %.4g, %s of %.4g", NameOf(alert.statistic),
-                           ValueOf(alert.statistic, summary), with, alert.reference);
+                           ValueOf(alert.statistic, alert.reading), with, alert.reference);
   };
   switch (rule) {
     case Rule::kNotFinite:

@@ -12,6 +12,19 @@ namespace {
 // Empty unless it is a string.
 std::string WordIn(const nlohmann::json& value) { return value.is_string() ? PlainWord(value) : ""; }
 
+std::vector<std::string> NamesIn(Section& section, const char* key) {
+  std::vector<std::string> names;
+  const nlohmann::json value = section.Value(key), items = value.is_object() ? value : section.List(key);
+  for (const auto& [name, item] : items.items()) {
+    if (value.is_object() || item.is_string()) {
+      names.push_back(value.is_object() ? name : item.get<std::string>());
+    } else {
+      section.Refuse(key, "it must be a list of names, or an object of them");
+    }
+  }
+  return names;
+}
+
 class ConfigParser {
  public:
   explicit ConfigParser(const nlohmann::json& object) : file_(Open(object, "")) {}
@@ -20,14 +33,13 @@ class ConfigParser {
     ReadKinds();
     ReadExchanges();
     ReadTargets();
+    ReadFeatures();
     ReadRanks(ranks);
     ReadSteps();
     ReadStatistics();
     ReadFormat();
     ReadAlerts();
     config_.applies_as_edit = file_.Switch("dynamic_on", true);
-    for (const char* key : {"recording_l2_features", "l2_targets", "sa_order"})
-      file_.Unsupported(key, "attention entropy, spectral norms and router features are not computed");
     file_.Unsupported("stack_info", "there is no Python stack, and each row names its stage and layer");
     file_.Unsupported("append_output", "a resumed run continues its own files");
     file_.Unsupported("squash_name", "names have no wrappers to strip");
@@ -73,11 +85,7 @@ class ConfigParser {
       for (const auto& [name, sides] : targets.items()) ReadTarget(name, sides);
       return;
     }
-    for (const nlohmann::json& name : file_.List("targets")) {
-      if (!name.is_string())
-        return file_.Refuse("targets", "it must be a list of names, or an object of them");
-      config_.targets.push_back({name});
-    }
+    for (const std::string& name : NamesIn(file_, "targets")) config_.targets.push_back({name});
   }
 
   // msprobe gives each side the type of its tensor. Here, a side is one tensor.
@@ -91,6 +99,21 @@ class ConfigParser {
     config_.targets.push_back(
         {name, is_wanted("input"), is_wanted("output"), is_wanted("input_grad"), is_wanted("output_grad")});
     section.Close();
+  }
+
+  void ReadFeatures() {
+    const nlohmann::json hooks = file_.Value("l2_targets");
+    const bool is_on = file_.Switch("recording_l2_features", !hooks.empty());
+    Section section = Open(hooks.empty() ? nlohmann::json() : hooks, "l2_targets");
+    for (const Kind kind : kFeatureKinds) {
+      const char* hook = NamesOf(kind).file;
+      std::vector<std::string> names = NamesIn(section, hook);
+      if (!is_on || (!hooks.empty() && section.Value(hook).is_null())) continue;
+      config_.Set({kind}, true);
+      config_.feature_targets[kind] = std::move(names);
+    }
+    section.Close();
+    file_.Value("sa_order");  // the layout of msprobe's queries and keys; ours is known
   }
 
   void ReadRanks(int ranks) {
@@ -113,10 +136,10 @@ class ConfigParser {
     for (const nlohmann::json& op : file_.List("ops")) {
       const std::string word = WordIn(op);
       if (word == "shape" || word == "dtype") continue;  // every row has these
-      const auto found = std::ranges::find(kStatisticNames, word);
-      if (found == kStatisticNames.end())
-        return file_.Refuse("ops", op.dump() + " is not one of " + absl::StrJoin(kStatisticNames, ", "));
-      const auto statistic = static_cast<Statistic>(found - kStatisticNames.begin());
+      const auto found = std::ranges::find(kOpNames, word);
+      if (found == kOpNames.end())
+        return file_.Refuse("ops", op.dump() + " is not one of " + absl::StrJoin(kOpNames, ", "));
+      const auto statistic = static_cast<Statistic>(found - kOpNames.begin());
       if (std::ranges::count(statistics, statistic) == 0) statistics.push_back(statistic);
     }
     if (!statistics.empty()) config_.statistics = statistics;

@@ -2,6 +2,7 @@
 
 #include <bitset>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
 #include <string>
@@ -38,8 +39,9 @@ struct AlertRules {
 // What a monitor file says. docs/monitor.md lists its keys.
 struct Config {
   std::bitset<kKinds> kinds;
-  std::vector<Target> targets;   // none for all
-  bool all_activations = false;  // those inside layers too, whatever the targets
+  std::vector<Target> targets;                               // none for all
+  bool all_activations = false;                              // those inside layers too, whatever the targets
+  std::map<Kind, std::vector<std::string>> feature_targets;  // no names for all
   bool gradients_by_micro_batch = false;
   bool collective_inputs = false;
   std::vector<int> ranks;  // none for all
@@ -56,8 +58,8 @@ struct Config {
 
   bool Has(Kind kind) const { return kinds[static_cast<int>(kind)]; }
   std::span<const Statistic> StatisticsOf(Kind kind) const {
-    static constexpr std::array kMeanAlone = {Statistic::kMean};
-    return kind == Kind::kSignAgreement ? std::span<const Statistic>(kMeanAlone) : statistics;
+    const std::span<const Statistic> fixed = FixedStatisticsOf(kind);
+    return fixed.empty() ? statistics : fixed;
   }
   void Set(std::initializer_list<Kind> some, bool on) {
     for (const Kind kind : some) kinds[static_cast<int>(kind)] = on;

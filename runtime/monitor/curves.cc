@@ -19,20 +19,19 @@ std::string TagOf(const Key& key, const Labels& labels) {
 
 void AddCurves(EventFile& events, int64_t step, const StepReadings& readings, const Config& config,
                const Labels& labels) {
-  std::map<Key, Summary> points;
+  std::map<Key, Reading> points;
   for (const Reading& reading : readings.summaries) {
     Key key = reading.key;
     key.micro_batch = kNone;
     if (!IsByRank(key.kind)) key.rank = 0;
-    Summary& point = points.try_emplace(key, Summary::OfNothing()).first->second;
-    if (key.kind == Kind::kUnreducedGrad)
-      point = Summary::OfNothing();  // it includes the earlier micro-batches
-    point.Merge(reading.summary);
+    Reading& point = points[key];
+    if (key.kind == Kind::kUnreducedGrad) point = {};  // it includes the earlier micro-batches
+    point.Merge(reading);
   }
-  for (const auto& [key, summary] : points) {
+  for (const auto& [key, point] : points) {
     const std::string tag = TagOf(key, labels);
     for (const Statistic statistic : config.StatisticsOf(key.kind))
-      events.AddScalar(absl::StrCat(tag, "/", NameOf(statistic)), step, ValueOf(statistic, summary));
+      events.AddScalar(absl::StrCat(tag, "/", NameOf(statistic)), step, ValueOf(statistic, point));
   }
   for (const auto& [key, bins] : readings.histograms)
     events.AddHistogram(TagOf(key, labels), step, {-1, 1, {bins.begin(), bins.end()}});

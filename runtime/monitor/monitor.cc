@@ -37,7 +37,10 @@ absl::Status Monitor::Start(Trainer& trainer, Device& device, const std::filesys
   if (peers_.rank() == 0)
     records_.emplace(folder, Labels{catalogue_, layout_.staging, spec_.grid()}, first_step);
   auto recorder = Recorder::Create(catalogue_, spec_, layout_, trainer, device, peers_.rank());
-  EP_RETURN_IF_ERROR(peers_.Agree(WithContext("--monitor", recorder.status())));
+  auto features = WeightFeatures::Create(catalogue_, spec_.grid(), layout_.staging, trainer, device, peers_);
+  EP_RETURN_IF_ERROR(
+      peers_.Agree(WithContext("--monitor", recorder.ok() ? features.status() : recorder.status())));
+  weight_features_ = *std::move(features);
   recorder_ = *std::move(recorder);
   return absl::OkStatus();
 }
@@ -56,7 +59,12 @@ void Monitor::BeforeStep(int64_t step) {
   is_watching_ = is_asked_for || traces;
   VLOG(2) << "step " << step << (is_asked_for ? " is watched" : " is not watched")
           << (traces ? ", and is traced after a skipped step" : "");
-  if (is_watching_) recorder_->BeginStep(is_asked_for ? &*selection_ : nullptr, traces ? &tracing_ : nullptr);
+  std::vector<WeightFeature> features;
+  if (is_asked_for)
+    features = weight_features_->Measure(*selection_, absl::StrCat("before step ", step, ", in the monitor"));
+  if (is_watching_)
+    recorder_->BeginStep(is_asked_for ? &*selection_ : nullptr, traces ? &tracing_ : nullptr,
+                         std::move(features));
   trainer_->Watch(is_watching_ ? recorder_.get() : nullptr);
 }
 

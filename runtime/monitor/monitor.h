@@ -28,6 +28,7 @@ class Monitor {
   // Between steps, after `Start`.
   absl::Status Select(Selection selection);
 
+  // It may measure the weights, and then waits for the device and for the tensor-parallel ranks.
   void BeforeStep(int64_t step);
 
   // Once the update has finished. Adds what rank 0 should print to `lines`. With `waits_for_files`, the
@@ -45,6 +46,7 @@ class Monitor {
   std::optional<Selection> selection_;
   Trainer* trainer_ = nullptr;
   std::unique_ptr<Recorder> recorder_;
+  std::optional<WeightFeatures> weight_features_;
   std::optional<Records> records_;  // on rank 0
   bool is_watching_ = false;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <functional>
+#include <map>
 
 #include "absl/strings/str_cat.h"
 
@@ -69,11 +71,31 @@ KindNames NamesOf(Kind kind) {
       return {"param_updated", "updated weight"};
     case Kind::kExchanged:
       return {"cc", "exchanged tensor"};
+    case Kind::kLinear:
+      return {"linear_hook", "matrix"};
+    case Kind::kAttention:
+      return {"attention_hook", "attention entropy of"};
+    case Kind::kRouterWeight:
+      return {"moe_router_weight_hook", "router weight"};
+    case Kind::kRouterLogits:
+      return {"moe_router_logit_hook", "routing entropy of"};
   }
   std::abort();
 }
 
-double ValueOf(Statistic statistic, const Summary& summary) {
+std::span<const Statistic> FixedStatisticsOf(Kind kind) {
+  static const std::map<Kind, std::vector<Statistic>> fixed = {
+      {Kind::kSignAgreement, {Statistic::kMean}},
+      {Kind::kLinear, {Statistic::kStableRank, Statistic::kSpectralNorm}},
+      {Kind::kAttention, {Statistic::kEntropy, Statistic::kSoftmaxMax}},
+      {Kind::kRouterWeight, {Statistic::kSimilarity}},
+      {Kind::kRouterLogits, {Statistic::kExpertEntropy}}};
+  const auto found = fixed.find(kind);
+  return found == fixed.end() ? std::span<const Statistic>() : found->second;
+}
+
+double ValueOf(Statistic statistic, const Reading& reading) {
+  const Summary& summary = reading.summary;
   switch (statistic) {
     case Statistic::kMin:
       return summary.nans > 0 ? NAN : summary.min;
@@ -82,11 +104,20 @@ double ValueOf(Statistic statistic, const Summary& summary) {
     case Statistic::kNorm:
       return std::sqrt(summary.squares);
     case Statistic::kMean:
+    case Statistic::kEntropy:
+    case Statistic::kExpertEntropy:
       return summary.sum / summary.count;
     case Statistic::kZeros:
       return summary.zeros / summary.count;
     case Statistic::kNans:
       return summary.nans;
+    case Statistic::kStableRank:  // msprobe's, which is the root of the usual one
+      return reading.extra == 0 ? 0 : std::sqrt(summary.squares) / reading.extra;
+    case Statistic::kSpectralNorm:
+    case Statistic::kSimilarity:
+      return reading.extra;
+    case Statistic::kSoftmaxMax:
+      return reading.extra / summary.count;
   }
   std::abort();
 }
@@ -104,8 +135,7 @@ std::string OperationOf(const Key& key) {
 
 StepReadings Merge(StepReadings parts) {
   std::erase_if(parts.summaries, [](const Reading& part) { return part.summary.count == 0; });
-  return {JoinEqualKeys(std::move(parts.summaries),
-                        [](Reading& whole, const Reading& part) { whole.summary.Merge(part.summary); }),
+  return {JoinEqualKeys(std::move(parts.summaries), std::mem_fn(&Reading::Merge)),
           JoinEqualKeys(std::move(parts.histograms), [](BinnedReading& whole, const BinnedReading& part) {
             std::ranges::transform(whole.bins, part.bins, whole.bins.begin(), std::plus());
           })};

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,8 +26,16 @@ enum class Kind : uint8_t {
   kRatio,
   kWeightAfter,
   kExchanged,
+  kLinear,
+  kAttention,
+  kRouterWeight,
+  kRouterLogits,
 };
-inline constexpr int kKinds = 12;
+inline constexpr int kKinds = 16;
+
+// msprobe's L2 features. Each has its own statistics, and its files' name is its key in `l2_targets`.
+inline constexpr std::array kFeatureKinds = {Kind::kLinear, Kind::kAttention, Kind::kRouterWeight,
+                                             Kind::kRouterLogits};
 
 struct KindNames {
   const char* file;  // msprobe's, where it has one
@@ -34,12 +43,38 @@ struct KindNames {
 };
 KindNames NamesOf(Kind kind);
 
-enum class Statistic : uint8_t { kMin, kMax, kNorm, kMean, kZeros, kNans };
-inline constexpr std::array kStatisticNames = {"min", "max", "norm", "mean", "zeros", "nans"};
+enum class Statistic : uint8_t {
+  kMin,
+  kMax,
+  kNorm,
+  kMean,
+  kZeros,
+  kNans,
+  kStableRank,
+  kSpectralNorm,
+  kEntropy,
+  kSoftmaxMax,
+  kSimilarity,
+  kExpertEntropy,
+};
+inline constexpr std::array kStatisticNames = {"min",
+                                               "max",
+                                               "norm",
+                                               "mean",
+                                               "zeros",
+                                               "nans",
+                                               "sr",
+                                               "kernel_norm",
+                                               "entropy",
+                                               "softmax_max",
+                                               "router_weight_similarity",
+                                               "per_token_expert_entropy"};
+inline constexpr auto kOpNames = std::span(kStatisticNames).first<6>();  // what `ops` may list
 inline const char* NameOf(Statistic statistic) { return kStatisticNames[static_cast<int>(statistic)]; }
 
-// `kZeros` is a fraction, and `kNans` a count. A NaN makes the first four NaN, as in PyTorch.
-double ValueOf(Statistic statistic, const Summary& summary);
+// Empty for a kind that has those of `ops`.
+std::span<const Statistic> FixedStatisticsOf(Kind kind);
+
 bool IsFinite(const Summary& summary);
 
 enum class Period : uint8_t { kStart, kMicroBatches, kAccumulated, kSummed, kReduced, kUpdated };
@@ -79,9 +114,19 @@ std::string OperationOf(const Key& key);
 struct Reading {
   Key key;
   DType dtype = DType::kF32;
-  bool is_asked_for = true;  // otherwise it only serves to trace a NaN
-  Summary summary = Summary::OfNothing();
+  bool is_asked_for = true;                // otherwise it only serves to trace a NaN
+  Summary summary = Summary::OfNothing();  // of a softmax, it is that of its rows' entropies
+  // A `WeightFeature`'s value, or the sum of the largest probabilities in attention's rows.
+  double extra = 0;
+
+  void Merge(const Reading& part) {
+    summary.Merge(part.summary);
+    extra += part.extra;
+  }
 };
+
+// `kZeros` is a fraction, and `kNans` a count. A NaN makes all others NaN, as in PyTorch.
+double ValueOf(Statistic statistic, const Reading& reading);
 
 struct BinnedReading {
   Key key;

@@ -20,23 +20,26 @@ Exchange ExchangeOf(CollectiveKind kind) {
 }
 
 // An upper bound on the values that a step gives with everything selected.
-int64_t MostValues(const RunSpec& spec, const ExecutionPlan& execution, const Trainer& trainer,
-                   int pipeline_rank) {
+int64_t MostValues(const Catalogue& catalogue, const RunSpec& spec, const ExecutionPlan& execution,
+                   const Trainer& trainer, int pipeline_rank) {
   // A part of a parameter is one Hugging Face tensor's share of one region. The first is for an alias.
-  int64_t parts = 1;
-  for (const Parameter& parameter : trainer.parameters().owned())
-    parts += std::ssize(parameter.spec->parts) + std::ssize(parameter.shard_regions) - 1;
+  int64_t parts = 1, matrices = 1;
+  for (const Parameter& parameter : trainer.parameters().held()) {
+    if (parameter.spec->trains)
+      parts += std::ssize(parameter.spec->parts) + std::ssize(parameter.shard_regions) - 1;
+    matrices += std::ssize(catalogue.FeaturesOfWeight(parameter.index));
+  }
   const Staging& staging = execution.staging;
   int64_t activations = CeilDiv(spec.tokens(), kFewestHeadChunkTokens);  // chunks of logits
   for (int stage = 0; stage < staging.stages(); ++stage) {
-    if (staging.stage_rank[stage] == pipeline_rank)  // two messages, and each layer's hook points
-      activations += 2 + kHookPoints * (staging.cuts[stage + 1] - staging.cuts[stage]);
+    if (staging.stage_rank[stage] == pipeline_rank)  // two messages, and each layer's hook points and softmax
+      activations += 2 + (kHookPoints + 1) * (staging.cuts[stage + 1] - staging.cuts[stage]);
   }
   // Each part has up to 16 summaries and two histograms a step, and one summary for each micro-batch.
   const int64_t of_parameters = parts * (16 + 2 * CeilDiv(kSummaryBins, kSummaryValues) + spec.micro_batches);
   const int64_t of_activations = 2 * activations * spec.micro_batches;      // with their gradients
   const int64_t of_collectives = 2 * trainer.pipeline().MostCollectives();  // before and after
-  return kSummaryValues * (of_parameters + of_activations + of_collectives);
+  return kSummaryValues * (of_parameters + matrices + of_activations + of_collectives);
 }
 
 }  // namespace
@@ -44,25 +47,32 @@ int64_t MostValues(const RunSpec& spec, const ExecutionPlan& execution, const Tr
 absl::StatusOr<std::unique_ptr<Recorder>> Recorder::Create(const Catalogue& catalogue, const RunSpec& spec,
                                                            const ExecutionPlan& execution, Trainer& trainer,
                                                            Device& device, int rank) {
-  const int64_t values = MostValues(spec, execution, trainer, spec.grid().PlaceOf(rank).pp_rank);
+  const int64_t values = MostValues(catalogue, spec, execution, trainer, spec.grid().PlaceOf(rank).pp_rank);
   EP_ASSIGN_OR_RETURN(SummaryQueue queue,
                       SummaryQueue::Create(device, trainer.stream(), trainer.ops(), values));
-  return std::unique_ptr<Recorder>(new Recorder(catalogue, spec, execution, trainer, rank, std::move(queue)));
+  EP_ASSIGN_OR_RETURN(Memory entropies,
+                      device.Allocate((2 * spec.tokens() + 1) * SizeOf(DType::kF32), MemoryKind::kDevice));
+  std::unique_ptr<Recorder> recorder(
+      new Recorder(catalogue, spec, execution, trainer, rank, std::move(queue), std::move(entropies)));
+  recorder->WarmUp(trainer.stream());
+  return recorder;
 }
 
 Recorder::Recorder(const Catalogue& catalogue, const RunSpec& spec, const ExecutionPlan& execution,
-                   const Trainer& trainer, int rank, SummaryQueue queue)
+                   Trainer& trainer, int rank, SummaryQueue queue, Memory entropies)
     : catalogue_(catalogue),
       spec_(spec),
       staging_(execution.staging),
       parameters_(trainer.parameters()),
       optimizer_state_(trainer.optimizer_state()),
+      ops_(trainer.ops()),
       pipeline_rank_(spec.grid().PlaceOf(rank).pp_rank),
       jobs_(execution.plans[0].ranks[pipeline_rank_].jobs),
       alone_{.first = rank},
       tp_group_(spec.grid().TpGroupOf(rank)),
       stage_group_(spec.grid().StageGroupOf(rank)),
-      sampler_(catalogue, std::move(queue)) {
+      sampler_(catalogue, std::move(queue)),
+      entropies_(std::move(entropies)) {
   for (const Parameter& parameter : parameters_.owned())
     computed_[parameter.spec->layer].push_back(&parameter);
   if (const Parameter& copy = parameters_.alias();
@@ -72,6 +82,21 @@ Recorder::Recorder(const Catalogue& catalogue, const RunSpec& spec, const Execut
     if (jobs_[position].job.ComputesWeightGrad() && jobs_[position].merged > 0)
       last_weight_job_[jobs_[position].job.stage] = position;
   }
+}
+
+// `Create` leaves room for the input, after the two results.
+void Recorder::WarmUp(Stream& stream) {
+  const Tensor zero = Entropies(3, 1).Rows(2, 1), head{zero.data, spec_.dtype, 1, 1};
+  stream.Zero(zero);
+  ops_.AttentionEntropy(Entropies(2, 1), {.queries = head, .keys = head, .shape = {1, 1, 1, 1, 1}});
+  ops_.SoftmaxEntropy(Entropies(1, 1), zero, 1);
+  stream.Synchronize();
+}
+
+void Recorder::BeginStep(const Selection* asked, const Selection* traced,
+                         std::vector<WeightFeature> weight_features) {
+  sampler_.BeginStep(asked, traced);
+  weight_features_ = std::move(weight_features);
 }
 
 StepReadings Recorder::Results() const {
@@ -106,6 +131,9 @@ Key Recorder::OutsideJobs(Kind kind, Period period, const Parameter& parameter) 
 bool Recorder::LooksInside(const Job& job) const {
   if (job.kind == JobKind::kWeightGrad) return false;
   for (int layer = staging_.cuts[job.stage]; layer < staging_.cuts[job.stage + 1]; ++layer) {
+    if (job.IsForward() &&
+        (WatchesSoftmax(Kind::kAttention, layer) || WatchesSoftmax(Kind::kRouterLogits, layer)))
+      return true;
     for (const HookPoint point : {HookPoint::kNormOutput, HookPoint::kInProjectionOutput,
                                   HookPoint::kOutProjectionInput, HookPoint::kOutProjectionOutput}) {
       const int subject = catalogue_.Activation(layer, point);
@@ -136,6 +164,33 @@ void Recorder::See(HookPoint point, bool is_gradient, Tensor tensor, int64_t pad
   const Kind kind = is_gradient ? Kind::kActivationGrad : Kind::kActivation;
   if (!sampler_.IsAskedFor(kind, catalogue_.Activation(layer_, point), tp_group_)) return;
   OfferActivation(layer_, point, is_gradient, {.x = tensor, .padding = padding});
+  sampler_.Launch();
+}
+
+// The first tensor-parallel rank has head 0.
+bool Recorder::WatchesSoftmax(Kind kind, int layer) const {
+  return sampler_.IsAskedFor(kind, catalogue_.SoftmaxOf(layer), tp_group_) &&
+         (kind != Kind::kAttention || alone_.first == tp_group_.first);
+}
+
+void Recorder::SeeAttention(const AttentionHead& head) {
+  if (!WatchesSoftmax(Kind::kAttention, layer_)) return;
+  const Tensor results = Entropies(2, head.queries.rows);
+  ops_.AttentionEntropy(results, head);
+  OfferEntropies(Kind::kAttention, HookPoint::kInProjectionOutput, results.Rows(0, 1), results.Rows(1, 1));
+}
+
+void Recorder::SeeRouterLogits(Tensor logits, int experts) {
+  if (!WatchesSoftmax(Kind::kRouterLogits, layer_)) return;
+  const Tensor results = Entropies(1, logits.rows);
+  ops_.SoftmaxEntropy(results, logits, experts);
+  OfferEntropies(Kind::kRouterLogits, HookPoint::kNormOutput, results);
+}
+
+void Recorder::OfferEntropies(Kind kind, HookPoint after, Tensor entropies, Tensor largest) {
+  Key key = InJob(kind, layer_, PlaceOf(after), /*backward=*/false);
+  key.subject = catalogue_.SoftmaxOf(layer_);
+  sampler_.Offer(key, tp_group_, {entropies}, {.terms = largest});
   sampler_.Launch();
 }
 
@@ -275,6 +330,12 @@ void Recorder::OfferOwn(Kind kind, Period period, const Parameter& parameter, Te
                  ParameterView{parameter, parameter.own_regions, x, y, formula});
 }
 
+// With the routers' biases, which the optimizer does not own.
+void Recorder::OfferMasters(Kind kind, Period period) {
+  for (const Parameter& parameter : parameters_.held())
+    OfferOwn(kind, period, parameter, parameter.own.master);
+}
+
 void Recorder::BeforeUpdate(bool is_first) {
   is_first_update_ = is_first;
   for (const Parameter& parameter : parameters_.owned()) {
@@ -285,7 +346,12 @@ void Recorder::BeforeUpdate(bool is_first) {
     OfferOwn(Kind::kReducedGrad, Period::kReduced, parameter, own.grad);
     OfferOwn(Kind::kSignAgreement, Period::kReduced, parameter, own.grad, moments.momentum,
              {SummaryFormula::kSignAgreement});
-    OfferOwn(Kind::kWeightBefore, Period::kStart, parameter, own.master);
+  }
+  OfferMasters(Kind::kWeightBefore, Period::kStart);
+  for (const WeightFeature& weight : weight_features_) {
+    Key key = OutsideJobs(weight.feature.kind, Period::kStart, *weight.parameter);
+    key.subject = weight.feature.subject;
+    if (!weight.part.empty()) sampler_.Offer(key, weight.holders, {weight.part}, {weight.value});
   }
   sampler_.Launch();
 }
@@ -295,14 +361,13 @@ void Recorder::AfterUpdate(const std::optional<SummaryFormula>& update) {
   SummaryFormula ratio = *update;
   ratio.epsilon = 0;
   for (const Parameter& parameter : parameters_.owned()) {
-    const OwnPart& own = parameter.own;
     const OptimizerState::Moments& moments = optimizer_state_.Of(parameter);
     OfferOwn(Kind::kMomentum, Period::kUpdated, parameter, moments.momentum);
     OfferOwn(Kind::kVariance, Period::kUpdated, parameter, moments.variance);
     OfferOwn(Kind::kUpdate, Period::kUpdated, parameter, moments.momentum, moments.variance, *update);
     OfferOwn(Kind::kRatio, Period::kUpdated, parameter, moments.momentum, moments.variance, ratio);
-    OfferOwn(Kind::kWeightAfter, Period::kUpdated, parameter, own.master);
   }
+  OfferMasters(Kind::kWeightAfter, Period::kUpdated);
   sampler_.EndStep();
 }
 

@@ -17,6 +17,15 @@ struct ParameterView {
   SummaryFormula formula;
 };
 
+// The pieces of `regions`, which are in the order of their rows, that lie in the rows of `part`.
+std::vector<LocalRegion> PiecesOf(const Region& part, std::span<const LocalRegion> regions);
+
+// What gives `Reading::extra`: a number, plus the sum of any `terms`.
+struct Extra {
+  double value = 0;
+  Tensor terms;
+};
+
 // Summarises, of the tensors that it is offered in a step, those that are selected.
 class Sampler {
  public:
@@ -31,7 +40,7 @@ class Sampler {
   bool IsAskedFor(Kind kind, int subject, const Members& holders) const;
 
   // `holders` are the ranks whose parts make the whole. Tensors stay as they are until `Launch`.
-  void Offer(Key key, const Members& holders, const SummaryTask& task);
+  void Offer(Key key, const Members& holders, const SummaryTask& task, const Extra& extra = {});
   void Offer(Key key, const Members& holders, const ParameterView& view);
   void Launch() { queue_.Launch(); }
   void EndStep() { queue_.Drain(); }
@@ -40,10 +49,17 @@ class Sampler {
   StepReadings Results() const;
 
  private:
+  struct Taken {
+    Reading reading;
+    int64_t place, place_of_terms;  // in the queue
+  };
+
+  bool IsWanted(const Key& key, const Members& holders) const;
+
   const Catalogue& catalogue_;
   SummaryQueue queue_;
   const Selection *asked_ = nullptr, *traced_ = nullptr;
-  std::vector<std::pair<Reading, int64_t>> taken_;  // and its place in the queue
+  std::vector<Taken> taken_;
 };
 
 }  // namespace eagerpipe::monitor

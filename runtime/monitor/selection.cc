@@ -18,6 +18,21 @@ absl::Status NamesNothing(const std::string& target, const Catalogue& catalogue)
       NearestNames(target, std::move(names)));
 }
 
+absl::Status NamesNoFeature(Kind kind, const std::string& target, const Catalogue& catalogue) {
+  std::vector<std::string> names;
+  for (const Module& module : catalogue.modules()) {
+    if (std::ranges::count(module.features, kind, &Feature::kind) > 0)
+      names.insert(names.end(), module.names.begin(), module.names.end());
+  }
+  const char* what = kind == Kind::kLinear      ? "matrix"
+                     : kind == Kind::kAttention ? "attention layer"
+                                                : "router";
+  return Invalid("in l2_targets: %s's '%s' names no %s; %s", NamesOf(kind).file, target, what,
+                 names.empty()
+                     ? "this model has none, so remove that key"
+                     : "the nearest are " + NearestNames(target, names) + ", and print_struct lists all");
+}
+
 }  // namespace
 
 Selection::Selection(Config config, const Catalogue& catalogue) : config_(std::move(config)) {
@@ -25,7 +40,7 @@ Selection::Selection(Config config, const Catalogue& catalogue) : config_(std::m
   for (int subject = 0; subject < std::ssize(catalogue.subjects()); ++subject)
     Choose(Kind::kExchanged, subject);
   for (const Module& module : catalogue.modules()) {
-    if (config_.targets.empty()) ChooseParameters(module);
+    if (config_.targets.empty()) ChooseParameters(module, catalogue);
     if (config_.all_activations || (config_.targets.empty() && !module.is_inside_a_layer))
       ChooseActivations(module, Target(), catalogue);
   }
@@ -36,10 +51,16 @@ absl::StatusOr<Selection> Selection::Create(Config config, const Catalogue& cata
   for (const Target& target : selection.config_.targets) {
     if (!selection.ChooseTarget(target, catalogue)) return NamesNothing(target.name, catalogue);
   }
+  for (const auto& [kind, names] : selection.config_.feature_targets) {
+    if (names.empty()) selection.ChooseFeatures(kind, "*", catalogue);
+    for (const std::string& name : names) {
+      if (!selection.ChooseFeatures(kind, name, catalogue)) return NamesNoFeature(kind, name, catalogue);
+    }
+  }
   if (selection.config_.kinds.any() && selection.DescribeKinds().empty()) {
     return Invalid(
-        "the targets have no tensor of the kinds that are switched on; xy_distribution needs a module, and "
-        "the others a parameter that trains");
+        "the targets have no tensor of the kinds that are switched on; xy_distribution needs a module, the "
+        "router hooks a mixture of experts, and the others a parameter that trains");
   }
   return selection;
 }
@@ -63,7 +84,7 @@ bool Selection::ChooseTarget(const Target& target, const Catalogue& catalogue) {
     }
     if (module.is_inside_a_layer ? pattern.Names(module.names) : pattern.Covers(module.names)) {
       ChooseActivations(module, target, catalogue);
-      ChooseParameters(module);
+      ChooseParameters(module, catalogue);
       found = true;
     }
   }
@@ -81,12 +102,29 @@ void Selection::ChooseActivation(int subject, bool value, bool gradient, const C
   if (gradient && catalogue.subjects()[subject].has_gradient) Choose(Kind::kActivationGrad, subject);
 }
 
-void Selection::ChooseParameters(const Module& module) {
+bool Selection::ChooseFeatures(Kind kind, const std::string& name, const Catalogue& catalogue) {
+  const NamePattern pattern(name);
+  bool found = false;
+  for (const Module& module : catalogue.modules()) {
+    for (const Feature& feature : module.features) {
+      if (feature.kind != kind ||
+          !(pattern.Covers(module.names) || pattern.Names({catalogue.subjects()[feature.subject].name})))
+        continue;
+      Choose(kind, feature.subject);
+      found = true;
+    }
+  }
+  return found;
+}
+
+void Selection::ChooseParameters(const Module& module, const Catalogue& catalogue) {
   if (module.parameters.empty()) return;
+  for (const Kind kind : {Kind::kWeightBefore, Kind::kWeightAfter}) Choose(kind, module.parameters.back());
+  if (!catalogue.subjects()[module.parameters.back()].has_gradient) return;
   // The head's use of a tied weight has a gradient of its own, until that is added to the embedding's.
   Choose(Kind::kUnreducedGrad, module.parameters.front());
-  for (const Kind kind : {Kind::kWeightBefore, Kind::kUnreducedGrad, Kind::kReducedGrad, Kind::kSignAgreement,
-                          Kind::kMomentum, Kind::kVariance, Kind::kUpdate, Kind::kRatio, Kind::kWeightAfter})
+  for (const Kind kind : {Kind::kUnreducedGrad, Kind::kReducedGrad, Kind::kSignAgreement, Kind::kMomentum,
+                          Kind::kVariance, Kind::kUpdate, Kind::kRatio})
     Choose(kind, module.parameters.back());
 }
 

@@ -35,7 +35,8 @@ class Selection {
   bool ChooseTarget(const Target& target, const Catalogue& catalogue);
   void ChooseActivations(const Module& module, const Target& sides, const Catalogue& catalogue);
   void ChooseActivation(int subject, bool value, bool gradient, const Catalogue& catalogue);
-  void ChooseParameters(const Module& module);
+  void ChooseParameters(const Module& module, const Catalogue& catalogue);
+  bool ChooseFeatures(Kind kind, const std::string& name, const Catalogue& catalogue);
   void Choose(Kind kind, int subject);
   std::string DescribeKinds() const;
 

@@ -2,21 +2,9 @@
 
 #include <glog/logging.h>
 
-#include <algorithm>
-#include <span>
-
 #include "runtime/base/status.h"
 
 namespace eagerpipe::monitor {
-namespace {
-
-constexpr size_t kRecentTasks = 4;  // a fused parameter has up to three parts
-
-bool IsSamePlainTask(const SummaryTask& a, const SummaryTask& b) {
-  return a.x.data == b.x.data && a.x.size() == b.x.size() && a.y.empty() && b.y.empty();
-}
-
-}  // namespace
 
 absl::StatusOr<SummaryQueue> SummaryQueue::Create(Device& device, Stream& stream, Ops& ops,
                                                   int64_t most_values) {
@@ -39,17 +27,21 @@ absl::StatusOr<SummaryQueue> SummaryQueue::Create(Device& device, Stream& stream
 void SummaryQueue::BeginStep(float zero_below) {
   added_ = copied_ = 0;
   waiting_.clear();
+  waiting_on_.clear();
   zero_below_ = zero_below;
 }
 
 int64_t SummaryQueue::Add(SummaryTask task, bool with_bins) {
   const int64_t values = kSummaryValues + (with_bins ? kSummaryBins : 0);
-  for (const SummaryTask& recent : std::span(waiting_).last(std::min(kRecentTasks, waiting_.size()))) {
-    if (IsSamePlainTask(recent, task)) return copied_ + (recent.out.As<double>() - device_.As<double>());
+  const bool is_plain = task.y.empty();
+  if (const auto found = waiting_on_.find(task.x.data); is_plain && found != waiting_on_.end()) {
+    const SummaryTask& same = waiting_[found->second];
+    if (same.x.size() == task.x.size()) return copied_ + (same.out.As<double>() - device_.As<double>());
   }
   CHECK_LE(added_ + values, host_.rows);
   if (added_ + values - copied_ > device_.rows) Drain();
   task.out = device_.Rows(added_ - copied_, values);
+  if (is_plain) waiting_on_[task.x.data] = waiting_.size();
   waiting_.push_back(task);
   added_ += values;
   return added_ - values;
@@ -58,6 +50,7 @@ int64_t SummaryQueue::Add(SummaryTask task, bool with_bins) {
 void SummaryQueue::Launch() {
   if (!waiting_.empty()) ops_->Summarize(waiting_, zero_below_);
   waiting_.clear();
+  waiting_on_.clear();
 }
 
 void SummaryQueue::Drain() {

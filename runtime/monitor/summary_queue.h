@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -19,7 +20,7 @@ class SummaryQueue {
   void BeginStep(float zero_below);
 
   // Gives the place of the result, and fills in `task.out`. The tensors stay as they are until `Launch`. A
-  // task that repeats a recent one shares its result.
+  // task that repeats a waiting one shares its result.
   int64_t Add(SummaryTask task, bool with_bins);
   void Launch();
 
@@ -36,6 +37,7 @@ class SummaryQueue {
   Tensor device_, host_;            // F64 columns
   int64_t added_ = 0, copied_ = 0;  // values, in this step
   std::vector<SummaryTask> waiting_;
+  std::unordered_map<const std::byte*, size_t> waiting_on_;  // a tensor's latest plain task in `waiting_`
   float zero_below_ = 0;
 };
 

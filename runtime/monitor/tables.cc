@@ -16,6 +16,7 @@ constexpr int kStepColumn = 2;
 
 bool HasMicroBatches(Kind kind, const Config& config) {
   return kind == Kind::kActivation || kind == Kind::kActivationGrad || kind == Kind::kExchanged ||
+         kind == Kind::kAttention || kind == Kind::kRouterLogits ||
          (kind == Kind::kUnreducedGrad && config.gradients_by_micro_batch);
 }
 
@@ -29,8 +30,8 @@ std::string HeaderOf(Kind kind, const Config& config) {
                       kind == Kind::kExchanged ? ",operation" : "");
 }
 
-void AppendCell(std::string& row, Statistic statistic, const Summary& summary, const Config& config) {
-  const double value = ValueOf(statistic, summary);
+void AppendCell(std::string& row, Statistic statistic, const Reading& reading, const Config& config) {
+  const double value = ValueOf(statistic, reading);
   if (std::isnan(value)) {
     row += ",nan";  // whatever its sign
   } else if (statistic == Statistic::kNans || config.decimals) {
@@ -50,7 +51,7 @@ void AppendRow(std::string& rows, int64_t step, const Reading& reading, const Co
   if (HasMicroBatches(key.kind, config))
     absl::StrAppend(&rows, ",", key.micro_batch == kNone ? "" : absl::StrCat(key.micro_batch));
   for (const Statistic statistic : config.StatisticsOf(key.kind))
-    AppendCell(rows, statistic, reading.summary, config);
+    AppendCell(rows, statistic, reading, config);
   // Brackets, because spreadsheets read (64) as a negative number.
   absl::StrAppend(&rows, ",\"[",
                   is_exchanged ? absl::StrCat(static_cast<int64_t>(reading.summary.count))

@@ -159,7 +159,7 @@ def write_safetensors(path, tensors):
 def reference_run(name, folder):
     """What transformers got, and the flags that repeat its run."""
     expected = json.loads((REFERENCES / name / "expected.json").read_text())
-    stream = [*np.ravel(expected["inputs"]), expected["targets"][-1][-1][-1]]
+    stream = [*np.ravel(expected["inputs"]), max(0, expected["targets"][-1][-1][-1])]  # or masked
     flags = [
         *("--model", REFERENCES / name, "--data-path", write_megatron(folder / name, stream)),
         *("--shuffle=false", "--lr-decay-style=constant", "--precision=fp32"),

@@ -2,6 +2,7 @@
 
 It repeats runs of make_reference.py from their saved weights, with hooks, and needs the same
 packages. Activations, gradients and weights are those of step 1, and Adam's state that of step 2.
+It also writes features.csv: msprobe's L2 features in step 1, with exact spectral norms.
 """
 
 import csv
@@ -10,11 +11,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import torch
+from balancing import Balancer
 from make_reference import make_optimizer
+from safetensors.torch import load_file
 from torch import Tensor
 from transformers import AutoModelForCausalLM, PreTrainedModel
 
 CASES = ("untied", "gpt2", "qwen3", "gemma3", "olmo3")
+FEATURE_CASES = ("gpt2", "packed-gemma3", "granite-moe", "glm4-moe", "qwen2-moe")
 ZERO_BELOW = 1e-3
 HEADER = ("kind", "name", "step", "micro_step", "shape", "min", "max", "norm", "mean", "zeros")
 
@@ -144,12 +148,85 @@ def case_rows(folder: Path) -> Iterator[Row]:
         yield from adam_rows(name, optimizer.state[p])
 
 
+def feature(kind: str, name: str, micro: int | None, shape: list[int], **values: Tensor) -> Row:
+    numbers = {key: float(f"{value:.6g}") for key, value in values.items()}
+    return [kind, name, micro, shape, json.dumps(numbers)]
+
+
+def entropies(probabilities: Tensor) -> Tensor:
+    return torch.special.entr(probabilities.double()).sum(-1)
+
+
+def weight_features(folder: Path, is_tied: bool) -> Iterator[Row]:
+    stored = load_file(folder / "model.safetensors")
+    if is_tied:
+        (embedding,) = (name for name in stored if "embed_tokens" in name or "wte" in name)
+        stored["lm_head.weight"] = stored[embedding]
+    matrices = {name: w for name, w in stored.items() if w.dim() == 2}
+    for name, stack in stored.items():
+        if stack.dim() == 3:
+            matrices |= {f"{name}.{expert}": w for expert, w in enumerate(stack)}
+    for name, w in matrices.items():
+        norm, shape = torch.linalg.matrix_norm(w.double(), ord=2), list(w.shape)
+        yield feature("linear_hook", name, None, shape, sr=w.norm() / norm, kernel_norm=norm)
+        if name.endswith((".gate.weight", ".router.layer.weight")):
+            cosines = torch.cosine_similarity(w[:, None].double(), w[None].double(), dim=-1)
+            mean = cosines[~torch.eye(len(w), dtype=torch.bool)].mean()
+            yield feature(
+                "moe_router_weight_hook", name, None, shape, router_weight_similarity=mean
+            )
+
+
+@torch.no_grad()
+def feature_rows(folder: Path) -> Iterator[Row]:
+    run = json.loads((folder / "expected.json").read_text())
+    model = AutoModelForCausalLM.from_pretrained(
+        folder, attn_implementation="eager", experts_implementation="eager"
+    )
+    yield from weight_features(folder, model.config.tie_word_embeddings)
+    size, seq = run["micro_batch_size"], run["seq_length"]
+    routers = Balancer(model, run["micro_batches"]).outputs
+    blocks = {m: name.split(".")[2] for name, m in model.named_modules() if m in routers}
+    for micro, batch in enumerate(torch.tensor(run["inputs"][0]).split(size)):
+        positions = run["positions"][micro * size] if "positions" in run else range(seq)
+        starts = [at for at, position in enumerate(positions) if at > 0 and position == 0]
+        documents = [
+            model(ids[None], use_cache=False, output_attentions=True).attentions
+            for ids in batch[0].tensor_split(starts)
+        ]
+        for block, parts in enumerate(zip(*documents, strict=True)):
+            p = torch.block_diag(*(part[0, 0] for part in parts))
+            values = {"entropy": entropies(p).mean(), "softmax_max": p.amax(-1).mean()}
+            yield feature(
+                "attention_hook", f"blocks.{block}.attention", micro, [seq, seq], **values
+            )
+        model(batch, use_cache=False)
+        for router, outputs in routers.items():
+            logits = outputs[-1][0]
+            name, shape = (
+                f"blocks.{blocks[router]}.moe.router.output",
+                [size, seq, logits.shape[-1]],
+            )
+            mean = entropies(logits.softmax(-1)).mean()
+            yield feature(
+                "moe_router_logit_hook", name, micro, shape, per_token_expert_entropy=mean
+            )
+
+
+def write_table(path: Path, header: tuple[str, ...], rows: Iterator[Row]) -> None:
+    with path.open("w", newline="") as file:
+        csv.writer(file, lineterminator="\n").writerows([header, *rows])
+
+
 def main() -> None:
     torch.set_num_threads(1)
     for case in CASES:
         folder = Path(__file__).parent / case
-        with (folder / "monitor.csv").open("w", newline="") as file:
-            csv.writer(file, lineterminator="\n").writerows([(*HEADER, "bins"), *case_rows(folder)])
+        write_table(folder / "monitor.csv", (*HEADER, "bins"), case_rows(folder))
+    for case in FEATURE_CASES:
+        folder = Path(__file__).parent / case
+        header = ("kind", "name", "micro_step", "shape", "values")
+        write_table(folder / "features.csv", header, feature_rows(folder))
 
 
 if __name__ == "__main__":

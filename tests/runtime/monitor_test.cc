@@ -9,6 +9,7 @@
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 #include "runtime/data/dataset.h"
+#include "runtime/monitor/lanczos.h"
 #include "runtime/monitor/line_files.h"
 #include "tests/support/backend.h"
 #include "tests/support/checks.h"
@@ -61,10 +62,54 @@ TEST_F(MonitorFile, TargetsTakeEitherFamilyOfNames) {
   EXPECT_THAT(Chosen(Kind::kActivationGrad, sides), ElementsAre("blocks.0.mlp.input"));
 }
 
+TEST_F(MonitorFile, FeaturesTakeTheSameNames) {
+  const auto watched = [&](const std::string& hooks) {
+    return Select(R"({"sa_order": "b,s,h,d", "l2_targets": )" + hooks + "}").value().Describe();
+  };
+  EXPECT_THAT(watched(R"({"Linear_Hook": "0:model.layers.1", "attention_hook": ["*.[8-11].self_attn"]})"),
+              HasSubstr("linear_hook (7), attention_hook (4) at"));
+  EXPECT_THAT(watched(R"({"attention_hook": [], "moe_router_weight_hook": []})"),
+              testing::StartsWith("attention_hook (16) at"));
+  EXPECT_THAT(watched(R"({"linear_hook": "typo"}, "recording_l2_features": false)"), HasSubstr("nothing"));
+}
+
+TEST_F(MonitorFile, GranitesExpertsAreOneModuleAndEachIsAMatrix) {
+  spec.model = FindPreset("granite-3.1-1b-a400m").value();
+  catalogue = {spec, ParameterTable(spec.model)};
+  EXPECT_THAT(Chosen(Kind::kActivation, R"("model.layers.1.block_sparse_moe")"),
+              ElementsAre("blocks.1.moe.input", "blocks.1.moe.output"));
+  EXPECT_THAT(Select(R"({"l2_targets": {"linear_hook": ["blocks.0.moe", "*.1.*.input_linear.weight.7"],
+      "moe_router_logit_hook": "*.2.block_sparse_moe.router"}})")
+                  .value()
+                  .Describe(),
+              HasSubstr("linear_hook (66), moe_router_logit_hook (1) at"));
+}
+
+// The matrices are diagonal: a flat spectrum, the same under one higher value, a rank of one, and zeros.
+TEST(Lanczos, FindsTheLargestEigenvalueAmongManyCloseOnes) {
+  constexpr int kSize = 4096;
+  for (const auto& [bulk, largest] : {std::pair(1.0, 1.0), {1.0, 1.2}, {0.0, 3.0}, {0.0, 0.0}}) {
+    Lanczos lanczos(kSize);
+    std::vector<double> product(kSize);
+    for (int step = 0; step < Lanczos::kSteps; ++step) {
+      for (int i = 0; i < kSize; ++i)
+        product[i] = static_cast<float>(lanczos.vector()[i] * (i == 0 ? largest : bulk * i / kSize));
+      lanczos.Step(product);
+    }
+    EXPECT_NEAR(lanczos.LargestEigenvalue(), largest, 0.01 * largest);
+  }
+}
+
 TEST_F(MonitorFile, MistakesAreRefusedWithTheirValue) {
   for (const auto& [text, words] : std::vector<std::pair<const char*, const char*>>{
            {R"({"stack_info": true})", "stack_info is true; there is no Python stack"},
-           {R"({"l2_targets": {"linear_hook": []}})", "l2_targets is {"},
+           {R"({"l2_targets": {"linear": []}})", "in l2_targets: unknown key 'linear'"},
+           {R"({"l2_targets": {"linear_hook": [1]}})", "it must be a list of names"},
+           {R"({"l2_targets": {"linear_hook": "model.norm"}})", "'model.norm' names no matrix; the nearest"},
+           {R"({"l2_targets": {"attention_hook": "blocks.0.mlp"}})",
+            "no attention layer; the nearest are blocks.0.attention"},
+           {R"({"l2_targets": {"moe_router_logit_hook": "blocks.0"}})", "no router; this model has none"},
+           {R"({"ops": "sr"})", "is not one of min, max"},
            {R"({"cc_distribution": {"enable": true, "cc_codeline": ["a.py"]}})",
             "in cc_distribution: cc_codeline is"},
            {R"({"format": "api"})", "format is \"api\"; choose csv or tensorboard"},
@@ -189,7 +234,7 @@ std::vector<std::string> WatchEverything(const Training& training, const std::fi
     status.Update(monitor.Select(monitor
                                      .Read(R"({"all_xy": true, "monitor_mbs_grad": true, "mg_direction": true,
         "param_distribution": true, "mv_distribution": true, "ur_distribution": true, "ops": ["min", "norm"],
-        "cc_distribution": {"enable": true, "cc_pre_hook": true}})")
+        "recording_l2_features": true, "cc_distribution": {"enable": true, "cc_pre_hook": true}})")
                                      .value()));
     std::vector<std::string> lines;
     for (int step = 1; step <= 2; ++step) {
@@ -205,7 +250,8 @@ std::vector<std::string> WatchEverything(const Training& training, const std::fi
     EXPECT_THAT(lines, testing::IsEmpty());
   });
   std::vector<std::string> rows;
-  for (int kind = 0; kind < static_cast<int>(Kind::kExchanged); ++kind) {
+  for (int kind = 0; kind <= static_cast<int>(Kind::kAttention); ++kind) {
+    if (kind == static_cast<int>(Kind::kExchanged)) continue;
     const std::string text =
         ReadTextFile(folder / absl::StrCat(NamesOf(static_cast<Kind>(kind)).file, "_1-1000.csv")).value();
     for (const absl::string_view row : absl::StrSplit(text, '\n', absl::SkipEmpty()))

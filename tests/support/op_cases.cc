@@ -1,5 +1,6 @@
 #include "tests/support/op_cases.h"
 
+#include <algorithm>
 #include <cmath>
 #include <initializer_list>
 #include <utility>
@@ -303,6 +304,47 @@ PreparedOp Summarize(const OpSizes& sizes, Summarized what, Backend& backend, DT
   return op;
 }
 
+// Of the queries from `first_query` on.
+PreparedOp AttentionEntropy(const OpSizes& sizes, int first_query, const Lengths& lengths, Backend& backend,
+                            DType dtype) {
+  const AttentionShape shape = sizes.shape;
+  const int queries = shape.seq - first_query;
+  const Tensor qkv = backend.Random(dtype, shape.seq, shape.qkv_width());
+  const Tensor positions = DocumentPositions(backend, shape, lengths),
+               out = backend.Output(DType::kF32, 2, queries);
+  const AttentionHead head{qkv.Rows(first_query, queries),       qkv,   shape.query_width(),
+                           positions.Rows(first_query, queries), shape, first_query};
+  return {[=, &backend] { backend.ops().AttentionEntropy(out, head); },
+          {out},
+          0,
+          static_cast<double>(queries) * shape.seq * shape.head_dim};
+}
+
+PreparedOp SoftmaxEntropy(const OpSizes& sizes, Backend& backend, DType /*dtype*/) {
+  const Tensor logits = backend.Random(DType::kF32, sizes.shape.tokens(), 64, 3);
+  const Tensor out = backend.Output(DType::kF32, 1, logits.rows);
+  return {[=, &backend] { backend.ops().SoftmaxEntropy(out, logits, 60); }, {out}, BytesOf({logits})};
+}
+
+// More tasks than one launch takes: a weight in both directions, and then small ones, some without rows.
+PreparedOp MatVecs(const OpSizes& sizes, Backend& backend, DType dtype) {
+  constexpr int kTasks = 62;
+  const Tensor weight = backend.Random(dtype, sizes.ffn, sizes.hidden), small = backend.Random(dtype, 2, 3);
+  const Tensor x = backend.Random(DType::kF32, std::max<int64_t>({sizes.ffn, sizes.hidden, 3}), 1);
+  const Tensor ys = backend.Random(DType::kF32, sizes.ffn + sizes.hidden + int64_t{3} * kTasks, 1);
+  std::vector<MatVecTask> tasks;
+  int64_t used = 0;
+  for (int i = 0; i < kTasks; ++i) {
+    const Tensor matrix = i < 2 ? weight : small.Rows(0, i % 3);
+    const bool transposed = i % 2 == 1;
+    const auto [outputs, inputs] =
+        transposed ? std::pair(matrix.cols, matrix.rows) : std::pair(matrix.rows, matrix.cols);
+    tasks.push_back({ys.Rows(used, outputs), matrix, x.Rows(0, inputs), transposed});
+    used += outputs;
+  }
+  return {[=, &backend] { backend.ops().MatVecs(tasks); }, {ys}, BytesOf({weight, weight})};
+}
+
 PreparedOp AdamW(const OpSizes& sizes, Backend& backend, DType dtype) {
   const auto random = [&] { return backend.Random(DType::kF32, 2 * sizes.ffn, sizes.hidden); };
   AdamTensors tensors{{}, random(), random(), random(), random()};
@@ -411,6 +453,11 @@ std::vector<OpCase> OpCases(const OpSizes& sizes) {
       {"summarize_gradient", bind_front(Summarize, sizes, Summarized::kGradient)},
       {"summarize_signs", bind_front(Summarize, sizes, Summarized::kSigns)},
       {"summarize_update", bind_front(Summarize, sizes, Summarized::kUpdate)},
+      {"attention_entropy", bind_front(AttentionEntropy, sizes, 0, Lengths())},
+      {"packed_window_attention_entropy",
+       bind_front(AttentionEntropy, windowed, sizes.shape.seq / 3, packed)},
+      {"softmax_entropy", bind_front(SoftmaxEntropy, sizes)},
+      {"matvecs", bind_front(MatVecs, sizes)},
       {"adamw", bind_front(AdamW, sizes)},
       {"sum_squares", bind_front(Flat, sizes, FlatOp::kSumSquares)},
       {"add", bind_front(Flat, sizes, FlatOp::kAdd)},

@@ -130,6 +130,7 @@ LayerTraits DeclareTraits(const MoeSpec& spec, const ModelConfig& /*config*/) {
   }
   traits.mixer_quantizes = spec.shared_gate.empty();
   traits.router = spec.router.shape;
+  traits.router_role = kRouter;
   traits.recomputed_share = 2.0 / 3;
   return traits;
 }

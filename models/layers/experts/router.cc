@@ -28,6 +28,7 @@ Router::Router(const RouterShape& shape, const ModelContext& context, int layer,
       layer_(layer),
       weight_(context.parameters.Get(layer, role)),
       bias_(context.parameters.Get(layer, role + ".bias")),
+      is_balanced_(is_balanced),
       counts_load_(is_balanced && context.tp.index == 0),
       routing_{.shape = shape} {}
 
@@ -56,6 +57,7 @@ void Router::Forward(const Pass& pass, Tensor in) const {
   const Routing routing = Saved(pass);
   const Tensor own_logits = routing.scores.Part(context_.tp);
   pass.ops.Matmul(own_logits, in.Part(context_.tp), weight_.weight, {.transpose_b = true});
+  if (is_balanced_ && pass.hook != nullptr) pass.hook->SeeRouterLogits(own_logits, routing.shape.experts);
   if (context_.is_tensor_parallel()) pass.group->AllGather(routing.scores, own_logits);
   pass.ops.Route(routing, bias_.weight);
   if (counts_load_ && !pass.data.loss_only)

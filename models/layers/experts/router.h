@@ -17,7 +17,7 @@ class Router {
                                 ParameterList& list);
   static LayerWork DeclareWork(const RouterShape& shape, const std::string& role, const WorkInputs& inputs);
 
-  // With `is_balanced` it counts its experts' load, and adds the auxiliary loss's gradient.
+  // With `is_balanced` it counts its experts' load, adds the auxiliary loss's gradient, and shows its logits.
   Router(const RouterShape& shape, const ModelContext& context, int layer, const std::string& role,
          bool is_balanced);
 
@@ -42,6 +42,7 @@ class Router {
   ModelContext context_;
   int layer_;
   const Parameter &weight_, &bias_;
+  bool is_balanced_;
   bool counts_load_;           // the first tensor-parallel rank does it for all
   Routing routing_;            // saved
   Tensor counts_;              // saved

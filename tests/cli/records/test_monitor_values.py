@@ -6,11 +6,12 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from harness import REFERENCES, ROOT, reference_run
+from harness import REFERENCES, ROOT, read_safetensors, reference_run, write_megatron
 from keeping import checkpoint, tensors_in
 from watching import EVERYTHING, GRID, events, read_csv, table, watch
 
 ADAMS = ("mg_direction", "exp_avg", "exp_avg_sq", "update", "ratio", "param_updated")
+HOOKS = ("linear_hook", "attention_hook", "moe_router_weight_hook", "moe_router_logit_hook")
 EVALUATING = ("--split", "9,1", "--eval-interval", 1, "--eval-iters", 1)
 
 
@@ -72,6 +73,61 @@ def test_every_statistic_matches_pytorch(run, tmp_path, device, name, ranks, lay
     assert [point.step for point in points] == [1, 2, 3]
     assert points[0].value == pytest.approx(math.hypot(*logits[::2]), rel=1e-4)
     assert table(result.folder, "mg_direction")[0]["mg_direction"] == "1"
+
+
+def expect_norms(rows, path):
+    """A row for each tensor of a safetensors file, and no other."""
+    tensors = read_safetensors(path)
+    assert {r["name"]: json.loads(r["shape"]) for r in rows} == {
+        n: t[1] for n, t in tensors.items()
+    }
+    for row in rows:
+        norm = np.linalg.norm(np.frombuffer(tensors[row["name"]][2], np.float32))
+        assert float(row["norm"]) == pytest.approx(norm, rel=1e-4), row["name"]
+
+
+@pytest.mark.parametrize(
+    ("name", "ranks", "layout"),
+    [
+        ("gpt2", 4, ("--tensor-parallel-size", 2, "--recompute")),
+        ("packed-gemma3", None, ("--reset-attention-mask",)),
+        ("granite-moe", 4, (*GRID, "--micro-batches", 1)),
+        ("glm4-moe", 2, ("--tensor-parallel-size", 2)),
+        ("qwen2-moe", None, ("--freeze", "embed_tokens,experts")),
+    ],
+)
+def test_l2_features_match_pytorch(run, tmp_path, device, name, ranks, layout):
+    repeated, flags = reference_run(name, tmp_path)
+    if "positions" in repeated:
+        starts = np.flatnonzero(np.ravel(repeated["positions"]) == 0)
+        tokens = np.ravel(repeated["inputs"])
+        write_megatron(tmp_path / name, tokens, lengths=list(np.diff([*starts, len(tokens)])))
+    keys = {"recording_l2_features": True, "wg_distribution": True, "param_distribution": True}
+    words = (*flags, *layout, *watch(tmp_path, **keys), "--train-iters", 1)
+    folder = run("train", *words, ranks=ranks, device=device).ok().folder
+
+    def key(kind, row):
+        micro = row.get("micro_step")  # only one of a micro-batch and a replica can be above 0
+        return kind, row["name"], row["shape"], micro and int(micro) + int(row.get("replica", 0))
+
+    rows = [(key(kind, {"micro_step": ""} | r), r) for kind in HOOKS for r in table(folder, kind)]
+    reference = read_csv(REFERENCES / name / "features.csv")
+    expected = {key(row["kind"], row): json.loads(row["values"]) for row in reference}
+    assert sorted(found for found, _ in rows) == sorted(expected)
+    points = defaultdict(list)
+    for found, row in rows:
+        for column, value in expected[found].items():
+            assert float(row[column]) == pytest.approx(value, rel=1e-4, abs=1e-6), (found, column)
+            points[f"{found[0]}/{row['name']}/{column}"].append(value)
+    curves = events(folder)
+    for tag, values in points.items():
+        assert curves.Scalars(tag)[0].value == pytest.approx(np.mean(values), rel=1e-4, abs=1e-6)
+
+    # Stacked experts, a router's padding and its bias, in the other kinds.
+    if name in ("granite-moe", "glm4-moe"):
+        expect_norms(table(folder, "param_origin"), REFERENCES / name / "model.safetensors")
+    if name == "granite-moe":
+        expect_norms(table(folder, "grad_reduced"), REFERENCES / name / "gradients.safetensors")
 
 
 def sums(rows, key):
@@ -154,7 +210,7 @@ def test_watching_changes_no_bit_of_the_training(run, tmp_path, device, ranks, l
     )
     exact = ("--deterministic",) if device == "cuda" else ()  # two plain runs differ there
     words = (*training, *layout, *exact, "--train-iters", 3)
-    monitor = watch(tmp_path, **EVERYTHING, step_interval=2)
+    monitor = watch(tmp_path, **EVERYTHING, recording_l2_features=True, step_interval=2)
     plain = run("train", *words, "--save", "plain", ranks=ranks, device=device).ok()
     watched = run("train", *words, "--save", "watched", *monitor, ranks=ranks, device=device).ok()
     assert watched.curve() == plain.curve()
