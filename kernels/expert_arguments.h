@@ -46,8 +46,9 @@ struct ExpertRows {
 
 // The choices of one micro-batch's tokens, padding aside.
 struct ExpertLoad {
-  Tensor counts;   // I32, a value for each expert
-  Tensor targets;  // I32 [tokens, 1], which mark the padding
+  Tensor counts;         // I32, a value for each expert
+  Tensor targets;        // I32 [tokens, 1], which mark the padding
+  Tensor probabilities;  // F64: each expert's, summed over the tokens; only `CountLoad` uses them
 
   EP_HOST_DEVICE bool IsPadding(int64_t token) const {
     return *targets.Row<int32_t>(token) == kPaddingTarget;

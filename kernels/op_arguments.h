@@ -19,7 +19,10 @@ struct AttentionShape {
   int batch = 0, seq = 0, heads = 0, kv_heads = 0, head_dim = 0;
   int window = 0;         // a query sees this many keys, its own included; 0 for all before it
   float score_scale = 0;  // 0 for 1 / sqrt(head_dim)
+  int slices = 1;         // a sample is this many sequences, which come one a call; see `KeyCache`
 
+  EP_HOST_DEVICE int sample_length() const { return seq * slices; }
+  int64_t cache_rows() const { return RoundUp(int64_t{batch} * sample_length(), 128); }  // for cuDNN's tiles
   EP_HOST_DEVICE int64_t tokens() const { return int64_t{batch} * seq; }
   EP_HOST_DEVICE int64_t query_width() const { return int64_t{heads} * head_dim; }
   EP_HOST_DEVICE int64_t kv_width() const { return int64_t{kv_heads} * head_dim; }
@@ -28,11 +31,19 @@ struct AttentionShape {
     return score_scale != 0 ? score_scale : 1 / sqrtf(static_cast<float>(head_dim));
   }
 
-  // The first key that `query` sees. `position` is the query's place in its document.
+  // The first key that `query` sees. Both count from the sample's start, and `position` from the document's.
   EP_HOST_DEVICE int FirstKey(int query, int position) const {
     return query - (window > 0 && position >= window ? window - 1 : position);
   }
   bool operator==(const AttentionShape&) const = default;
+};
+
+// The keys and values of whole samples, for slices to attend to. Each tensor is [cache_rows, kv_width], with
+// one sample after another. Rows that are not yet written must be finite.
+struct KeyCache {
+  Tensor keys, values;
+  Tensor dkeys, dvalues;  // FP32, for the backward pass
+  int first = 0;          // where in its sample the slice starts
 };
 
 struct AttentionTensors {
@@ -40,6 +51,7 @@ struct AttentionTensors {
   Tensor out;          // [tokens, query_width]
   Tensor log_sum_exp;  // FP32, batch x heads x seq values
   Tensor positions;    // I32 [tokens, 1], or absent: a token sees only the `position` tokens before it
+  KeyCache cache;      // only with slices
 };
 
 // One head of one sample: its queries from `first_query` on, and its keys up to the last of those.

@@ -63,7 +63,8 @@ class Ops {
   // `inverse` is the backward pass.
   virtual void Rope(Tensor out, Tensor qkv, Tensor table, const AttentionShape& shape, bool inverse) = 0;
 
-  // Writes `out` and `log_sum_exp`.
+  // Writes `out` and `log_sum_exp`. A slice first puts its keys and values into the cache. Its backward pass
+  // adds to the gradients there, and `dqkv` gets the sums for its own rows.
   virtual void Attention(const AttentionTensors& tensors, const AttentionShape& shape) = 0;
   virtual void AttentionBackward(Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                                  const AttentionShape& shape) = 0;
@@ -82,10 +83,11 @@ class Ops {
   virtual void Route(const Routing& routing, Tensor bias) = 0;
   virtual void RouteBackward(const Routing& routing, const RoutingGradients& gradients) = 0;
 
-  // Writes `load.counts`. To `statistics` (F64, experts + 1 values, or absent) it adds them, and then
-  // Megatron's auxiliary loss: experts x the sum over experts of their share of the choices times their mean
-  // probability.
-  virtual void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) = 0;
+  // Writes or adds to the sums in `load`. To `statistics` (F64, experts + 1 values, or absent) it adds the
+  // counts, and then Megatron's auxiliary loss: experts x the sum over experts of their share of the choices
+  // times their mean probability.
+  virtual void CountLoad(const ExpertLoad& load, const Routing& routing, bool accumulate,
+                         Tensor statistics) = 0;
 
   // `experts` is `Routing::experts`, of one micro-batch or of several.
   virtual void SortChoices(const ExpertRows& sorted, Tensor experts) = 0;

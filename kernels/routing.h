@@ -130,7 +130,7 @@ EP_HOST_DEVICE void RouteTokenBackward(const Lanes& lanes, const Routing& routin
     weighted += scores[experts[i]] * dweights[i];
   }
   const float factor = shape.scale / (shape.normalizes ? chosen : 1),
-              shared = shape.normalizes ? weighted / chosen : 0;
+              mean_dweight = shape.normalizes ? weighted / chosen : 0;
 
   const auto* counts = gradients.load.counts.Row<int32_t>(0);
   const bool balances = gradients.aux_loss_scale != 0 && !gradients.load.IsPadding(token);
@@ -147,7 +147,8 @@ EP_HOST_DEVICE void RouteTokenBackward(const Lanes& lanes, const Routing& routin
     mean_count = lanes.Sum(mean_count) / total;
   }
 
-  // Softmax takes the scores' mean gradient from each. That of the terms which were divided by a sum is zero.
+  // Softmax subtracts the mean of the scores' gradients. Normalised weights and the auxiliary loss add none
+  // to it.
   const float mean_dscore = shape.normalizes ? 0 : factor * weighted;
   T* dlogits = gradients.dlogits.Row<T>(token);
   for (int expert = lanes.index; expert < gradients.dlogits.cols; expert += Lanes::kCount) {
@@ -155,7 +156,7 @@ EP_HOST_DEVICE void RouteTokenBackward(const Lanes& lanes, const Routing& routin
     if (expert < shape.experts) {
       float dscore = balances ? per_count * (static_cast<float>(counts[expert]) - mean_count) : 0;
       for (int i = 0; i < shape.top_k; ++i)
-        dscore += experts[i] == expert ? factor * (dweights[i] - shared) : 0;
+        dscore += experts[i] == expert ? factor * (dweights[i] - mean_dweight) : 0;
       const float score = scores[expert];
       dlogit = score * (shape.score == RouterScore::kSoftmax ? dscore - mean_dscore : dscore * (1 - score));
     }

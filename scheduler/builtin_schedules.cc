@@ -13,16 +13,16 @@ namespace {
 constexpr JobKind kF = JobKind::kForward, kB = JobKind::kBackward, kI = JobKind::kInputGrad,
                   kW = JobKind::kWeightGrad;
 
-// Writes one rank's jobs: each is the next micro-batch of its stage and kind. Those past the last micro-batch
+// Writes one rank's jobs: each is the next turn of its stage and kind. Those past the last micro-batch
 // are left out, which cannot make a pattern hang, so a pattern may pretend to have more.
 class JobWriter {
  public:
   explicit JobWriter(Schedule& schedule)
-      : micro_batches_(schedule.micro_batches), jobs_(schedule.jobs.emplace_back()) {}
+      : turns_(schedule.units()), slices_(schedule.slices), jobs_(schedule.jobs.emplace_back()) {}
 
   void Add(int stage, JobKind kind) {
-    const int micro_batch = written_[{stage, kind}]++;
-    if (micro_batch < micro_batches_) jobs_.push_back({stage, kind, micro_batch});
+    const int turn = written_[{stage, kind}]++;
+    if (turn < turns_) jobs_.push_back(Job::AtTurn(stage, kind, turn, slices_));
   }
 
   void Repeat(int times, std::initializer_list<std::pair<int, JobKind>> pattern) {
@@ -32,7 +32,7 @@ class JobWriter {
   }
 
  private:
-  int micro_batches_;
+  int turns_, slices_;
   std::vector<Job>& jobs_;
   std::map<std::pair<int, JobKind>, int> written_;
 };
@@ -40,12 +40,12 @@ class JobWriter {
 // With a `weight_lag`, B is split and a stage's W jobs trail its I jobs by that times its number.
 Schedule WarmUpThenAlternate(const ScheduleSize& size, const std::function<int(int stage)>& warm_up,
                              std::optional<int> weight_lag = std::nullopt) {
-  const int count = size.micro_batches;
-  Schedule schedule{.micro_batches = count};
+  Schedule schedule{.micro_batches = size.micro_batches, .slices = size.slices};
+  const int count = schedule.units();
   for (int stage = 0; stage < size.ranks; ++stage) {
     schedule.stage_rank.push_back(stage);
     JobWriter writer(schedule);
-    writer.Repeat(warm_up(stage), {{stage, kF}});
+    writer.Repeat(warm_up(stage) + size.slices - 1, {{stage, kF}});
     if (weight_lag) {
       writer.Repeat(*weight_lag * stage, {{stage, kI}, {stage, kF}});
       writer.Repeat(count, {{stage, kI}, {stage, kW}, {stage, kF}});
@@ -59,7 +59,7 @@ Schedule WarmUpThenAlternate(const ScheduleSize& size, const std::function<int(i
 }  // namespace
 
 Schedule FThenB(const ScheduleSize& size) {
-  return WarmUpThenAlternate(size, [&](int) { return size.micro_batches; });
+  return WarmUpThenAlternate(size, [&](int) { return size.micro_batches * size.slices; });
 }
 
 Schedule OneFOneB(const ScheduleSize& size) {

@@ -6,7 +6,7 @@
 namespace eagerpipe {
 
 // One stage per rank. It runs w forwards, then a backward and a forward in turn, then the remaining
-// backwards.
+// backwards. These take K slices: a job is then a slice's, and w is K - 1 more (arXiv 2406.03488).
 
 // w = M: every micro-batch is live at once.
 Schedule FThenB(const ScheduleSize& size);

@@ -64,7 +64,8 @@ class GreedyScheduler {
                                      .stage_rank = rules_.stage_rank,
                                      .jobs = std::move(jobs_),
                                      .weight_group = rules_.weight_group,
-                                     .tuned = true},
+                                     .tuned = true,
+                                     .slices = rules_.slices},
                         .busy = std::move(busy_)};
     for (const StageState& state : stages_) result.peak_live.push_back(state.peak_live);
     return result;
@@ -86,7 +87,7 @@ class GreedyScheduler {
  private:
   // What a stage receives from one of its neighbours.
   struct Inbox {
-    std::vector<double> arrivals;  // by micro-batch, over a free link; `kNever` until they are known
+    std::vector<double> arrivals;  // by turn, over a free link; `kNever` until they are known
     int taken = 0;                 // by the jobs that have started
     int route = 0;                 // in `next_arrival_`; 0 if no buffer is in the way
   };
@@ -118,16 +119,27 @@ class GreedyScheduler {
     return cost.weight_grad - cost.merge_saving * (rules_.weight_group > 1 ? 1 : 0);
   }
 
+  // The least that `count` jobs take, one turn after another.
+  double Least(int count, double mean, double growth) const {
+    return count * mean - (rules_.slices == 1 ? 0 : count % rules_.slices * growth / 2);
+  }
+  double LeastForwards(int stage, int count = 1) const {
+    return Least(count, costs_.stages[stage].forward, costs_.stages[stage].forward_growth);
+  }
+  double LeastInputGrads(int stage, int count = 1) const {
+    return Least(count, costs_.stages[stage].input_grad, costs_.stages[stage].input_grad_growth);
+  }
+
   void SumPaths() {
     stages_[0].tail = LeastWeightGrad(0);
     for (int stage = 1; stage <= last_stage(); ++stage) {
       const double latency = Latency(stage - 1, stage);
-      stages_[stage].lead = stages_[stage - 1].lead + costs_.stages[stage - 1].forward + latency;
-      stages_[stage].tail = stages_[stage - 1].tail + costs_.stages[stage - 1].input_grad + latency;
+      stages_[stage].lead = stages_[stage - 1].lead + LeastForwards(stage - 1) + latency;
+      stages_[stage].tail = stages_[stage - 1].tail + LeastInputGrads(stage - 1) + latency;
     }
     for (int stage = last_stage(); stage >= 0; --stage) {
       stages_[stage].round_trip =
-          costs_.stages[stage].forward + costs_.stages[stage].input_grad +
+          LeastForwards(stage) + LeastInputGrads(stage) +
           (stage == last_stage() ? 0 : 2 * Latency(stage, stage + 1) + stages_[stage + 1].round_trip);
     }
   }
@@ -136,9 +148,9 @@ class GreedyScheduler {
     double work = 0;
     for (const int stage : ranks_[rank].stages) {
       const StageState& state = stages_[stage];
-      work += (rules_.micro_batches - state.inputs.taken) * costs_.stages[stage].forward +
-              (rules_.micro_batches - state.gradients.taken) * costs_.stages[stage].input_grad +
-              (rules_.micro_batches - state.weight_grads) * LeastWeightGrad(stage);
+      work += LeastForwards(stage, rules_.units() - state.inputs.taken) +
+              LeastInputGrads(stage, rules_.units() - state.gradients.taken) +
+              (rules_.units() - state.weight_grads) * LeastWeightGrad(stage);
     }
     return work;
   }
@@ -147,23 +159,22 @@ class GreedyScheduler {
   // slot, and each slot serves one micro-batch a round trip.
   double EarliestEnd(int stage, double now) const {
     const StageState& state = stages_[stage];
-    const StageCost& cost = costs_.stages[stage];
-    const int forwards = rules_.micro_batches - state.inputs.taken;
-    const int to_free = rules_.micro_batches - state.limit, turns = (forwards - 1) / state.limit;
+    const int forwards = rules_.units() - state.inputs.taken;
+    const int to_free = rules_.units() - state.limit, turns = (forwards - 1) / state.limit;
     const double weight_grads = std::max(0, to_free - state.weight_grads) * LeastWeightGrad(stage);
     const double last_forward =
-        std::max((forwards - 1) * cost.forward +
-                     std::max(0, to_free - state.gradients.taken) * cost.input_grad + weight_grads,
+        std::max(LeastForwards(stage, forwards - 1) +
+                     LeastInputGrads(stage, std::max(0, to_free - state.gradients.taken)) + weight_grads,
                  turns * (state.round_trip + LeastWeightGrad(stage)));
-    const double last_input_grad = forwards * cost.forward + weight_grads +
-                                   (rules_.micro_batches - state.gradients.taken) * cost.input_grad;
+    const double last_input_grad = LeastForwards(stage, forwards) + weight_grads +
+                                   LeastInputGrads(stage, rules_.units() - state.gradients.taken);
     return now + std::max(last_forward + state.round_trip, last_input_grad) + state.tail;
   }
 
   void OpenInboxes() {
     std::map<std::pair<int, int>, int> routes;
     const auto open = [&](Inbox& inbox, int from, int to) {
-      inbox.arrivals.assign(rules_.micro_batches + 1, kNever);
+      inbox.arrivals.assign(rules_.units() + 1, kNever);
       if (!rules_.buffered || from < 0 || from > last_stage()) return;
       const std::pair route(rules_.stage_rank[from], rules_.stage_rank[to]);
       if (route.first != route.second)
@@ -173,7 +184,7 @@ class GreedyScheduler {
       open(stages_[stage].inputs, stage - 1, stage);
       open(stages_[stage].gradients, stage + 1, stage);
     }
-    std::fill_n(stages_[0].inputs.arrivals.begin(), rules_.micro_batches, 0.0);
+    std::fill_n(stages_[0].inputs.arrivals.begin(), rules_.units(), 0.0);
     next_arrival_.resize(routes.size() + 1);
   }
 
@@ -185,7 +196,7 @@ class GreedyScheduler {
     for (int rank = wake_ups_.first(); wake_ups_.TimeOf(rank) < kNever; rank = wake_ups_.first()) {
       const double now = wake_ups_.TimeOf(rank);
       if (const Job job = Choose(rank, now); job.stage != kNone) {
-        if (job.IsForward() && job.micro_batch % kForwardsBetweenBounds == 0 &&
+        if (job.IsForward() && job.turn() % kForwardsBetweenBounds == 0 &&
             std::max(EarliestEnd(job.stage, now), now + WorkLeft(rank)) > latest_end)
           return false;
         Start(job, now);
@@ -228,10 +239,15 @@ class GreedyScheduler {
     }
     const bool yields = rules_.alternate && ranks_[rank].owes_forward && (forward != kNone || full != kNone);
     if (backward != kNone && !yields)
-      return {backward, JobKind::kInputGrad, stages_[backward].gradients.taken};
-    if (forward != kNone) return {forward, JobKind::kForward, stages_[forward].inputs.taken};
+      return JobAt(backward, JobKind::kInputGrad, stages_[backward].gradients.taken);
+    if (forward != kNone) return JobAt(forward, JobKind::kForward, stages_[forward].inputs.taken);
     const int stage = full != kNone ? full : filler;
-    return {stage, JobKind::kWeightGrad, stage == kNone ? 0 : stages_[stage].weight_grads};
+    return JobAt(stage, JobKind::kWeightGrad, stage == kNone ? 0 : stages_[stage].weight_grads);
+  }
+
+  // A search makes millions, and most have no slices to divide by.
+  Job JobAt(int stage, JobKind kind, int turn) const {
+    return rules_.slices == 1 ? Job{stage, kind, turn} : Job::AtTurn(stage, kind, turn, rules_.slices);
   }
 
   bool IsInsideGroup(int micro_batch) const { return micro_batch % rules_.weight_group != 0; }
@@ -269,10 +285,11 @@ class GreedyScheduler {
 
   void Send(const Job& job, double end) {
     const int next = job.stage + (job.IsForward() ? 1 : -1);
-    if (next > last_stage()) stages_[job.stage].gradients.arrivals[job.micro_batch] = end;
+    if (next > last_stage() && job.slice == job.slices - 1)  // the micro-batch turns back
+      std::fill_n(&stages_[job.stage].gradients.arrivals[job.turn() - job.slice], job.slices, end);
     if (next < 0 || next > last_stage()) return;
     const double arrival = end + Latency(job.stage, next);
-    (job.IsForward() ? stages_[next].inputs : stages_[next].gradients).arrivals[job.micro_batch] = arrival;
+    (job.IsForward() ? stages_[next].inputs : stages_[next].gradients).arrivals[job.turn()] = arrival;
     const int receiver = rules_.stage_rank[next];
     if (const double time = std::max(arrival, busy_[receiver].end); time < wake_ups_.TimeOf(receiver))
       wake_ups_.Set(receiver, time);

@@ -13,10 +13,13 @@ namespace eagerpipe {
 struct GreedyRules {
   std::vector<int> stage_rank;
   int micro_batches = 1;
-  std::vector<int> live_limit;  // by stage: micro-batches between F and W; at least 1
+  std::vector<int> live_limit;  // by stage: micro-batches or slices between F and W; at least `slices`
   bool alternate = false;       // after an I prefer an F, even if a W must first free a slot for it
   int weight_group = 1;
   bool buffered = false;  // as under ReceiveTime::kBuffered
+  int slices = 1;         // with several, `weight_group` is 1
+
+  int units() const { return micro_batches * slices; }
 };
 
 struct GreedyResult {

@@ -16,7 +16,7 @@ void LowerLimits(GreedyRules& rules, const Costs& costs, double longest, int fir
     const int cut = enough == 0 ? 1 : (enough + too_far) / 2;  // where memory binds, not even 1 can go
     GreedyRules lower = start;
     for (int stage = first; stage <= last; ++stage)
-      lower.live_limit[stage] = std::max(1, start.live_limit[stage] - cut);
+      lower.live_limit[stage] = std::max(start.slices, start.live_limit[stage] - cut);
     if (TimeGreedily(lower, costs, longest).step <= longest) {
       enough = cut;
       rules = lower;
@@ -28,11 +28,13 @@ void LowerLimits(GreedyRules& rules, const Costs& costs, double longest, int fir
 
 }  // namespace
 
-absl::Status CheckAutoSize(int stages, int micro_batches) {
+absl::Status CheckAutoSize(int stages, int micro_batches, int slices) {
   constexpr int kMost = 1 << 16;
-  if (int64_t{stages} * micro_batches <= kMost) return CheckScheduleSize(stages, micro_batches);
+  if (int64_t{stages} * micro_batches * slices <= kMost)
+    return CheckScheduleSize(stages, micro_batches, slices);
   return absl::InvalidArgumentError(absl::StrCat("--schedule auto takes at most ", kMost,
-                                                 " stages x micro-batches; name a schedule, such as zb-h1"));
+                                                 " stages x micro-batches", slices > 1 ? " x slices" : "",
+                                                 "; name a schedule, such as zb-h1"));
 }
 
 GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& time) {
@@ -42,8 +44,7 @@ GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& ti
     GreedyRules rules = most;
     rules.weight_group = group;
     // Pools hold whole groups, unless they hold every micro-batch.
-    for (int& limit : rules.live_limit)
-      limit = limit >= most.micro_batches ? most.micro_batches : limit / group * group;
+    for (int& limit : rules.live_limit) limit = limit >= most.units() ? most.units() : limit / group * group;
     if (std::ranges::min(rules.live_limit) == 0) break;
     for (const bool alternate : {true, false}) {
       rules.alternate = alternate;
@@ -64,7 +65,7 @@ Schedule SearchJobOrder(const GreedyRules& most, const Costs& costs) {
   // Limits are lowered for runs of stages: fewer runs in a larger step, to bound the time.
   constexpr int kFewestRuns = 4, kMostRuns = 32, kRunsTimesSize = 1 << 19;
   const int stages = static_cast<int>(rules.live_limit.size());
-  const int runs = std::clamp(kRunsTimesSize / (stages * rules.micro_batches), kFewestRuns, kMostRuns);
+  const int runs = std::clamp(kRunsTimesSize / (stages * rules.units()), kFewestRuns, kMostRuns);
   const int run = (stages + runs - 1) / runs;
   LowerLimits(rules, costs, time * kWorthMemory, 0, stages - 1);
   for (int last = stages - 1; last >= 0; last -= run)

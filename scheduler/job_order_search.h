@@ -5,7 +5,7 @@
 namespace eagerpipe {
 
 // Refuses sizes that would take minutes to search.
-absl::Status CheckAutoSize(int stages, int micro_batches);
+absl::Status CheckAutoSize(int stages, int micro_batches, int slices);
 
 // Tries the greedy rules within the limits of `most`, and returns the fastest with the step time in `time`.
 GreedyRules FastestRules(const GreedyRules& most, const Costs& costs, double& time);

@@ -10,13 +10,13 @@
 namespace eagerpipe {
 namespace {
 
-// Where each micro-batch's jobs stand in their rank's list, by stage.
+// Where each unit's jobs stand in their rank's list, by stage.
 std::vector<std::vector<JobPositions>> FindPositions(const Schedule& schedule) {
-  std::vector positions(schedule.stages(), std::vector<JobPositions>(schedule.micro_batches));
+  std::vector positions(schedule.stages(), std::vector<JobPositions>(schedule.units()));
   for (const std::vector<Job>& jobs : schedule.jobs) {
     for (int position = 0; position < std::ssize(jobs); ++position) {
       const Job& job = jobs[position];
-      JobPositions& found = positions[job.stage][job.micro_batch];
+      JobPositions& found = positions[job.stage][job.unit()];
       if (job.IsForward())
         found = {position, position, position};  // without a backward pass, F is the last reader
       if (job.ComputesInputGrad()) found.input_grad = position;
@@ -45,9 +45,9 @@ absl::StatusOr<std::vector<Handover>> AddHandovers(Plan& plan,
   std::vector<Handover> handovers;
   for (int stage = 0; stage + 1 < plan.stages(); ++stage) {
     const int early_rank = plan.stage_rank[stage], late_rank = plan.stage_rank[stage + 1];
-    for (int micro_batch = 0; micro_batch < plan.micro_batches; ++micro_batch) {
-      const JobPositions &early = positions[stage][micro_batch], &late = positions[stage + 1][micro_batch];
-      Handover& handover = handovers.emplace_back(Handover{.stage = stage, .micro_batch = micro_batch});
+    for (int unit = 0; unit < plan.units(); ++unit) {
+      const JobPositions &early = positions[stage][unit], &late = positions[stage + 1][unit];
+      Handover& handover = handovers.emplace_back(Handover{.stage = stage, .unit = unit});
       if (early_rank != late_rank) {
         handover.activation = AddTransfer(plan, {.payload = Payload::kActivation,
                                                  .from = early_rank,
@@ -149,6 +149,7 @@ Costs Pessimistic(Costs costs) {
       *time = std::max(*time, mean_job / 1000);
     }
     stage.merge_saving = std::min(stage.merge_saving, 0.9 * stage.weight_grad);
+    stage.LimitGrowth();
   }
   for (std::vector<double>& grad_reduces : costs.grad_reduces) {
     for (double& time : grad_reduces) time = std::max(time, mean_job / 1000);
@@ -182,10 +183,11 @@ void OrderTransfers(Plan& plan, const Timeline& timeline) {
 absl::StatusOr<Plan> Lower(const Schedule& schedule, const Costs& costs, const LoweringOptions& options) {
   if (absl::Status coverage = CheckCoverage(schedule); !coverage.ok()) return coverage;
   Plan plan{.micro_batches = schedule.micro_batches,
+            .slices = schedule.slices,
             .receive_time = options.receive_time,
             .forward_only = schedule.forward_only,
             .jobs_communicate = options.jobs_communicate,
-            .weight_group = options.merge_weight_grads ? schedule.weight_group : 1,
+            .weight_group = options.merge_weight_grads && schedule.slices == 1 ? schedule.weight_group : 1,
             .stage_rank = schedule.stage_rank};
   for (const std::vector<Job>& jobs : schedule.jobs) {
     RankPlan& rank = plan.ranks.emplace_back();

@@ -17,8 +17,12 @@ enum class Pool : uint8_t {
   kOutput,      // the activation that F writes; kept until it is sent
   kOutputGrad,  // the gradient that I reads; kept until W
   kInputGrad,   // the gradient that I writes; kept until it is sent
+  kKeys,        // what a micro-batch's slices share, from its first F to its last I
+  kKeyGrads,    // the gradients of that, from its first I to its last
 };
-inline constexpr int kPools = 5;
+inline constexpr int kPools = 7;
+inline constexpr std::array kMessagePools = {Pool::kInput, Pool::kOutput, Pool::kOutputGrad,
+                                             Pool::kInputGrad};
 
 inline constexpr int kNone = -1;
 
@@ -31,10 +35,11 @@ struct Slot {
   auto operator<=>(const Slot&) const = default;
 };
 
-// The buffers of one micro-batch on one stage. The first stage has no input and the last no output. Where
-// the next stage is on the same rank, `output` is that stage's `input`; likewise for gradients.
+// The buffers of one micro-batch, or slice, on one stage. The first stage has no input and the last no
+// output. Where the next stage is on the same rank, `output` is that stage's `input`; likewise for gradients.
 struct JobSlots {
   Slot saved, input, output, output_grad, input_grad;
+  Slot keys, key_grads;  // only with slices
 
   auto operator<=>(const JobSlots&) const = default;
 };
@@ -96,7 +101,7 @@ enum class ReceiveTime : uint8_t {
 // One step of a schedule, lowered. The executor, the simulator and the memory report all read this. Its ranks
 // are one pipeline's; in a grid, every data- and tensor-parallel rank runs the same plan.
 struct Plan {
-  int micro_batches = 0;
+  int micro_batches = 0, slices = 1;
   ReceiveTime receive_time = ReceiveTime::kEarly;
   bool forward_only = false;
   bool jobs_communicate = false;  // jobs hold tensor-parallel collectives, so are ordered with transfers
@@ -107,7 +112,10 @@ struct Plan {
   std::vector<std::array<int, kPools>> pool_sizes;  // by stage
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
+  int units() const { return micro_batches * slices; }
   bool overlap() const { return receive_time != ReceiveTime::kLate; }
+  // A micro-batch that is not sliced shares nothing, and what it keeps for itself goes with its saved slot.
+  Pool KeysPool() const { return slices > 1 ? Pool::kKeys : Pool::kSaved; }
   int PoolSize(int stage, Pool pool) const { return pool_sizes[stage][static_cast<int>(pool)]; }
 };
 
@@ -122,7 +130,7 @@ struct Prerequisite {
 // rule.
 Prerequisite PrerequisiteOf(const Plan& plan, const Transfer& transfer, int rank);
 
-// The most micro-batches between their F and their W on a rank, summed over its stages.
+// The most micro-batches, or slices, between their F and their W on a rank, summed over its stages.
 int PeakLiveMicroBatches(const Plan& plan, int rank);
 
 // For example "the activation of 0F2 from rank 0 to rank 1". `ranks` gives the pipeline's ranks their

@@ -55,7 +55,8 @@ absl::StatusOr<Schedule> BuildSchedule(const std::string& name, const ScheduleSi
                                                    absl::StrJoin(ScheduleNames(), ", "),
                                                    ", auto, or a .csv file"));
   }
-  if (absl::Status limits = CheckScheduleSize(size.ranks, size.micro_batches); !limits.ok()) return limits;
+  if (absl::Status limits = CheckScheduleSize(size.ranks, size.micro_batches, size.slices); !limits.ok())
+    return limits;
   if (absl::Status limits = CheckScheduleSize(size.ranks * size.stages_per_rank, 1);
       !limits.ok() && size.stages_per_rank > 2)
     return limits;

@@ -9,7 +9,7 @@
 namespace eagerpipe {
 namespace {
 
-// How far a (stage, micro-batch) pair has come.
+// How far a (stage, unit) pair has come.
 enum class Progress : uint8_t { kNothing, kForwardDone, kInputGradDone, kFinished };
 
 Progress ProgressNeeded(const Job& job) {
@@ -38,7 +38,9 @@ JobKind NextKind(Progress progress) {
 }  // namespace
 
 std::string ToString(const Job& job) {
-  return absl::StrFormat("%d%c%d", job.stage, static_cast<char>(job.kind), job.micro_batch);
+  std::string text = absl::StrFormat("%d%c%d", job.stage, static_cast<char>(job.kind), job.micro_batch);
+  if (job.slices > 1) absl::StrAppendFormat(&text, ".%d", job.slice);
+  return text;
 }
 
 Schedule ForwardsOf(const Schedule& schedule) {
@@ -67,7 +69,7 @@ std::vector<int> PeakLiveByStage(const Schedule& schedule) {
   return peaks;
 }
 
-absl::Status CheckScheduleSize(int stages, int micro_batches) {
+absl::Status CheckScheduleSize(int stages, int micro_batches, int slices) {
   if (stages < 1 || stages > kMaxRanks) {
     return absl::InvalidArgumentError(
         absl::StrFormat("a pipeline has 1 to %d stages, not %d", kMaxRanks, stages));
@@ -77,13 +79,19 @@ absl::Status CheckScheduleSize(int stages, int micro_batches) {
         absl::StrFormat("%d stages take 1 to %d micro-batches (stages x micro-batches is at most %d), not %d",
                         stages, kMaxStageMicroBatches / stages, kMaxStageMicroBatches, micro_batches));
   }
+  if (slices < 1 || int64_t{stages} * micro_batches * slices > kMaxStageMicroBatches) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%d stages and %d micro-batches take 1 to %d slices (their product is at most %d), not %d", stages,
+        micro_batches, kMaxStageMicroBatches / stages / micro_batches, kMaxStageMicroBatches, slices));
+  }
   return absl::OkStatus();
 }
 
 absl::Status CheckCoverage(const Schedule& schedule) {
-  if (absl::Status size = CheckScheduleSize(schedule.stages(), schedule.micro_batches); !size.ok())
+  if (absl::Status size = CheckScheduleSize(schedule.stages(), schedule.micro_batches, schedule.slices);
+      !size.ok())
     return size;
-  std::vector progress(schedule.stages(), std::vector(schedule.micro_batches, Progress::kNothing));
+  std::vector progress(schedule.stages(), std::vector(schedule.units(), Progress::kNothing));
   for (int rank = 0; rank < schedule.ranks(); ++rank) {
     for (const Job& job : schedule.jobs[rank]) {
       const auto refuse = [&](const std::string& why) {
@@ -97,20 +105,27 @@ absl::Status CheckCoverage(const Schedule& schedule) {
       if (schedule.stage_rank[job.stage] != rank) {
         return refuse(absl::StrFormat("belongs to rank %d", schedule.stage_rank[job.stage]));
       }
-      Progress& so_far = progress[job.stage][job.micro_batch];
+      Progress& so_far = progress[job.stage][job.unit()];
       if (so_far > ProgressNeeded(job)) return refuse("repeats work that is already done");
       if (so_far < ProgressNeeded(job)) {
         return refuse(so_far == Progress::kNothing ? "comes before its F" : "comes before its I");
+      }
+      // A slice reads the keys of those before it, and adds to their gradients.
+      if (job.kind != JobKind::kWeightGrad && job.turn() % job.slices > 0) {
+        const Job before = Job::AtTurn(job.stage, job.kind, job.turn() - 1, job.slices);
+        if (progress[job.stage][before.unit()] <= ProgressNeeded(job))
+          return refuse(absl::StrFormat(
+              "comes before %s, but slices go forwards in order and backwards in reverse", ToString(before)));
       }
       so_far = ProgressAfter(job);
     }
   }
   for (int stage = 0; stage < schedule.stages(); ++stage) {
-    for (int micro_batch = 0; micro_batch < schedule.micro_batches; ++micro_batch) {
-      const Progress so_far = progress[stage][micro_batch];
+    for (int unit = 0; unit < schedule.units(); ++unit) {
+      const Progress so_far = progress[stage][unit];
       if (so_far == (schedule.forward_only ? Progress::kForwardDone : Progress::kFinished)) continue;
-      return absl::InvalidArgumentError(
-          absl::StrFormat("job %s is missing", ToString({stage, NextKind(so_far), micro_batch})));
+      const Job job{stage, NextKind(so_far), unit / schedule.slices, unit % schedule.slices, schedule.slices};
+      return absl::InvalidArgumentError(absl::StrFormat("job %s is missing", ToString(job)));
     }
   }
   return absl::OkStatus();
@@ -120,8 +135,8 @@ absl::Status CheckGradientOrder(const Schedule& schedule) {
   std::vector<int> input_grads(schedule.stages()), weight_grads(schedule.stages());
   for (const std::vector<Job>& jobs : schedule.jobs) {
     for (const Job& job : jobs) {
-      if ((job.ComputesInputGrad() && job.micro_batch != input_grads[job.stage]++) ||
-          (job.ComputesWeightGrad() && job.micro_batch != weight_grads[job.stage]++)) {
+      if ((job.ComputesInputGrad() && job.turn() != input_grads[job.stage]++) ||
+          (job.ComputesWeightGrad() && job.turn() != weight_grads[job.stage]++)) {
         return absl::InvalidArgumentError(
             absl::StrFormat("job %s comes before an earlier micro-batch's, and --deterministic needs "
                             "gradients added in order",

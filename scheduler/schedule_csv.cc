@@ -21,14 +21,18 @@ namespace {
 constexpr const char* kDigits = "0123456789";
 
 std::optional<Job> ParseJob(absl::string_view cell) {
-  const size_t letter = cell.find_first_not_of(kDigits);
+  const auto read = [](absl::string_view text, int& number) {
+    return text.find_first_not_of(kDigits) == absl::string_view::npos && absl::SimpleAtoi(text, &number);
+  };
+  const size_t letter = cell.find_first_not_of(kDigits), dot = cell.find('.');
   Job job;
   if (letter == absl::string_view::npos || !absl::StrContains("FBIW", cell[letter]) ||
-      cell.find_first_not_of(kDigits, letter + 1) != absl::string_view::npos ||
-      !absl::SimpleAtoi(cell.substr(0, letter), &job.stage) ||
-      !absl::SimpleAtoi(cell.substr(letter + 1), &job.micro_batch)) {
+      !read(cell.substr(0, letter), job.stage) ||
+      !read(cell.substr(0, dot).substr(letter + 1), job.micro_batch) ||
+      (dot != absl::string_view::npos && !read(cell.substr(dot + 1), job.slice))) {
     return std::nullopt;
   }
+  job.slices = job.slice > 0 ? 2 : 1;  // for messages, until all are counted
   job.kind = static_cast<JobKind>(cell[letter]);
   return job;
 }
@@ -43,14 +47,15 @@ bool IsNotCompute(absl::string_view cell) {
 
 // A stage belongs to the first rank that names it; `CheckCoverage` refuses it on any other.
 absl::Status AddJob(Schedule& schedule, const Job& job) {
-  if (job.stage >= kMaxRanks || job.micro_batch >= kMaxStageMicroBatches) {
+  if (job.stage >= kMaxRanks || job.micro_batch >= kMaxStageMicroBatches || job.slice >= kMaxSlices) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("job %s passes the limit of %d stages or %d micro-batches", ToString(job), kMaxRanks,
-                        kMaxStageMicroBatches));
+        absl::StrFormat("job %s passes the limit of %d stages, %d micro-batches or %d slices", ToString(job),
+                        kMaxRanks, kMaxStageMicroBatches, kMaxSlices));
   }
   if (job.stage >= schedule.stages()) schedule.stage_rank.resize(job.stage + 1, -1);
   if (schedule.stage_rank[job.stage] < 0) schedule.stage_rank[job.stage] = schedule.ranks() - 1;
   schedule.micro_batches = std::max(schedule.micro_batches, job.micro_batch + 1);
+  schedule.slices = std::max(schedule.slices, job.slice + 1);
   schedule.jobs.back().push_back(job);
   return absl::OkStatus();
 }
@@ -84,6 +89,9 @@ absl::StatusOr<Schedule> ParseScheduleCsv(absl::string_view text) {
     }
   }
   if (schedule.jobs.empty()) return absl::InvalidArgumentError("it has no jobs");
+  for (std::vector<Job>& jobs : schedule.jobs) {
+    for (Job& job : jobs) job.slices = schedule.slices;
+  }
   return schedule;
 }
 

@@ -6,7 +6,8 @@
 #include "absl/strings/string_view.h"
 #include "scheduler/schedule.h"
 
-// PyTorch's format: a row for each rank, and a job such as 2F0 in each cell.
+// PyTorch's format: a row for each rank, and a job such as 2F0 in each cell. Slices, as in 2F0.3, are
+// our addition.
 namespace eagerpipe {
 
 // Empty cells and rows are skipped, and so are PyTorch's communication cells, since transfers are derived.

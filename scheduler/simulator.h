@@ -4,33 +4,9 @@
 
 #include "absl/status/statusor.h"
 #include "scheduler/plan.h"
+#include "scheduler/stage_cost.h"
 
 namespace eagerpipe {
-
-// Times for one micro-batch, in any one unit.
-struct StageCost {
-  double forward = 1, input_grad = 1, weight_grad = 1;
-  double merge_saving = 0;  // of a W job that is merged into the matmuls of the one before it
-
-  double total() const { return forward + input_grad + weight_grad; }
-
-  void operator+=(const StageCost& other) {
-    forward += other.forward;
-    input_grad += other.input_grad;
-    weight_grad += other.weight_grad;
-    merge_saving += other.merge_saving;
-  }
-
-  void Scale(double factor) {
-    *this = {factor * forward, factor * input_grad, factor * weight_grad, factor * merge_saving};
-  }
-
-  // `merged`: it is a W job that the W job before it runs as part of its own matmuls.
-  double Of(const Job& job, bool merged) const {
-    return (job.IsForward() ? forward : 0) + (job.ComputesInputGrad() ? input_grad : 0) +
-           (job.ComputesWeightGrad() ? weight_grad : 0) - (merged ? merge_saving : 0);
-  }
-};
 
 struct Costs {
   std::vector<StageCost> stages;

@@ -39,19 +39,32 @@ class SlotAssigner {
       : plan_(plan),
         positions_(positions),
         timeline_(timeline),
-        slots_(plan.stages(), std::vector<JobSlots>(plan.micro_batches)),
+        slots_(plan.stages(), std::vector<JobSlots>(plan.units())),
         ranges_(plan.stages()) {}
 
-  void AddSaved(int stage, int micro_batch) {
-    const JobPositions& at = positions_[stage][micro_batch];
+  void AddSaved(int stage, int unit) {
+    const JobPositions& at = positions_[stage][unit];
     AddLiveRange(stage, Pool::kSaved,
-                 {{.job = at.forward}, {.job = at.weight_grad}, {&slots_[stage][micro_batch].saved}});
+                 {{.job = at.forward}, {.job = at.weight_grad}, {&slots_[stage][unit].saved}});
+  }
+
+  // Without a backward pass, the last slice's F is the last reader of the keys.
+  void AddKeys(int stage, int micro_batch) {
+    const int begin = micro_batch * plan_.slices, end = begin + plan_.slices;
+    const JobPositions &first = positions_[stage][begin], &last = positions_[stage][end - 1];
+    const auto add = [&](Pool pool, Slot JobSlots::* slot, int writer) {
+      LiveRange range{{.job = writer}, {.job = std::max(first.input_grad, last.forward)}};
+      for (int unit = begin; unit < end; ++unit) range.references.push_back(&(slots_[stage][unit].*slot));
+      AddLiveRange(stage, pool, std::move(range));
+    };
+    add(Pool::kKeys, &JobSlots::keys, first.forward);
+    if (!plan_.forward_only) add(Pool::kKeyGrads, &JobSlots::key_grads, last.input_grad);
   }
 
   void AddHandover(const Handover& handover) {
-    const int stage = handover.stage, micro_batch = handover.micro_batch;
-    const JobPositions &early = positions_[stage][micro_batch], &late = positions_[stage + 1][micro_batch];
-    JobSlots &early_slots = slots_[stage][micro_batch], &late_slots = slots_[stage + 1][micro_batch];
+    const int stage = handover.stage, unit = handover.unit;
+    const JobPositions &early = positions_[stage][unit], &late = positions_[stage + 1][unit];
+    JobSlots &early_slots = slots_[stage][unit], &late_slots = slots_[stage + 1][unit];
     AddMessage(handover.activation, {stage, Pool::kOutput, early.forward, &early_slots.output},
                {stage + 1, Pool::kInput, late.input_grad, &late_slots.input});
     if (plan_.forward_only) return;
@@ -67,8 +80,7 @@ class SlotAssigner {
       }
     }
     for (RankPlan& rank : plan_.ranks) {
-      for (PlannedJob& planned : rank.jobs)
-        planned.slots = slots_[planned.job.stage][planned.job.micro_batch];
+      for (PlannedJob& planned : rank.jobs) planned.slots = slots_[planned.job.stage][planned.job.unit()];
     }
   }
 
@@ -137,7 +149,7 @@ class SlotAssigner {
   Plan& plan_;
   const std::vector<std::vector<JobPositions>>& positions_;
   const Timeline& timeline_;
-  std::vector<std::vector<JobSlots>> slots_;  // by stage, then micro-batch
+  std::vector<std::vector<JobSlots>> slots_;  // by stage, then unit
   std::vector<std::array<std::vector<LiveRange>, kPools>> ranges_;
 };
 
@@ -147,8 +159,9 @@ void AssignSlots(Plan& plan, const std::vector<std::vector<JobPositions>>& posit
                  const std::vector<Handover>& handovers, const Timeline& timeline) {
   SlotAssigner assigner(plan, positions, timeline);
   for (int stage = 0; stage < plan.stages(); ++stage) {
-    for (int micro_batch = 0; micro_batch < plan.micro_batches; ++micro_batch)
-      assigner.AddSaved(stage, micro_batch);
+    for (int unit = 0; unit < plan.units(); ++unit) assigner.AddSaved(stage, unit);
+    for (int micro_batch = 0; micro_batch < plan.micro_batches && plan.slices > 1; ++micro_batch)
+      assigner.AddKeys(stage, micro_batch);
   }
   for (const Handover& handover : handovers) assigner.AddHandover(handover);
   assigner.Finish();

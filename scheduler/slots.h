@@ -7,19 +7,19 @@
 
 namespace eagerpipe {
 
-// Where one micro-batch's jobs on one stage stand in their rank's list. A B job is both I and W.
+// Where one `Job::unit`'s jobs on one stage stand in their rank's list. A B job is both I and W.
 struct JobPositions {
   int forward = kNone, input_grad = kNone, weight_grad = kNone;
 };
 
-// One micro-batch crossing the cut after `stage`. Its transfers are kNone if both stages share a rank.
+// One unit crossing the cut after `stage`. Its transfers are kNone if both stages share a rank.
 struct Handover {
-  int stage = 0, micro_batch = 0;
+  int stage = 0, unit = 0;
   int activation = kNone, gradient = kNone;
 };
 
 // Sizes every pool from the live ranges in `timeline`, gives jobs and transfers their slots, and adds the
-// waits that make reusing a slot safe at any timing. `positions` is indexed by stage, then micro-batch.
+// waits that make reusing a slot safe at any timing. `positions` is indexed by stage, then unit.
 void AssignSlots(Plan& plan, const std::vector<std::vector<JobPositions>>& positions,
                  const std::vector<Handover>& handovers, const Timeline& timeline);
 

@@ -36,7 +36,7 @@ void CrossEntropy(Tensor logits, const LossArguments& loss);
 
 void Route(const Routing& routing, Tensor bias);
 void RouteBackward(const Routing& routing, const RoutingGradients& gradients);
-void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics);
+void CountLoad(const ExpertLoad& load, const Routing& routing, bool accumulate, Tensor statistics);
 void SortChoices(const ExpertRows& sorted, Tensor experts);
 void PermuteRows(Tensor to, Tensor rows, const RowSource& from);
 void CombineRows(Tensor out, Tensor from, Tensor rows, Tensor addend);

@@ -75,8 +75,9 @@ class CpuOps final : public Ops {
   void RouteBackward(const Routing& routing, const RoutingGradients& gradients) override {
     Run(cpu::RouteBackward, routing, gradients);
   }
-  void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) override {
-    Run(cpu::CountLoad, load, routing, statistics);
+  void CountLoad(const ExpertLoad& load, const Routing& routing, bool accumulate,
+                 Tensor statistics) override {
+    Run(cpu::CountLoad, load, routing, accumulate, statistics);
   }
   void SortChoices(const ExpertRows& sorted, Tensor experts) override {
     Run(cpu::SortChoices, sorted, experts);

@@ -20,11 +20,14 @@ void RouteBackward(const Routing& routing, const RoutingGradients& gradients) {
   });
 }
 
-void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) {
+void CountLoad(const ExpertLoad& load, const Routing& routing, bool accumulate, Tensor statistics) {
   const RouterShape& shape = routing.shape;
   auto* counts = load.counts.As<int32_t>();
-  std::fill_n(counts, shape.experts, 0);
-  std::vector<double> probabilities(shape.experts);
+  auto* probabilities = load.probabilities.As<double>();
+  if (!accumulate) {
+    std::fill_n(counts, shape.experts, 0);
+    std::fill_n(probabilities, shape.experts, 0);
+  }
   for (int64_t token = 0; token < routing.scores.rows; ++token) {
     if (load.IsPadding(token)) continue;
     for (int i = 0; i < shape.top_k; ++i) ++counts[routing.experts.Row<int32_t>(token)[i]];
@@ -32,7 +35,7 @@ void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics
       probabilities[expert] += routing.scores.Row<float>(token)[expert] / *routing.totals.Row<float>(token);
   }
   if (!statistics.empty())
-    AddToLoadStatistics(OneLane(), shape, counts, probabilities.data(), statistics.As<double>());
+    AddToLoadStatistics(OneLane(), shape, counts, probabilities, statistics.As<double>());
 }
 
 void SortChoices(const ExpertRows& sorted, Tensor experts) {

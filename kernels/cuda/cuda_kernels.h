@@ -48,20 +48,32 @@ void GluBackward(const Context& context, const Operand& operand, Tensor dout, Ga
 void Gelu(const Context& context, Tensor out, Tensor x);
 void GeluBackward(const Context& context, Tensor x, Tensor dout, Tensor dbias, bool accumulate);
 
-// Writes `DocumentMaskBytes` at the start of the workspace, from `AttentionTensors::positions` and the
-// window.
-void MakeDocumentMask(const Context& context, Tensor positions, const AttentionShape& shape);
+// Copies a slice's keys and values into its cache.
+void StoreKeys(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape);
+
+// Adds a slice's gradients of the keys and values that it sees, which are laid out like the cache, to those
+// in the cache. `dqkv` gets the sums for the slice's own.
+void AddKeyGradients(const Context& context, Tensor dqkv, Tensor dkeys, Tensor dvalues,
+                     const AttentionTensors& tensors, const AttentionShape& shape);
+
+// Writes `DocumentMaskBytes` at the start of the workspace, from the positions and the window. A slice's is
+// causal too.
+void MakeDocumentMask(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape);
+
+// Gives each sequence of the batch its number of queries and of keys.
+void FillLengths(const Context& context, const DocumentTables& tables, const AttentionShape& shape, int keys);
 
 // Some of a micro-batch's tokens, in order, on the device: `tokens[range[0]]` up to `tokens[range[1]]`.
 // Without `tokens`, all of them.
 struct TokenList {
   int32_t* tokens = nullptr;
   int32_t* range = nullptr;
+  bool are_whole_documents = false;  // so they see no key of an earlier slice
 };
 
 // Fills `tables` for `RaggedEntries`, and `left_over` with the tokens of the documents that get no entry.
 void ListDocuments(const Context& context, const DocumentTables& tables, const TokenList& left_over,
-                   Tensor positions, const AttentionShape& shape);
+                   const AttentionTensors& tensors, const AttentionShape& shape);
 
 // Between BF16 `qkv` and two tensors of [tokens, kv_width], which is a multiple of 8.
 void CopyKeysAndValues(const Context& context, Tensor qkv, Tensor keys, Tensor values, bool out_of_qkv);
@@ -70,7 +82,9 @@ void CopyKeysAndValues(const Context& context, Tensor qkv, Tensor keys, Tensor v
 void ReorderStatistics(const Context& context, Tensor head_major, Tensor token_major,
                        const AttentionShape& shape, bool to_token_major);
 
-// Only the rows of `tokens` are written. They see all their keys, and no other token's gradient is read.
+// Only the rows of `tokens` are written. They see all their keys, and no other token's gradient is read. A
+// slice's keys are in its cache already. It overwrites their gradients there, which have the activations'
+// type.
 void PlainAttention(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape,
                     const TokenList& tokens);
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
@@ -78,7 +92,8 @@ void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, co
 
 void Route(const Context& context, const Routing& routing, Tensor bias);
 void RouteBackward(const Context& context, const Routing& routing, const RoutingGradients& gradients);
-void CountLoad(const Context& context, const ExpertLoad& load, const Routing& routing, Tensor statistics);
+void CountLoad(const Context& context, const ExpertLoad& load, const Routing& routing, bool accumulate,
+               Tensor statistics);
 void SortChoices(const Context& context, const ExpertRows& sorted, Tensor experts);
 void PermuteRows(const Context& context, Tensor to, Tensor rows, const RowSource& from);
 void CombineRows(const Context& context, Tensor out, Tensor from, Tensor rows, Tensor addend);

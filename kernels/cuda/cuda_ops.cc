@@ -102,8 +102,9 @@ class CudaOps final : public Ops {
   void RouteBackward(const Routing& routing, const RoutingGradients& gradients) override {
     Launch(cuda::RouteBackward, routing, gradients);
   }
-  void CountLoad(const ExpertLoad& load, const Routing& routing, Tensor statistics) override {
-    Launch(cuda::CountLoad, load, routing, statistics);
+  void CountLoad(const ExpertLoad& load, const Routing& routing, bool accumulate,
+                 Tensor statistics) override {
+    Launch(cuda::CountLoad, load, routing, accumulate, statistics);
   }
   void SortChoices(const ExpertRows& sorted, Tensor experts) override {
     Launch(cuda::SortChoices, sorted, experts);
@@ -174,7 +175,11 @@ class CudaOps final : public Ops {
 
   cuda::AttentionPath& PathFor(const AttentionTensors& tensors, const AttentionShape& shape) {
     const AttentionProblem problem{shape, tensors.qkv.dtype, !tensors.positions.empty(), deterministic_};
-    auto found = std::ranges::find(attentions_, problem, &AttentionChoice::problem);
+    auto found = std::ranges::find_if(attentions_, [&](const AttentionChoice& choice) {
+      AttentionProblem chosen = choice.problem;
+      chosen.has_backward = true;  // a run that only evaluates chose without
+      return chosen == problem;
+    });
     if (found == attentions_.end()) found = attentions_.insert(found, ChooseAttention(gpu_, problem));
     CHECK_LE(found->workspace_bytes, context_.workspace.bytes());
     return *found->path;

@@ -27,11 +27,37 @@ struct Task {
   int sequence, position, head;
 };
 
+// Keys and values, or their gradients: in the fused tensor, or for slices in tensors of their own.
+template <typename T>
+struct KeysAndValues {
+  KeysAndValues() = default;
+  KeysAndValues(Tensor fused, Tensor cached_keys, Tensor cached_values, const AttentionShape& shape)
+      : keys(shape.slices > 1 ? cached_keys.As<T>() : fused.As<T>() + shape.query_width()),
+        values(shape.slices > 1 ? cached_values.As<T>() : keys + shape.kv_width()),
+        width(shape.slices > 1 ? shape.kv_width() : shape.qkv_width()) {}
+
+  T *keys = nullptr, *values = nullptr;
+  int64_t width = 0;
+};
+
+// Queries count from their sequence's start, and keys from their sample's, which is `first` before it.
 template <typename T>
 struct PlainArguments {
-  T *qkv, *out, *dqkv, *dout;
-  float *log_sum_exp, *out_dot_dout;
+  PlainArguments(const AttentionTensors& tensors, const AttentionShape& attention, const TokenList& tokens)
+      : qkv(tensors.qkv.As<T>()),
+        out(tensors.out.As<T>()),
+        kv(tensors.qkv, tensors.cache.keys, tensors.cache.values, attention),
+        log_sum_exp(tensors.log_sum_exp.As<float>()),
+        positions(tensors.positions.As<int32_t>()),
+        first(tensors.cache.first),
+        shape(attention),
+        list(tokens) {}
+
+  T *qkv, *out, *dqkv = nullptr, *dout = nullptr;
+  KeysAndValues<T> kv, dkv;
+  float *log_sum_exp, *out_dot_dout = nullptr;
   const int32_t* positions;
+  int first;
   AttentionShape shape;
   TokenList list;
   HeadLanes lanes{shape};
@@ -39,6 +65,9 @@ struct PlainArguments {
   __device__ SequenceHeads<T> Heads(T* tensor, int64_t width, int sequence) const {
     return {tensor + int64_t{sequence} * shape.seq * width + lanes.Offset(), width, shape.head_dim,
             lanes.Offset()};
+  }
+  __device__ SequenceHeads<T> Sample(T* tensor, int sequence) const {
+    return Heads(tensor, kv.width, sequence * shape.slices);
   }
 
   __device__ int BeginEntry() const { return list.tokens == nullptr ? 0 : list.range[0]; }
@@ -63,14 +92,15 @@ struct PlainArguments {
     return (int64_t{sequence} * shape.heads + head) * shape.seq + position;
   }
   __device__ int FirstKey(int sequence, int query) const {
-    return shape.FirstKey(query,
-                          positions == nullptr ? query : positions[int64_t{sequence} * shape.seq + query]);
+    return shape.FirstKey(first + query, positions == nullptr
+                                             ? first + query
+                                             : positions[int64_t{sequence} * shape.seq + query]);
   }
   __device__ float Score(const Pack& q, const Pack& k) const { return shape.scale() * lanes.Dot(q, k); }
   __device__ float Weight(const Pack& q, const Pack& k, int64_t row) const {
     return expf(Score(q, k) - log_sum_exp[row]);
   }
-  __device__ int KeyHead(int head) const { return shape.heads + head / (shape.heads / shape.kv_heads); }
+  __device__ int KeyHead(int head) const { return head / (shape.heads / shape.kv_heads); }
 };
 
 template <typename T>
@@ -78,16 +108,18 @@ __global__ void __launch_bounds__(kThreads) PlainForwardKernel(const PlainArgume
   const AttentionShape& shape = args.shape;
   args.ForEachTask(shape.heads, [&](const Task& task) {
     const auto qkv = args.Heads(args.qkv, shape.qkv_width(), task.sequence);
+    const auto keys = args.Sample(args.kv.keys, task.sequence),
+               values = args.Sample(args.kv.values, task.sequence);
     const int key_head = args.KeyHead(task.head), first_key = args.FirstKey(task.sequence, task.position);
     const Pack q = qkv.Read(task.position, task.head);
 
     // One pass over the keys: the sums so far are scaled down whenever a larger score comes.
     float largest = -FLT_MAX, sum = 0;
     Pack weighted = {}, out = {};
-    for (int key = first_key; key <= task.position; ++key) {
-      const float score = args.Score(q, qkv.Read(key, key_head)), next_largest = fmaxf(largest, score);
+    for (int key = first_key; key <= args.first + task.position; ++key) {
+      const float score = args.Score(q, keys.Read(key, key_head)), next_largest = fmaxf(largest, score);
       const float decay = expf(largest - next_largest), weight = expf(score - next_largest);
-      const Pack v = qkv.Read(key, key_head + shape.kv_heads);
+      const Pack v = values.Read(key, key_head);
 #pragma unroll
       for (int i = 0; i < kPack; ++i) weighted[i] = weighted[i] * decay + weight * v[i];
       sum = sum * decay + weight;
@@ -108,6 +140,8 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
     const auto read_query_head = [&](T* tensor) {
       return args.Heads(tensor, shape.query_width(), task.sequence).Read(task.position, task.head);
     };
+    const auto keys = args.Sample(args.kv.keys, task.sequence),
+               values = args.Sample(args.kv.values, task.sequence);
     const int key_head = args.KeyHead(task.head);
     const int64_t row = args.Row(task.sequence, task.head, task.position);
     const Pack q = qkv.Read(task.position, task.head), dout = read_query_head(args.dout);
@@ -115,8 +149,8 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
     if (args.lanes.Offset() == 0) args.out_dot_dout[row] = mean;
 
     Pack dq = {};
-    for (int key = args.FirstKey(task.sequence, task.position); key <= task.position; ++key) {
-      const Pack k = qkv.Read(key, key_head), v = qkv.Read(key, key_head + shape.kv_heads);
+    for (int key = args.FirstKey(task.sequence, task.position); key <= args.first + task.position; ++key) {
+      const Pack k = keys.Read(key, key_head), v = values.Read(key, key_head);
       const float weight = args.Weight(q, k, row);
       dq.AddScaled(shape.scale() * weight * (args.lanes.Dot(dout, v) - mean), k);
     }
@@ -124,32 +158,50 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
   });
 }
 
+// From the listed queries, starting with `task.entry`. `task.position` is negative for an earlier slice's
+// key.
 template <typename T>
-__global__ void __launch_bounds__(kThreads) PlainKeyValueGradientKernel(const PlainArguments<T> args) {
+__device__ void WriteKeyGradients(const PlainArguments<T>& args, const Task& task) {
   const AttentionShape& shape = args.shape;
-  args.ForEachTask(shape.kv_heads, [&](const Task& task) {
-    const auto qkv = args.Heads(args.qkv, shape.qkv_width(), task.sequence);
-    const auto douts = args.Heads(args.dout, shape.query_width(), task.sequence);
-    const int key_head = shape.heads + task.head, value_head = key_head + shape.kv_heads;
-    const int group = shape.heads / shape.kv_heads, end = args.EndEntry();
-    const Pack k = qkv.Read(task.position, key_head), v = qkv.Read(task.position, value_head);
+  const auto qkv = args.Heads(args.qkv, shape.qkv_width(), task.sequence);
+  const auto douts = args.Heads(args.dout, shape.query_width(), task.sequence);
+  const int key = args.first + task.position, group = shape.heads / shape.kv_heads, end = args.EndEntry();
+  const Pack k = args.Sample(args.kv.keys, task.sequence).Read(key, task.head),
+             v = args.Sample(args.kv.values, task.sequence).Read(key, task.head);
 
-    Pack dk = {}, dv = {};
-    for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
-      for (int entry = task.entry; entry < end; ++entry) {
-        const int query = args.TokenAt(entry) - task.sequence * shape.seq;
-        if (query >= shape.seq || args.FirstKey(task.sequence, query) > task.position) break;
-        const int64_t row = args.Row(task.sequence, head, query);
-        const Pack q = qkv.Read(query, head), dout = douts.Read(query, head);
-        const float weight = args.Weight(q, k, row);
-        dv.AddScaled(weight, dout);
-        dk.AddScaled(shape.scale() * weight * (args.lanes.Dot(dout, v) - args.out_dot_dout[row]), q);
-      }
+  Pack dk = {}, dv = {};
+  for (int head = task.head * group; head < (task.head + 1) * group; ++head) {
+    for (int entry = task.entry; entry < end; ++entry) {
+      const int query = args.TokenAt(entry) - task.sequence * shape.seq;
+      if (query < 0) continue;
+      if (query >= shape.seq || args.FirstKey(task.sequence, query) > key) break;
+      const int64_t row = args.Row(task.sequence, head, query);
+      const Pack q = qkv.Read(query, head), dout = douts.Read(query, head);
+      const float weight = args.Weight(q, k, row);
+      dv.AddScaled(weight, dout);
+      dk.AddScaled(shape.scale() * weight * (args.lanes.Dot(dout, v) - args.out_dot_dout[row]), q);
     }
-    const auto dqkv = args.Heads(args.dqkv, shape.qkv_width(), task.sequence);
-    dqkv.Write(task.position, key_head, dk);
-    dqkv.Write(task.position, value_head, dv);
-  });
+  }
+  args.Sample(args.dkv.keys, task.sequence).Write(key, task.head, dk);
+  args.Sample(args.dkv.values, task.sequence).Write(key, task.head, dv);
+}
+
+template <typename T>
+__global__ void __launch_bounds__(kThreads) PlainKeyGradientKernel(const PlainArguments<T> args) {
+  args.ForEachTask(args.shape.kv_heads, [&](const Task& task) { WriteKeyGradients(args, task); });
+}
+
+// A group of lanes for each head of the last `keys` keys before each sequence.
+template <typename T>
+__global__ void __launch_bounds__(kThreads)
+    PlainPrefixGradientKernel(const PlainArguments<T> args, int keys) {
+  const AttentionShape& shape = args.shape;
+  const int64_t index = GlobalThread() / args.lanes.count, head = index / keys;
+  const auto sequence = static_cast<int>(head / shape.kv_heads);
+  if (sequence >= shape.batch) return;
+  const int entry = args.list.tokens == nullptr ? sequence * shape.seq : args.BeginEntry();
+  WriteKeyGradients(args, {entry, sequence, static_cast<int>(index % keys) - keys,
+                           static_cast<int>(head % shape.kv_heads)});
 }
 
 // A list is mostly short or empty, and only the device knows, so it gets just enough blocks to fill a GPU.
@@ -165,27 +217,26 @@ void PlainAttention(const Context& context, const AttentionTensors& tensors, con
                     const TokenList& tokens) {
   WithElementType(tensors.qkv, [&]<typename T>() {
     PlainForwardKernel<T><<<BlocksForTasks(shape, shape.heads, tokens), kThreads, 0, context.stream>>>(
-        {tensors.qkv.As<T>(), tensors.out.As<T>(), nullptr, nullptr, tensors.log_sum_exp.As<float>(), nullptr,
-         tensors.positions.As<int32_t>(), shape, tokens});
+        PlainArguments<T>(tensors, shape, tokens));
   });
 }
 
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,
                             const AttentionShape& shape, const TokenList& tokens) {
   WithElementType(dqkv, [&]<typename T>() {
-    const PlainArguments<T> args{tensors.qkv.As<T>(),
-                                 tensors.out.As<T>(),
-                                 dqkv.As<T>(),
-                                 dout.As<T>(),
-                                 tensors.log_sum_exp.As<float>(),
-                                 context.workspace.As<float>(),
-                                 tensors.positions.As<int32_t>(),
-                                 shape,
-                                 tokens};
+    PlainArguments<T> args(tensors, shape, tokens);
+    args.dqkv = dqkv.As<T>();
+    args.dout = dout.As<T>();
+    args.dkv = {dqkv, tensors.cache.dkeys, tensors.cache.dvalues, shape};
+    args.out_dot_dout = context.workspace.As<float>();
     PlainQueryGradientKernel<<<BlocksForTasks(shape, shape.heads, tokens), kThreads, 0, context.stream>>>(
         args);
-    PlainKeyValueGradientKernel<<<BlocksForTasks(shape, shape.kv_heads, tokens), kThreads, 0,
-                                  context.stream>>>(args);
+    PlainKeyGradientKernel<<<BlocksForTasks(shape, shape.kv_heads, tokens), kThreads, 0, context.stream>>>(
+        args);
+    const int keys = args.first - shape.FirstKey(args.first, args.first);
+    if (keys == 0 || tokens.are_whole_documents) return;
+    const int64_t threads = int64_t{shape.batch} * shape.kv_heads * keys * args.lanes.count;
+    PlainPrefixGradientKernel<<<BlocksFor(threads), kThreads, 0, context.stream>>>(args, keys);
   });
 }
 

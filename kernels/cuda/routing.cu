@@ -26,7 +26,7 @@ struct RouteBackwardItem {
 
 // A block for each expert.
 __global__ void __launch_bounds__(kThreads)
-    CountLoadKernel(ExpertLoad load, Routing routing, double* probabilities) {
+    CountLoadKernel(ExpertLoad load, Routing routing, bool accumulate) {
   const int expert = static_cast<int>(blockIdx.x);
   int32_t count = 0;
   float probability = 0;
@@ -39,8 +39,10 @@ __global__ void __launch_bounds__(kThreads)
   count = BlockSum<kThreads>(count);
   probability = BlockSum<kThreads>(probability);
   if (threadIdx.x != 0) return;
-  load.counts.As<int32_t>()[expert] = count;
-  probabilities[expert] = probability;
+  int32_t& counted = load.counts.As<int32_t>()[expert];
+  double& summed = load.probabilities.As<double>()[expert];
+  counted = (accumulate ? counted : 0) + count;
+  summed = (accumulate ? summed : 0) + probability;
 }
 
 struct LoadStatisticsItem {
@@ -102,13 +104,13 @@ void RouteBackward(const Context& context, const Routing& routing, const Routing
   });
 }
 
-void CountLoad(const Context& context, const ExpertLoad& load, const Routing& routing, Tensor statistics) {
-  auto* probabilities = context.workspace.As<double>();
-  CountLoadKernel<<<routing.shape.experts, kThreads, 0, context.stream>>>(load, routing, probabilities);
+void CountLoad(const Context& context, const ExpertLoad& load, const Routing& routing, bool accumulate,
+               Tensor statistics) {
+  CountLoadKernel<<<routing.shape.experts, kThreads, 0, context.stream>>>(load, routing, accumulate);
   if (statistics.empty()) return;
-  ForEachWarp(
-      context, 1,
-      LoadStatisticsItem{routing.shape, load.counts.As<int32_t>(), probabilities, statistics.As<double>()});
+  ForEachWarp(context, 1,
+              LoadStatisticsItem{routing.shape, load.counts.As<int32_t>(), load.probabilities.As<double>(),
+                                 statistics.As<double>()});
 }
 
 void SortChoices(const Context& context, const ExpertRows& sorted, Tensor experts) {

@@ -159,7 +159,7 @@ nlohmann::ordered_json ResultJson(Run& run, int variant, BenchProfile& profile) 
 }
 
 // Schedules that place their stages alike share one set of weights. Each group is a value for --schedule.
-// Unless it was asked for by name, a schedule is left out if --layer-split or --stages-per-rank rules it out.
+// Unless it was asked for by name, a schedule is left out if another flag rules it out.
 absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int ranks) {
   settings.send_recv_overlap = true;
   EP_ASSIGN_OR_RETURN(const Grid grid, ResolveGrid(settings, ranks));
@@ -168,8 +168,10 @@ absl::StatusOr<std::vector<std::string>> GroupSchedules(Settings settings, int r
   std::vector<std::string> groups;
   for (const ScheduleChoice& variant : variants) {
     EP_ASSIGN_OR_RETURN(const int micro_batches, ResolveMicroBatches(settings, variant));
-    const RunSpec spec{
-        .micro_batches = micro_batches, .pp_size = grid.pp_size, .stages_per_rank = settings.stages_per_rank};
+    const RunSpec spec{.micro_batches = micro_batches,
+                       .slices = SlicesOf(settings, variant),
+                       .pp_size = grid.pp_size,
+                       .stages_per_rank = settings.stages_per_rank};
     const absl::StatusOr<Schedule> schedule = variant.is_auto() ? Schedule() : ScheduleOf(spec, variant);
     const bool is_ruled_out =
         !schedule.ok() || (!variant.is_auto() && settings.layer_split &&

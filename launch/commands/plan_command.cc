@@ -31,10 +31,14 @@ std::string SplitText(const Layout& layout) { return absl::StrJoin(SplitOfCuts(l
 
 nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& prediction) {
   nlohmann::ordered_json json = {{"makespan", prediction.timeline.makespan},
-                                 {"bubble", prediction.timeline.bubble}};
+                                 {"bubble", prediction.timeline.bubble},
+                                 {"sequence_slices", prediction.plan.slices}};
   if (const std::optional<Layout>& layout = prediction.layout) {
+    for (const Recompute mode : layout->staging.recompute) {
+      json["recompute"].push_back(mode != Recompute::kNothing);
+      json["keep_attention"].push_back(mode == Recompute::kAllButAttention);
+    }
     json.update({{"layer_split", SplitOfCuts(layout->staging.cuts)},
-                 {"recompute", layout->staging.recompute},
                  {"schedule", prediction.spec->schedule.name},
                  {"fits", prediction.fits.ok()},
                  {"data_parallel_size", prediction.spec->dp_size},
@@ -47,9 +51,11 @@ nlohmann::ordered_json PlanJson(const Settings& settings, const Prediction& pred
     std::vector<std::string> jobs(prediction.schedule.jobs[rank].size());
     std::ranges::transform(prediction.schedule.jobs[rank], jobs.begin(),
                            [](const Job& job) { return ToString(job); });
-    json["ranks"].push_back({{"jobs", jobs},
-                             {"peak_live_micro_batches", PeakLiveMicroBatches(prediction.plan, rank)},
-                             {"memory_bytes", prediction.layout ? prediction.layout->ArenaBytes(rank) : 0}});
+    json["ranks"].push_back(
+        {{"jobs", jobs},
+         {"peak_live_micro_batches", PeakLiveMicroBatches(prediction.plan, rank)},
+         {"memory_bytes", prediction.layout ? prediction.layout->ArenaBytes(rank) : 0},
+         {"activation_bytes", prediction.layout ? prediction.layout->memory[rank][0].activations : 0}});
   }
   return json;
 }
@@ -72,10 +78,12 @@ std::vector<std::string> ComparisonRow(const Settings& settings, const Predictio
   for (int rank = 0; rank < prediction.schedule.ranks(); ++rank) {
     live = std::max(live, PeakLiveMicroBatches(prediction.plan, rank));
   }
-  std::vector<std::string> row = {*settings.schedule, absl::StrCat(prediction.schedule.stages()),
-                                  absl::StrFormat("%.1f", prediction.timeline.step),
-                                  absl::StrFormat("%.1f%%", 100 * prediction.timeline.bubble),
-                                  absl::StrCat(live)};
+  const int slices = prediction.plan.slices;
+  const bool chose_slices = slices != settings.sequence_slices.value_or(1);
+  std::vector<std::string> row = {
+      *settings.schedule + (chose_slices ? absl::StrFormat(", %d slices", slices) : ""),
+      absl::StrCat(prediction.schedule.stages()), absl::StrFormat("%.1f", prediction.timeline.step),
+      absl::StrFormat("%.1f%%", 100 * prediction.timeline.bubble), absl::StrCat(live)};
   if (!settings.costs)
     row.insert(row.end(),
                {WithCommas(prediction.TokensPerSecond()), FormatBytes(prediction.layout->FullestArenaBytes()),
@@ -88,7 +96,7 @@ std::vector<std::string> ComparisonRow(const Settings& settings, const Predictio
 std::string ComparisonTable(Settings settings, const std::optional<PlanInputs>& inputs,
                             const Schedule& planned) {
   constexpr int kMostRankMicroBatchesForAuto = 4096;
-  const bool searches = planned.ranks() * planned.micro_batches <= kMostRankMicroBatchesForAuto;
+  const bool searches = planned.ranks() * planned.units() <= kMostRankMicroBatchesForAuto;
   std::vector<std::vector<std::string>> rows = {
       {"schedule", "stages", settings.costs ? "makespan" : "step ms", "bubble", "most live"}};
   if (!settings.costs) rows[0].insert(rows[0].end(), {"tokens/s", "fullest rank", "fits"});
@@ -110,9 +118,9 @@ std::string CollectivesText(const Prediction& prediction) {
   for (int layer = 0; layer < spec.model.layers(); ++layer) {
     const int stage = StageOfLayer(staging.cuts, layer);
     const LayerWork work = WorkOfLayer(spec.model, spec.micro_batch(), layer);
-    const int again = staging.recompute[stage] ? work.recompute.collectives : 0;
+    const int again = staging.recompute[stage] != Recompute::kNothing ? work.recompute.collectives : 0;
     in_jobs[staging.stage_rank[stage]] +=
-        int64_t{spec.micro_batches} *
+        spec.units() *
         (work.forward.collectives + again + work.input_grad.collectives + work.weight_grad.collectives);
   }
   std::vector<double> reduce_ms(spec.pp_size);

@@ -61,9 +61,11 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
     absl::StrAppendFormat(&text, "          --seq-length is past the config's %d positions.\n",
                           model.max_positions);
   }
-  absl::StrAppendFormat(&text, "Step      %d micro-batches x %d x %d tokens, in %s%s%s\n", spec.micro_batches,
-                        spec.micro_batch_size, spec.seq, PrecisionName(spec),
-                        spec.recompute ? ", recomputed" : "", spec.deterministic ? ", deterministic" : "");
+  absl::StrAppendFormat(
+      &text, "Step      %d micro-batches x %d x %d tokens%s, in %s%s%s\n", spec.micro_batches,
+      spec.micro_batch_size, spec.seq, spec.slices > 1 ? absl::StrFormat(" in %d slices", spec.slices) : "",
+      PrecisionName(spec), spec.recompute ? absl::StrCat(", ", RecomputeText(spec.recompute_mode())) : "",
+      spec.deterministic ? ", deterministic" : "");
   if (const Grid grid = spec.grid(); grid.size() > grid.pp_size) {
     absl::StrAppendFormat(&text, "Grid      %d data x %d pipeline x %d tensor; %s samples a step\n",
                           grid.dp_size, grid.pp_size, grid.tp_size,

@@ -47,7 +47,7 @@ std::string TimelineText(const Plan& plan, const Timeline& timeline) {
       }
       const Job& job = plan.ranks[rank].jobs[span - spans.begin()].job;
       const auto letter = static_cast<char>(job.kind);
-      text += job.micro_batch % 2 == 0 ? letter : absl::ascii_tolower(letter);
+      text += job.unit() % 2 == 0 ? letter : absl::ascii_tolower(letter);
     }
     text += '\n';
   }

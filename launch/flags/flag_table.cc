@@ -26,12 +26,22 @@ std::vector<Flag> TuningFlags() {
   };
 }
 
+std::vector<Flag> ContextFlags() {
+  return {
+      Choice({"rope-type", &Settings::rope_type, "rope keeps the model's own; yarn extends its context"},
+             {"rope", "yarn"}),
+      {"rotary-scaling-factor", &Settings::rotary_scaling_factor,
+       "With yarn: how many times longer the context becomes", 1, 1e6},
+      {"original-max-position-embeddings", &Settings::original_max_position_embeddings,
+       "With yarn: the context that the model was trained on (default: its config's)", 1, 1 << 30},
+  };
+}
+
 std::vector<Flag> BalancingFlags() {
   return {
       {"moe-aux-loss-coeff", &Settings::moe_aux_loss_coeff,
        "The weight of each layer's load-balancing loss (default: from random weights 0.01, or 0.0001 beside "
-       "a "
-       "router bias; from trained weights 0)",
+       "a router bias; from trained weights 0)",
        0, 1e3},
       {"moe-router-bias-update-rate", &Settings::moe_router_bias_update_rate,
        "How far a step moves a router's bias towards an even load (default: from random weights 0.001; from "
@@ -186,6 +196,7 @@ const std::vector<FlagTopic>& FlagTopics() {
                        "none; or the base model of one with frozen weights, if that has moved"})}},
       {"LoRA and frozen parameters", TuningFlags()},
       {"Mixtures of experts; a run that continues keeps these", BalancingFlags(), kEval},
+      {"A longer context", ContextFlags()},
       {"Data", DataFlags()},
       {"Batch", BatchFlags()},
       {"Pipeline", PipelineFlags()},

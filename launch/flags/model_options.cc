@@ -31,6 +31,23 @@ absl::StatusOr<ModelSource> UntunedModel(const Settings& settings, const ModelSo
   return WithShapeFlags(std::move(model), settings);
 }
 
+absl::StatusOr<ModelConfig> WithContextFlags(const Settings& settings, const ModelConfig& model) {
+  if (settings.rope_type != "yarn") {
+    if (!settings.rotary_scaling_factor && !settings.original_max_position_embeddings) return model;
+    return Invalid("--%s needs --rope-type yarn", settings.rotary_scaling_factor
+                                                      ? "rotary-scaling-factor"
+                                                      : "original-max-position-embeddings");
+  }
+  if (!settings.rotary_scaling_factor) return Invalid("--rope-type yarn needs --rotary-scaling-factor");
+  if (settings.export_adapter)
+    return Invalid(
+        "--export-adapter would lose --rope-type yarn, since a PEFT folder has no config.json; use --export");
+  absl::StatusOr<ModelConfig> scaled =
+      WithYarn(model, *settings.rotary_scaling_factor, settings.original_max_position_embeddings);
+  EP_RETURN_IF_ERROR(WithContext("--rope-type yarn", scaled.status()));
+  return scaled;
+}
+
 absl::StatusOr<std::vector<std::string>> NamesIn(const char* flag, const std::optional<std::string>& list) {
   std::vector<std::string> names =
       absl::StrSplit(list.value_or(""), absl::ByAnyChar(",; \t"), absl::SkipEmpty());
@@ -75,6 +92,7 @@ absl::StatusOr<ModelConfig> TunedModel(const Settings& settings, const ModelConf
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings, const ModelSource* saved) {
   EP_ASSIGN_OR_RETURN(ModelSource model, UntunedModel(settings, saved));
+  EP_ASSIGN_OR_RETURN(model.config, WithContextFlags(settings, model.config));
   EP_ASSIGN_OR_RETURN(model.config, TunedModel(settings, model.config, saved));
   return model;
 }

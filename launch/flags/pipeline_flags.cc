@@ -17,6 +17,10 @@ std::vector<Flag> PipelineFlags() {
        "Blocks on each stage, in halves, as in 5,5,4.5,1.5 (default: the fastest that fits)"},
       {"stages-per-rank", &Settings::stages_per_rank,
        "For interleaved (default: 2) and auto (default: 1 or 2)", 1, 64},
+      {"sequence-slices", &Settings::sequence_slices,
+       "Cut each sample into this many slices, which follow each other through the pipeline (default: 1; "
+       "auto chooses)",
+       1, kMaxSlices},
       {"memory-limit-gib", &Settings::memory_limit_gib,
        "The most that one rank's arena may take (default: what is free)", 1e-6, 1e6},
   };
@@ -46,6 +50,8 @@ std::vector<Flag> DeviceFlags() {
       {"share-gpu", &Settings::share_gpu, "Allow several ranks on one GPU"},
       {"recompute", &Settings::recompute,
        "Keep only each layer's input, and run it again in the backward pass"},
+      {"keep-attention", &Settings::keep_attention,
+       "With --recompute: also keep attention's output, and run only the cheap parts again"},
       {"deterministic", &Settings::deterministic,
        "Give the same bits under every schedule, split and number of ranks"},
       {"allow-slow-attention", &Settings::allow_slow_attention,

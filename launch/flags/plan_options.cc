@@ -14,6 +14,7 @@
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
 #include "runtime/planner/memory_advice.h"
+#include "runtime/planner/slice_search.h"
 
 namespace eagerpipe {
 namespace {
@@ -52,6 +53,7 @@ absl::StatusOr<Prediction> PredictWithoutModel(const Settings& settings) {
   EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings, spec.schedule));
   EP_ASSIGN_OR_RETURN(const Grid grid, ResolveGrid(settings, *settings.ranks));
   spec.pp_size = grid.pp_size;
+  spec.slices = SlicesOf(settings, spec.schedule);
   EP_ASSIGN_OR_RETURN(const UniformCosts costs, ParseCosts(*settings.costs));
   return PredictSchedule(spec, costs);
 }
@@ -110,6 +112,10 @@ absl::Status NoGridFits(const Settings& settings, const PlanInputs& inputs, cons
 Settings WithRankedGrid(Settings settings, const RankedGrid& ranked) {
   settings.schedule = ranked.spec.schedule.name;
   settings.recompute = ranked.spec.recompute;
+  settings.keep_attention = ranked.spec.keep_attention;
+  // Otherwise `auto` would choose again.
+  if (ranked.spec.slices > 1 || (ranked.spec.schedule.is_auto() && MostUsefulSlices(ranked.spec) > 1))
+    settings.sequence_slices = ranked.spec.slices;
   return WithGridSizes(std::move(settings), ranked.spec.grid());
 }
 

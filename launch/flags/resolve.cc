@@ -70,6 +70,10 @@ absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const Schedule
   return count;
 }
 
+int SlicesOf(const Settings& settings, const ScheduleChoice& choice) {
+  return settings.sequence_slices.value_or(choice.given ? choice.given->slices : 1);
+}
+
 absl::StatusOr<std::vector<ScheduleChoice>> ResolveSchedules(Command command, const Settings& settings) {
   std::vector<std::string> names = {settings.schedule.value_or(ScheduleChoice().name)};
   if (command == kBench) names = settings.schedule ? SplitList(*settings.schedule) : AllSchedules();
@@ -110,6 +114,7 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
                .dtype = precision == "fp32" ? DType::kF32 : DType::kBF16,
                .fp8 = precision == "fp8",
                .recompute = settings.recompute,
+               .keep_attention = settings.keep_attention,
                .deterministic = settings.deterministic,
                .stages_per_rank = settings.stages_per_rank};
   EP_ASSIGN_OR_RETURN(const std::vector<ScheduleChoice> choices, ResolveSchedules(command, settings));
@@ -117,6 +122,11 @@ absl::StatusOr<RunSpec> ResolveRunSpec(Command command, const Settings& settings
   spec.more_schedules.assign(choices.begin() + 1, choices.end());
   spec.measures_costs = command == kBench || (command == kTrain && spec.schedule.is_auto());
   EP_ASSIGN_OR_RETURN(spec.micro_batches, ResolveMicroBatches(settings, spec.schedule));
+  spec.slices = SlicesOf(settings, spec.schedule);
+  spec.slices_are_open =
+      !settings.sequence_slices && !spec.schedule.given && (command == kTrain || command == kPlan);
+  if (spec.keep_attention && !spec.recompute && !std::ranges::all_of(choices, &ScheduleChoice::is_auto))
+    return Invalid("--keep-attention needs --recompute; without that, every activation is kept");
   if (settings.layer_split) {
     EP_ASSIGN_OR_RETURN(spec.layer_split, ParseLayerSplit(*settings.layer_split));
   }

@@ -19,6 +19,7 @@ std::vector<std::string> AllSchedules();
 absl::StatusOr<Grid> ResolveGrid(const Settings& settings, int ranks);
 
 absl::StatusOr<int> ResolveMicroBatches(const Settings& settings, const ScheduleChoice& choice);
+int SlicesOf(const Settings& settings, const ScheduleChoice& choice);
 
 // One for `train` and `plan`. For `bench`, each that it compares, with overlap off and on.
 absl::StatusOr<std::vector<ScheduleChoice>> ResolveSchedules(Command command, const Settings& settings);

@@ -33,6 +33,10 @@ struct Settings : MegatronShape, MegatronSettings {
   std::optional<double> lora_alpha;
   std::optional<std::string> lora_targets, lora_adapter, freeze;
 
+  std::string rope_type = "rope";
+  std::optional<double> rotary_scaling_factor;
+  std::optional<int> original_max_position_embeddings;
+
   std::optional<double> moe_aux_loss_coeff, moe_router_bias_update_rate;
 
   std::optional<std::string> data_path;
@@ -51,7 +55,7 @@ struct Settings : MegatronShape, MegatronSettings {
   std::optional<std::string> schedule;
   std::optional<bool> send_recv_overlap;
   std::optional<std::string> layer_split;
-  std::optional<int> stages_per_rank;
+  std::optional<int> stages_per_rank, sequence_slices;
   std::optional<double> memory_limit_gib;
 
   std::optional<int> data_parallel_size, tensor_parallel_size;
@@ -59,7 +63,8 @@ struct Settings : MegatronShape, MegatronSettings {
   std::string device = "auto";
   std::optional<std::string> precision, link;
   double link_delay_ms = 0;
-  bool share_gpu = false, recompute = false, deterministic = false, allow_slow_attention = false;
+  bool share_gpu = false, recompute = false, keep_attention = false, deterministic = false,
+       allow_slow_attention = false;
   int64_t seed = 1234;
   double timeout_s = 600;
 

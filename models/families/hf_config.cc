@@ -1,10 +1,12 @@
 #include "models/families/hf_config.h"
 
 #include "absl/strings/str_join.h"
+#include "models/families/decoder.h"
 #include "models/families/family.h"
 #include "models/families/hub_cache.h"
 #include "models/families/registry.h"
 #include "models/families/rope_keys.h"
+#include "models/layers/rope.h"
 #include "runtime/base/files.h"
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
@@ -108,6 +110,35 @@ absl::StatusOr<ModelConfig> WithKeys(const ModelConfig& config, const nlohmann::
   nlohmann::json json = HfConfigOf(config);
   TextPartOf(json).update(keys);
   return ParseHfConfig(json);
+}
+
+absl::StatusOr<ModelConfig> WithYarn(const ModelConfig& config, double factor, std::optional<int> original) {
+  constexpr const char* kOriginalKey = "original_max_position_embeddings";
+  const auto scaling_of = [](const ModelConfig& model) {
+    std::string scaling;  // none without RoPE
+    for (const LayerSpec& layer : model.specs) {
+      const RopeSpec* rope = RopeOf(layer);
+      if (rope != nullptr && (scaling.empty() || scaling == "default")) scaling = rope->scaling;
+    }
+    return scaling;
+  };
+  const std::string before = scaling_of(config);
+  if (before.empty()) return Invalid("this model has no RoPE");
+  if (before != "default" && before != "yarn")
+    return Invalid("this model's RoPE is already scaled, by %s, and YaRN would undo that", before);
+  nlohmann::json json = HfConfigOf(config);
+  nlohmann::json rope =
+      before == "yarn" ? TextPartOf(json)["rope_scaling"] : nlohmann::json{{"rope_type", "yarn"}};
+  const double from = original                         ? *original
+                      : rope[kOriginalKey].is_number() ? rope[kOriginalKey].get<double>()
+                                                       : config.max_positions;
+  rope.update({{"factor", factor}, {kOriginalKey, std::llround(from)}});
+  if (from * factor > kMaxPositions)
+    return Invalid("%g x %g positions pass the limit of %d", factor, from, kMaxPositions);
+  absl::StatusOr<ModelConfig> scaled =
+      WithKeys(config, {{"rope_scaling", rope}, {"max_position_embeddings", std::llround(from * factor)}});
+  if (scaled.ok() && scaling_of(*scaled) == "yarn") return scaled;
+  return Invalid("transformers has no YaRN for a model of type %s", config.family);
 }
 
 void SetVocabulary(nlohmann::json& config, int vocabulary) {

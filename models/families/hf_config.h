@@ -20,6 +20,10 @@ nlohmann::json HfConfigOf(const ModelConfig& config);
 // The model whose config.json has `keys` in place of its own.
 absl::StatusOr<ModelConfig> WithKeys(const ModelConfig& config, const nlohmann::json& keys);
 
+// The model with its context extended `factor` times by YaRN, from `original` positions or else its own. A
+// model that has YaRN keeps that one's other keys.
+absl::StatusOr<ModelConfig> WithYarn(const ModelConfig& config, double factor, std::optional<int> original);
+
 // These edit a config.json that parses. The limit on positions stays if RoPE's scaling follows from it.
 void SetVocabulary(nlohmann::json& config, int vocabulary);
 void RaiseMaxPositions(nlohmann::json& config, int positions);

@@ -15,7 +15,9 @@ class AttentionBranch final : public Projections {
         shape_(AttentionShapeOf(spec, context.shape, context.tp.count)),
         qk_norm_(spec, context, layer),
         rotates_(spec.rope.has_value()),
-        spec_index_(context.config.spec_of_layer[layer]) {}
+        spec_index_(context.config.spec_of_layer[layer]),
+        runs_backward_(context.config.TuningOf(layer).runs_backward()),
+        keeps_output_(runs_backward_ && context.recompute == Recompute::kAllButAttention) {}
 
   void AllocateScratch(Arena& arena) override {
     Projections::AllocateScratch(arena);
@@ -25,23 +27,53 @@ class AttentionBranch final : public Projections {
 
   void AllocateSaved(Arena& arena, int slots) override {
     Projections::AllocateSaved(arena, slots);
-    // One row a slot, padded so that each starts aligned, as cuDNN needs.
-    log_sum_exp_ = arena.Allocate(DType::kF32, slots, RoundUp(shape_.tokens() * shape_.heads, 64));
+    if (!keeps_output_) AllocateLogSumExp(arena, slots);
     qk_norm_.AllocateSaved(arena, slots);
   }
 
+  void AllocateKept(Arena& arena, const KeptSlots& slots) override {
+    if (keeps_output_) {
+      AllocateLogSumExp(arena, slots.slice);
+      kept_output_ = arena.Allocate(context().dtype, slots.slice * shape_.tokens(), shape_.query_width());
+    }
+    if (shape_.slices == 1) return;
+    const int64_t rows = 2 * shape_.cache_rows();
+    keys_ = arena.Allocate(context().dtype, slots.keys * rows, shape_.kv_width());
+    key_grads_ = arena.Allocate(DType::kF32, runs_backward_ ? slots.key_grads * rows : 0, shape_.kv_width());
+  }
+
  private:
+  // One row a slot, padded so that each starts aligned, as cuDNN needs.
+  void AllocateLogSumExp(Arena& arena, int slots) {
+    log_sum_exp_ = arena.Allocate(DType::kF32, slots, RoundUp(shape_.tokens() * shape_.heads, 64));
+  }
+
   bool BackwardReadsMixed() const override { return true; }
 
   // The backward pass of a QK norm needs its input, so with one `qkv` is saved as it is, and otherwise
   // rotated.
   void MixerForward(const Pass& pass, Tensor qkv, const Operand& out) override {
     const Tensor heads = Rotated(pass, qk_norm_.exists() ? qk_norm_.Forward(pass, qkv) : qkv);
-    const AttentionTensors tensors = Tensors(pass, heads, out.plain);
-    if (const Tensor sample = heads.Rows(0, shape_.seq); pass.hook != nullptr)
-      pass.hook->SeeAttention({sample, sample, shape_.query_width(), tensors.positions, shape_});
-    pass.ops.Attention(tensors, shape_);
+    const Tensor kept = kept_output_.Rows(pass.kept.slice * shape_.tokens(), shape_.tokens());
+    if (keeps_output_ && pass.is_recompute) {
+      pass.stream.Copy(out.plain, kept);
+    } else {
+      Attend(pass, Tensors(pass, heads, out.plain));
+      if (keeps_output_) pass.stream.Copy(kept, out.plain);
+    }
     pass.ops.Quantize(out);
+  }
+
+  void Attend(const Pass& pass, const AttentionTensors& tensors) const {
+    const bool is_slice = shape_.slices > 1;
+    // cuDNN multiplies the rows just past a slice by zero, so they must not hold an earlier step's NaN.
+    if (is_slice && pass.slice == 0 && !pass.is_recompute) pass.stream.Zero(CacheSlot(keys_, pass.kept.keys));
+    pass.ops.Attention(tensors, shape_);
+    if (pass.hook == nullptr) return;
+    const Tensor queries = tensors.qkv.Rows(0, shape_.seq);
+    pass.hook->SeeAttention({queries, is_slice ? tensors.cache.keys : queries,
+                             is_slice ? 0 : shape_.query_width(), tensors.positions, shape_,
+                             tensors.cache.first});
   }
 
   // With no kernel to carry it back, the gradient stays in scratch memory if nothing needs it later.
@@ -51,8 +83,10 @@ class AttentionBranch final : public Projections {
 
   void MixerBackward(const Pass& pass, const Operand& dqkv, Tensor qkv, Tensor out, Tensor dout) override {
     const Tensor heads = qk_norm_.exists() ? Rotated(pass, qk_norm_.Repeat(pass, qkv)) : qkv;
+    if (shape_.slices > 1 && pass.slice == shape_.slices - 1)
+      pass.stream.Zero(CacheSlot(key_grads_, pass.kept.key_grads));
     pass.ops.AttentionBackward(dqkv_, dout, Tensors(pass, heads, out), shape_);
-    if (rotates_) pass.ops.Rope(heads, dqkv_, rope_table(), shape_, /*inverse=*/true);
+    if (rotates_) pass.ops.Rope(heads, dqkv_, RopeRows(pass), shape_, /*inverse=*/true);
     const Tensor dheads = rotates_ ? heads : dqkv_;
     if (qk_norm_.exists()) {
       qk_norm_.Backward(pass, qkv, dheads);
@@ -65,23 +99,38 @@ class AttentionBranch final : public Projections {
 
   // In place. Rotations matter only by their differences, so they need not restart with each document.
   Tensor Rotated(const Pass& pass, Tensor heads) const {
-    if (rotates_) pass.ops.Rope(heads, heads, rope_table(), shape_, /*inverse=*/false);
+    if (rotates_) pass.ops.Rope(heads, heads, RopeRows(pass), shape_, /*inverse=*/false);
     return heads;
   }
 
-  Tensor rope_table() const { return context().rope_tables[spec_index_]; }
+  Tensor RopeRows(const Pass& pass) const {
+    return context().rope_tables[spec_index_].Part({pass.slice, shape_.slices});
+  }
+
+  // The keys' rows, then the values'.
+  Tensor CacheSlot(Tensor all_slots, int slot) const {
+    return all_slots.empty() ? Tensor()
+                             : all_slots.Rows(slot * 2 * shape_.cache_rows(), 2 * shape_.cache_rows());
+  }
 
   AttentionTensors Tensors(const Pass& pass, Tensor qkv, Tensor out) const {
-    return {qkv, out, log_sum_exp_.Rows(pass.slot, 1),
-            context().separate_documents ? pass.data.positions : Tensor()};
+    const Tensor keys = CacheSlot(keys_, pass.kept.keys), grads = CacheSlot(key_grads_, pass.kept.key_grads);
+    return {qkv,
+            out,
+            log_sum_exp_.Rows(keeps_output_ ? pass.kept.slice : pass.slot, 1),
+            context().separate_documents ? pass.data.positions : Tensor(),
+            {keys.Part({0, 2}), keys.Part({1, 2}), grads.Part({0, 2}), grads.Part({1, 2}),
+             pass.slice * shape_.seq}};
   }
 
   AttentionShape shape_;
   QkNorm qk_norm_;
   bool rotates_;
   int spec_index_;
-  Tensor log_sum_exp_;  // saved
-  Tensor dqkv_;         // scratch
+  bool runs_backward_, keeps_output_;
+  Tensor log_sum_exp_;                     // saved, or kept with the output
+  Tensor kept_output_, keys_, key_grads_;  // kept
+  Tensor dqkv_;                            // scratch
 };
 
 }  // namespace
@@ -92,13 +141,21 @@ AttentionShape AttentionShapeOf(const AttentionSpec& spec, const MicroBatchShape
           spec.heads / tp_size,
           spec.kv_heads / tp_size,
           spec.head_dim,
-          spec.window < shape.seq ? spec.window : 0,
-          static_cast<float>(spec.score_scale)};
+          spec.window < shape.seq * shape.slices ? spec.window : 0,
+          static_cast<float>(spec.score_scale),
+          shape.slices};
 }
 
 double EquivalentSequence(const AttentionShape& shape) {
   const double window = shape.window;
-  return window == 0 ? shape.seq : 2 * window - window * window / shape.seq;
+  return window == 0 ? shape.sample_length() : 2 * window - window * window / shape.sample_length();
+}
+
+// A query's keys rise in line with its place, up to the window.
+double AttentionGrowth(const AttentionShape& shape) {
+  if (shape.slices == 1) return 0;
+  const double seen = shape.window == 0 ? 1 : static_cast<double>(shape.window) / shape.sample_length();
+  return seen * (6 - 4 * seen) / (2 - seen);
 }
 
 LayerTraits DeclareTraits(const AttentionSpec& spec, const ModelConfig& /*config*/) {

@@ -38,7 +38,6 @@ struct LayerTraits {
   bool has_learned_positions = false;
   std::optional<RouterShape> router;  // of a mixture of experts
   std::string router_role;            // of that router's weight
-  double recomputed_share = 0.75;     // of the forward pass's time; most layers leave out the last matmul
 };
 
 // Keys and values, with no spaces in either.

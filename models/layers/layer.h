@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 
@@ -12,10 +13,23 @@ namespace eagerpipe {
 
 inline constexpr int64_t kFewestHeadChunkTokens = 2048;
 
+// What one job works on: `seq` tokens from each of `batch` samples, which have `slices` times as many.
 struct MicroBatchShape {
   int batch = 0, seq = 0;
+  int slices = 1;
 
   int64_t tokens() const { return int64_t{batch} * seq; }
+};
+
+// What a stage's backward pass computes again, in order of the memory that it saves.
+enum class Recompute : uint8_t { kNothing, kAllButAttention, kAll };
+inline constexpr std::array kRecomputes = {Recompute::kNothing, Recompute::kAllButAttention, Recompute::kAll};
+
+// For memory that recompute does not rebuild: how many slots there are, or which are a pass's. They hold
+struct KeptSlots {
+  int slice = 0;      // one slice's, from its F to its I;
+  int keys = 0;       // a micro-batch's, from its first slice's F to its last I;
+  int key_grads = 0;  // and with several slices, a micro-batch's, from its first I to its last.
 };
 
 // What layers are built from. All of it outlives them.
@@ -29,10 +43,12 @@ struct ModelContext {
   double aux_loss_scale = 0;        // of one micro-batch's auxiliary loss, in the step's objective
   bool defers_weight_grads = true;  // some W does not follow its I at once
   int weight_group = 1;             // the most micro-batches that one W takes
-  bool recomputes = false;          // so saved activations last only for one layer's pass, and cost little
-  std::vector<Tensor> rope_tables;  // by spec; none while memory is only counted
+  Recompute recompute = Recompute::kNothing;
+  std::vector<Tensor> rope_tables;   // by spec; none while memory is only counted
   std::vector<Tensor> expert_loads;  // by layer, likewise: the statistics that `Ops::CountLoad` adds to
 
+  // If so, saved activations last only for one layer's pass, and cost little.
+  bool recomputes() const { return recompute != Recompute::kNothing; }
   bool is_tensor_parallel() const { return tp.count > 1; }
   int64_t own_tokens() const { return shape.tokens() / tp.count; }
 };
@@ -97,6 +113,8 @@ struct Pass {
 
   Hook* hook = nullptr;
   bool is_recompute = false;  // this `Forward` has run before
+  int slice = 0;
+  KeptSlots kept;
 
   void Show(HookPoint point, Tensor tensor, int64_t padding = 0) const {
     if (hook != nullptr) hook->See(point, /*is_gradient=*/false, tensor, padding);
@@ -123,6 +141,9 @@ class Layer {
 
   // Memory that lasts from `Forward` to `BackwardWeight`, for `slots` micro-batches at once.
   virtual void AllocateSaved(Arena& /*arena*/, int /*slots*/) {}
+
+  // Memory that lasts under recompute too.
+  virtual void AllocateKept(Arena& /*arena*/, const KeptSlots& /*slots*/) {}
 
   // Without `y` it only rebuilds what the backward pass needs.
   virtual void Forward(const Pass& pass, Tensor x, Tensor y) = 0;

@@ -41,7 +41,7 @@ class Projections : public Branch {
  private:
   // An adapter computes it again, unless the whole layer does.
   bool SavesMixed() const {
-    return BackwardReadsMixed() || (out_.has_adapter() ? context_.recomputes : out_.WeightGradReadsPlain());
+    return BackwardReadsMixed() || (out_.has_adapter() ? context_.recomputes() : out_.WeightGradReadsPlain());
   }
   Tensor Mixed(const Pass& pass) const { return SavesMixed() ? pass.Saved(mixed_) : dmixed_; }
 

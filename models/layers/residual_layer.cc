@@ -13,7 +13,6 @@ LayerTraits ResidualTraits(const ResidualSpec& spec, const std::string& kind, co
                            {roles.out, HookPoint::kOutProjectionInput,
                             has_post_norm ? std::optional(HookPoint::kOutProjectionOutput) : std::nullopt},
                            {"post_norm", HookPoint::kOutProjectionOutput, std::nullopt}};
-  if (has_post_norm) traits.recomputed_share = 1;
   return traits;
 }
 

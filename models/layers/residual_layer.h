@@ -25,6 +25,7 @@ class Branch {
 
   virtual void AllocateScratch(Arena& arena) = 0;
   virtual void AllocateSaved(Arena& arena, int slots) = 0;
+  virtual void AllocateKept(Arena& /*arena*/, const KeptSlots& /*slots*/) {}
 
   // out = its term + residual. `out` may be `in`; without it, it only rebuilds what the backward pass needs.
   virtual void Forward(const Pass& pass, Tensor out, Tensor in, Tensor residual) = 0;
@@ -55,6 +56,7 @@ class ResidualLayer final : public Layer {
 
   void AllocateScratch(Arena& arena) override;
   void AllocateSaved(Arena& arena, int slots) override;
+  void AllocateKept(Arena& arena, const KeptSlots& slots) override { branch_->AllocateKept(arena, slots); }
   void Forward(const Pass& pass, Tensor x, Tensor y) override;
   void BackwardInput(const Pass& pass, Tensor x, Tensor dy, Tensor dx) override;
   void BackwardWeight(const Pass& pass, Tensor dy) override;
@@ -62,7 +64,8 @@ class ResidualLayer final : public Layer {
  private:
   // I computes the branch's input again, unless that is dearer than the memory.
   bool SavesNormed() const {
-    return reads_.input_in_w || (reads_.input_in_i && (context_.recomputes || context_.is_tensor_parallel()));
+    return reads_.input_in_w ||
+           (reads_.input_in_i && (context_.recomputes() || context_.is_tensor_parallel()));
   }
   bool SavesGatheredGrad() const {
     return context_.is_tensor_parallel() && context_.defers_weight_grads && reads_.output_grad_in_w;

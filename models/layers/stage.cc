@@ -4,11 +4,11 @@
 
 namespace eagerpipe {
 
-Stage::Stage(const ModelContext& context, int begin, int end, bool recompute)
+Stage::Stage(const ModelContext& context, int begin, int end, Recompute recompute)
     : context_(context), begin_(begin) {
-  context_.recomputes = recompute;
-  context_.defers_weight_grads &= !recompute;
-  if (recompute) context_.weight_group = 1;
+  context_.recompute = recompute;
+  context_.defers_weight_grads &= !context_.recomputes();
+  if (context_.recomputes()) context_.weight_group = 1;
   for (int layer = begin; layer < end; ++layer) layers_.push_back(CreateLayer(context_, layer));
 }
 
@@ -22,12 +22,13 @@ void Stage::AllocateScratch(Arena& arena) {
   }
 }
 
-void Stage::AllocateSaved(Arena& arena, int slots) {
+void Stage::AllocateSaved(Arena& arena, const KeptSlots& slots) {
   for (int index = 0; index < std::ssize(layers_); ++index) {
-    if (KeepsActivations(index)) layers_[index]->AllocateSaved(arena, slots);
+    if (KeepsActivations(index)) layers_[index]->AllocateSaved(arena, slots.slice);
+    layers_[index]->AllocateKept(arena, slots);
     if (index + 1 == std::ssize(layers_)) break;
     residuals_.push_back(arena.Allocate(context_.dtype,
-                                        (RunsBackward(index + 1) ? slots : 1) * context_.own_tokens(),
+                                        (RunsBackward(index + 1) ? slots.slice : 1) * context_.own_tokens(),
                                         context_.config.hidden));
   }
 }
@@ -48,7 +49,7 @@ std::vector<Tensor> Stage::Residuals(const Pass& pass, Tensor first, Tensor last
 
 Pass Stage::LayerPass(Pass pass, int index) const {
   if (!KeepsActivations(index)) pass.slot = 0;
-  pass.whole_backward |= context_.recomputes;
+  pass.whole_backward |= context_.recomputes();
   return pass;
 }
 
@@ -65,7 +66,7 @@ void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) 
   Layer& layer = *layers_[index];
   const Tensor x = Residual(pass, index, edges.input, edges.output);
   const Tensor dy = Residual(pass, index + 1, edges.input_grad, edges.output_grad);
-  if (context_.recomputes) {
+  if (context_.recomputes()) {
     Pass again = LayerPass(pass, index);
     again.hook = nullptr;  // it has seen these
     again.is_recompute = true;
@@ -73,7 +74,7 @@ void Stage::BackwardInput(const Pass& pass, const StageEdges& edges, int piece) 
   }
   layer.BackwardInput(LayerPass(pass, index), x, dy,
                       Residual(pass, index, edges.input_grad, edges.output_grad));
-  if (context_.recomputes) layer.BackwardWeight(LayerPass(pass, index), dy);
+  if (context_.recomputes()) layer.BackwardWeight(LayerPass(pass, index), dy);
 }
 
 void Stage::BackwardWeight(const Pass& pass, const StageEdges& edges, int piece) {

@@ -16,14 +16,14 @@ struct StageEdges {
 // from 0, so that the caller can look after its transfers in between.
 class Stage {
  public:
-  // Layers [begin, end), which may be none. With `recompute`, only each layer's input is kept, and the
+  // Layers [begin, end), which may be none. With `recompute`, a layer keeps little but its input, and the
   // backward pass runs the layer again and finishes its weight gradient at once. Layers before
   // the first that trains keep nothing, and have no backward pass.
-  Stage(const ModelContext& context, int begin, int end, bool recompute);
+  Stage(const ModelContext& context, int begin, int end, Recompute recompute);
 
   // `arena` moves past what the hungriest layer needs.
   void AllocateScratch(Arena& arena);
-  void AllocateSaved(Arena& arena, int slots);
+  void AllocateSaved(Arena& arena, const KeptSlots& slots);
 
   int pieces() const { return layers_.empty() ? 1 : static_cast<int>(layers_.size()); }
 
@@ -41,7 +41,7 @@ class Stage {
 
   bool RunsBackward(int index) const { return context_.config.TuningOf(begin_ + index).runs_backward(); }
   // If not, layer `index` has one slot of activations, in scratch memory.
-  bool KeepsActivations(int index) const { return !context_.recomputes && RunsBackward(index); }
+  bool KeepsActivations(int index) const { return !context_.recomputes() && RunsBackward(index); }
   Pass LayerPass(Pass pass, int index) const;
 
   ModelContext context_;

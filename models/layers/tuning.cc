@@ -3,6 +3,7 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <span>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
@@ -60,10 +61,12 @@ absl::Status MarkFrozen(const std::vector<ParameterSpec>& table, const Marks& fr
     const ParameterSpec& spec = table[index];
     if (!IsAny(frozen[index])) continue;
     if (std::find(frozen[index].begin(), frozen[index].end(), false) != frozen[index].end()) {
-      return Invalid(
-          "--freeze: %s are one parameter here, %s; freeze all of them or none",
-          absl::StrJoin(spec.parts, ", ", [](std::string* out, const HfPart& part) { *out += part.name; }),
-          spec.name);
+      constexpr size_t kShown = 3;
+      std::string names =
+          absl::StrJoin(std::span(spec.parts).first(std::min(kShown, spec.parts.size())), ", ",
+                        [](std::string* out, const HfPart& part) { *out += part.name; });
+      if (spec.parts.size() > kShown) absl::StrAppend(&names, " and ", spec.parts.size() - kShown, " more");
+      return Invalid("--freeze: %s are one parameter here, %s; freeze all of them or none", names, spec.name);
     }
     const size_t weight = spec.alias_of.value_or(index);  // either name of a tied weight freezes it
     for (size_t other = 0; other < table.size(); ++other) {

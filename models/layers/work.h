@@ -6,7 +6,7 @@
 
 namespace eagerpipe {
 
-// What one pass of one micro-batch asks of all the tensor-parallel ranks together.
+// What one pass of one micro-batch, or of its mean slice, asks of all the tensor-parallel ranks together.
 struct Work {
   double matmul_flops = 0;
   double attention_flops = 0;    // of the keys that queries see, so half of the square without a window
@@ -41,6 +41,9 @@ double TrainingFlopsPerToken(const ModelConfig& config, int seq);
 
 // The length of the causal attention without a window that does as much work for each query.
 double EquivalentSequence(const AttentionShape& shape);
+
+// By a least-squares line: how much attention's work rises from a sample's start to its end, over its mean.
+double AttentionGrowth(const AttentionShape& shape);
 
 // With one tensor-parallel rank's heads. A window that hides no key is none.
 AttentionShape AttentionShapeOf(const AttentionSpec& spec, const MicroBatchShape& shape, int tp_size = 1);

@@ -32,8 +32,8 @@ std::vector<std::string> TargetNames(const ModelConfig& model, bool shortens,
   for (const ParameterSpec& spec : ParameterTable(model)) {
     for (const HfPart& part : spec.parts) {
       const std::string module = ParentOf(part.name), word = module.substr(module.rfind('.') + 1);
-      const bool has_adapter =
-          CanBeAdapted(spec) && is_adapted(part);  // a routed expert shares its word, and has none
+      // A routed expert shares its word, and has no adapter.
+      const bool has_adapter = CanBeAdapted(spec) && is_adapted(part);
       if (has_adapter) adapted[word].push_back(module);
       if (!has_adapter || !shortens) incomplete.insert(word);
     }

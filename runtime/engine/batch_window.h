@@ -15,18 +15,23 @@ class BatchWindow {
     bool tokens = false, targets = false, positions = false;
   };
 
-  void Allocate(Arena& arena, int64_t micro_batch_tokens, int most_micro_batches) {
-    tokens_ = micro_batch_tokens;
+  void Allocate(Arena& arena, const MicroBatchShape& shape, int most_micro_batches) {
+    shape_ = shape;
     for (Tensor* ids : {&data_.tokens, &data_.targets, &data_.positions})
-      *ids = arena.Allocate(DType::kI32, most_micro_batches * tokens_, 1).Rows(0, tokens_);
+      *ids = arena.Allocate(DType::kI32, most_micro_batches * shape.tokens(), 1).Rows(0, shape.tokens());
     data_.loss_scale = arena.Allocate(DType::kF32, 1, 1);
   }
 
-  // Enqueues copies of micro-batches [first, first + count), which `batch` must keep until they have run.
-  void Fill(Stream& stream, const Batch& batch, int first, int count, const Needs& needs) const {
+  // Enqueues copies of micro-batches [first, first + count), or of one slice of the first. `batch` must keep
+  // them until they have run.
+  void Fill(Stream& stream, const Batch& batch, int first, int count, int slice, const Needs& needs) const {
     const MicroBatch host = batch.MicroBatchAt(first);
+    const int runs = shape_.slices == 1 ? 1 : shape_.batch;
+    const int64_t run = count * shape_.tokens() / runs;
     const auto copy = [&](Tensor MicroBatch::* ids) {
-      stream.Copy((data_.*ids).Rows(0, count * tokens_), (host.*ids).Rows(0, count * tokens_));
+      for (int64_t i = 0; i < runs; ++i)
+        stream.Copy((data_.*ids).Rows(i * run, run),
+                    (host.*ids).Rows((i * shape_.slices + slice) * run, run));
     };
     if (needs.tokens) copy(&MicroBatch::tokens);
     if (needs.positions) copy(&MicroBatch::positions);
@@ -39,7 +44,7 @@ class BatchWindow {
 
  private:
   MicroBatch data_;
-  int64_t tokens_ = 0;
+  MicroBatchShape shape_;
 };
 
 }  // namespace eagerpipe

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "models/layers/layer.h"
 #include "models/params/parameter_spec.h"
 #include "scheduler/partitioner.h"
 #include "scheduler/plan.h"
@@ -14,7 +15,7 @@ namespace eagerpipe {
 struct Staging {
   std::vector<int> stage_rank;
   Cuts cuts;
-  std::vector<bool> recompute;  // by stage
+  std::vector<Recompute> recompute;  // by stage
 
   int stages() const { return static_cast<int>(stage_rank.size()); }
 };

@@ -22,7 +22,7 @@ Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Pl
   for (int stage = 0; stage < plan.stages(); ++stage) {
     if (plan.stage_rank[stage] != rank) continue;
     stages_.emplace(stage, StageState{Stage(context_, staging.cuts[stage], staging.cuts[stage + 1],
-                                            staging.recompute[stage] || plan.forward_only),
+                                            plan.forward_only ? Recompute::kAll : staging.recompute[stage]),
                                       staging.cuts[stage], staging.cuts[stage + 1], stage == 0,
                                       stage == plan.stages() - 1});
   }
@@ -34,7 +34,7 @@ Pipeline::Pipeline(const ModelContext& context, const Staging& staging, const Pl
 }
 
 void Pipeline::AllocateScratch(Arena& arena) {
-  window_.Allocate(arena, context_.shape.tokens(), plan_.weight_group);
+  window_.Allocate(arena, context_.shape, plan_.weight_group);
   const Arena start = arena;
   for (auto& [index, state] : stages_) {
     Arena shared = start;
@@ -44,13 +44,17 @@ void Pipeline::AllocateScratch(Arena& arena) {
 }
 
 void Pipeline::AllocateSaved(Arena& arena) {
-  for (auto& [index, state] : stages_) state.stage.AllocateSaved(arena, plan_.PoolSize(index, Pool::kSaved));
+  for (auto& [index, state] : stages_) {
+    state.stage.AllocateSaved(arena,
+                              {plan_.PoolSize(index, Pool::kSaved), plan_.PoolSize(index, plan_.KeysPool()),
+                               plan_.PoolSize(index, Pool::kKeyGrads)});
+  }
 }
 
 void Pipeline::AllocateMessages(Arena& arena) {
   const int64_t tokens = context_.own_tokens();
   for (auto& [index, state] : stages_) {
-    for (const Pool pool : {Pool::kInput, Pool::kOutput, Pool::kOutputGrad, Pool::kInputGrad}) {
+    for (const Pool pool : kMessagePools) {
       const int slots = plan_.PoolSize(index, pool);
       const Tensor all = arena.Allocate(context_.dtype, slots * tokens, context_.config.hidden);
       for (int slot = 0; slot < slots; ++slot) {
@@ -98,7 +102,7 @@ int64_t Pipeline::MostCollectives() const {
     for (int layer = state.begin_layer; layer < state.end_layer; ++layer) {
       const LayerWork work = WorkOfLayer(context_.config, context_.shape, layer);
       for (const Work& pass : {work.forward, work.recompute, work.input_grad, work.weight_grad})
-        most += int64_t{plan_.micro_batches} * (pass.collectives + pass.small_collectives);
+        most += int64_t{plan_.units()} * (pass.collectives + pass.small_collectives);
     }
   }
   return most;
@@ -117,7 +121,8 @@ Pipeline::JobShape Pipeline::ShapeAt(int position) const {
           planned.slots,
           planned.merged,
           job.ComputesInputGrad() && position > state.first_input_grad,
-          job.ComputesWeightGrad() && position > state.first_weight_grad};
+          job.ComputesWeightGrad() && position > state.first_weight_grad,
+          job.slice};
 }
 
 void Pipeline::Enqueue(int position, int piece) {
@@ -149,7 +154,7 @@ void Pipeline::FillWindow(const JobShape& shape, int micro_batch) const {
   if (shape.count == 0) return;
   const StageState& state = stages_.at(shape.stage);
   const bool computes_loss = plan_.forward_only || Job{.kind = shape.kind}.ComputesInputGrad();
-  window_.Fill(*step_.stream, *step_.batch, micro_batch, shape.count,
+  window_.Fill(*step_.stream, *step_.batch, micro_batch, shape.count, shape.slice,
                {.tokens = state.has_embedding,
                 .targets = (state.has_head && computes_loss) || has_experts_,  // which mark the padding
                 .positions = context_.separate_documents || (state.has_embedding && has_learned_positions_)});
@@ -163,15 +168,19 @@ MicroBatch Pipeline::Data() const {
 }
 
 Pass Pipeline::PassOf(const JobShape& shape, const MicroBatch& data, bool accumulate) const {
+  const JobSlots& slots = shape.slots;
   return {.ops = *step_.ops,
           .stream = *step_.stream,
           .group = step_.group,
           .data = data,
-          .slot = shape.slots.saved.index,
+          .slot = slots.saved.index,
           .accumulate = accumulate,
           .count = shape.count,
           .whole_backward = shape.kind == JobKind::kBackward,
-          .hook = watcher_};
+          .hook = watcher_,
+          .slice = shape.slice,
+          .kept = {slots.saved.index, (slots.keys.exists() ? slots.keys : slots.saved).index,
+                   slots.key_grads.index}};
 }
 
 std::vector<Tensor> Pipeline::ResidualsAfter(const JobShape& shape) const {
@@ -216,7 +225,8 @@ void Pipeline::WarmUp() {
         !done.emplace(planned.job.stage, planned.merged).second)
       continue;
     const auto run = [&](JobKind kind, const JobSlots& slots, int count, bool accumulate) {
-      const JobShape shape{planned.job.stage, kind, slots, count, accumulate, accumulate};
+      // The last slice runs every kernel that the others do.
+      const JobShape shape{planned.job.stage, kind, slots, count, accumulate, accumulate, plan_.slices - 1};
       FillWindow(shape, 0);
       EnqueueAllPieces(shape);
     };

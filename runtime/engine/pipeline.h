@@ -71,6 +71,7 @@ class Pipeline final : public StepWork {
     JobSlots slots;
     int count;  // of micro-batches
     bool accumulate_input_grad, accumulate_weight_grad;
+    int slice;
 
     auto operator<=>(const JobShape&) const = default;
   };

@@ -24,6 +24,10 @@ const char* PoolName(Pool pool) {
       return "output gradient";
     case Pool::kInputGrad:
       return "input gradient";
+    case Pool::kKeys:
+      return "keys";
+    case Pool::kKeyGrads:
+      return "keys' gradient";
   }
   std::abort();
 }
@@ -56,7 +60,7 @@ std::string JobOrder(const RankPlan& mine) {
 
 std::string PoolSizes(const Plan& plan, int stage) {
   std::vector<std::string> sizes;
-  for (int pool = 0; pool < kPools; ++pool)
+  for (int pool = 0; pool < (plan.slices > 1 ? kPools : static_cast<int>(Pool::kKeys)); ++pool)
     sizes.push_back(absl::StrCat(plan.pool_sizes[stage][pool], " ", PoolName(static_cast<Pool>(pool))));
   return absl::StrJoin(sizes, ", ");
 }

@@ -2,10 +2,24 @@
 
 #include <algorithm>
 
+#include "absl/strings/str_join.h"
 #include "models/layers/work.h"
 #include "runtime/base/status.h"
 
 namespace eagerpipe {
+namespace {
+
+absl::Status CheckJobSize(const RunSpec& spec, int64_t tokens) {
+  EP_RETURN_IF_ERROR(CheckTpSize(spec.model, tokens, spec.tp_size));
+  return spec.fp8 ? CheckFp8Sizes(spec.model, tokens, spec.tp_size) : absl::OkStatus();
+}
+
+bool CanSlice(const RunSpec& spec, int slices) {
+  return spec.seq % slices == 0 &&
+         CheckJobSize(spec, int64_t{spec.micro_batch_size} * (spec.seq / slices)).ok();
+}
+
+}  // namespace
 
 std::vector<ScheduleChoice> RunSpec::Schedules() const {
   std::vector<ScheduleChoice> all = {schedule};
@@ -40,17 +54,33 @@ std::vector<ExpertsProblem> RunSpec::ExpertsProblems() const {
 
 absl::Status CheckBatchSize(const RunSpec& spec) {
   constexpr int64_t kMaxMicroBatchTokens = 1 << 22, kMaxStepTokens = 1 << 28;
-  if (spec.tokens() > kMaxMicroBatchTokens) {
+  const int64_t tokens = int64_t{spec.micro_batch_size} * spec.seq;
+  if (tokens > kMaxMicroBatchTokens) {
     return Invalid("--micro-batch-size %d x --seq-length %d passes the limit of %d tokens in a micro-batch",
                    spec.micro_batch_size, spec.seq, kMaxMicroBatchTokens);
   }
   if (spec.samples_per_pipeline() * spec.seq > kMaxStepTokens) {
     return Invalid("%d micro-batches of %d tokens pass the limit of %d tokens in a step", spec.micro_batches,
-                   spec.tokens(), kMaxStepTokens);
+                   tokens, kMaxStepTokens);
   }
-  EP_RETURN_IF_ERROR(CheckTpSize(spec.model, spec.tokens(), spec.tp_size));
-  if (spec.fp8) EP_RETURN_IF_ERROR(CheckFp8Sizes(spec.model, spec.tokens(), spec.tp_size));
+  EP_RETURN_IF_ERROR(CheckJobSize(spec, tokens));
+  if (spec.slices > 1 && !CanSlice(spec, spec.slices)) {
+    const bool divides = spec.seq % spec.slices == 0;
+    return Invalid("--sequence-slices %d %s; choose from %s", spec.slices,
+                   divides ? absl::StrFormat("makes jobs of %d tokens, and %s", spec.tokens(),
+                                             CheckJobSize(spec, spec.tokens()).message())
+                           : absl::StrFormat("does not divide --seq-length %d", spec.seq),
+                   absl::StrJoin(PossibleSlices(spec), ", "));
+  }
   return CheckSequence(spec.model, spec.seq);
+}
+
+std::vector<int> PossibleSlices(const RunSpec& spec) {
+  std::vector<int> counts;
+  for (int slices = 1; slices <= std::min(spec.seq, kMaxSlices); ++slices) {
+    if (CanSlice(spec, slices)) counts.push_back(slices);
+  }
+  return counts;
 }
 
 }  // namespace eagerpipe

@@ -34,12 +34,14 @@ struct Balancing {
 struct RunSpec {
   ModelConfig model;
   int seq = 0, micro_batch_size = 1, micro_batches = 1;
+  int slices = 1;                // of each sample
+  bool slices_are_open = false;  // the user named no number, so the planner may change it
   int pp_size = 1, dp_size = 1, tp_size = 1;
   DeviceKind device = DeviceKind::kCpu;
   DType dtype = DType::kF32;
-  bool fp8 = false;                    // matmuls read FP8 copies of BF16 tensors
-  bool link_buffers_messages = false;  // see ReceiveTime::kBuffered
-  bool recompute = false;
+  bool fp8 = false;                                // matmuls read FP8 copies of BF16 tensors
+  bool link_buffers_messages = false;              // see ReceiveTime::kBuffered
+  bool recompute = false, keep_attention = false;  // see `Allows`
   bool deterministic = false;
   bool separate_documents = false;  // attention stays inside the documents that the batch marks
   bool evaluates = false;           // adds a forward-only plan after those of the schedules
@@ -61,13 +63,26 @@ struct RunSpec {
     return link_buffers_messages ? ReceiveTime::kBuffered : ReceiveTime::kEarly;
   }
 
+  // `auto` takes any of those allowed for each stage, and other schedules `recompute_mode` for all.
+  bool Allows(Recompute mode) const {
+    return mode == Recompute::kNothing ? !recompute : mode != Recompute::kAll || !keep_attention;
+  }
+  Recompute recompute_mode() const {
+    return !recompute ? Recompute::kNothing : keep_attention ? Recompute::kAllButAttention : Recompute::kAll;
+  }
+  void SetRecompute(Recompute mode) {
+    recompute = mode != Recompute::kNothing;
+    keep_attention = mode == Recompute::kAllButAttention;
+  }
+
   // Each distinct one of the model's, as one tensor-parallel rank meets it.
   std::vector<AttentionProblem> AttentionProblems() const;
   std::vector<ExpertsProblem> ExpertsProblems() const;
 
   Grid grid() const { return {dp_size, pp_size, tp_size}; }
-  MicroBatchShape micro_batch() const { return {micro_batch_size, seq}; }
-  int64_t tokens() const { return micro_batch().tokens(); }  // of a micro-batch
+  MicroBatchShape micro_batch() const { return {micro_batch_size, seq / slices, slices}; }
+  int64_t tokens() const { return micro_batch().tokens(); }          // of a job
+  int64_t units() const { return int64_t{micro_batches} * slices; }  // see `Job::unit`
   int64_t samples_per_pipeline() const { return int64_t{micro_batch_size} * micro_batches; }
   int64_t samples_per_step() const { return samples_per_pipeline() * dp_size; }
   // Which of a step's samples is the first that `rank` trains on.
@@ -80,5 +95,8 @@ struct RunSpec {
 // Refuses a batch past the limits, or that the model or the tensor-parallel ranks cannot take, naming the
 // flags.
 absl::Status CheckBatchSize(const RunSpec& spec);
+
+// Those that the sequence, the tensor-parallel ranks and the precision allow, in order.
+std::vector<int> PossibleSlices(const RunSpec& spec);
 
 }  // namespace eagerpipe

@@ -37,7 +37,7 @@ int64_t MostValues(const Catalogue& catalogue, const RunSpec& spec, const Execut
   }
   // Each part has up to 16 summaries and two histograms a step, and one summary for each micro-batch.
   const int64_t of_parameters = parts * (16 + 2 * CeilDiv(kSummaryBins, kSummaryValues) + spec.micro_batches);
-  const int64_t of_activations = 2 * activations * spec.micro_batches;      // with their gradients
+  const int64_t of_activations = 2 * activations * spec.units();            // with their gradients
   const int64_t of_collectives = 2 * trainer.pipeline().MostCollectives();  // before and after
   return kSummaryValues * (of_parameters + matrices + of_activations + of_collectives);
 }
@@ -205,10 +205,13 @@ void Recorder::AfterPiece() {
 void Recorder::OfferGradient(const Parameter& parameter, bool is_last_pass) {
   const PlannedJob& planned = jobs_[position_];
   if (sampler_.config().gradients_by_micro_batch) {
-    const bool in_weight_job = parameter.spec->has_deferrable_grad && !staging_.recompute[planned.job.stage];
+    const bool in_weight_job =
+        parameter.spec->has_deferrable_grad && staging_.recompute[planned.job.stage] == Recompute::kNothing;
     Key key = InJob(Kind::kUnreducedGrad, layer_, kParameters, /*backward=*/true);
     key.micro_batch += planned.merged - 1;
-    if (in_weight_job ? planned.job.ComputesWeightGrad() : planned.job.ComputesInputGrad())
+    // Slice 0 ends a micro-batch's backward pass.
+    if (planned.job.slice == 0 &&
+        (in_weight_job ? planned.job.ComputesWeightGrad() : planned.job.ComputesInputGrad()))
       OfferUnreduced(key, parameter);
   } else if (is_last_pass && !IsReducedAsItIs(parameter)) {
     OfferUnreduced(OutsideJobs(Kind::kUnreducedGrad, Period::kAccumulated, parameter), parameter);

@@ -23,7 +23,7 @@ class StagingSearch {
   StagingSearch(const RunSpec& spec, const MachineCosts& machine, std::vector<int64_t> rank_bytes)
       : spec_(spec),
         costs_(spec, machine),
-        memory_(spec, ParameterTable(spec.model)),
+        memory_(spec, ParameterTable(spec.model), MostMerged()),
         rank_bytes_(std::move(rank_bytes)) {}
 
   Staging Climb(Staging best) const {
@@ -33,14 +33,16 @@ class StagingSearch {
     double time = 0;
     const GreedyRules style = FastestRules(Limits(best), costs_.Of(best), time);
     double best_score = Score(best, style, INFINITY).step;
-    const int stages = best.stages(), moves = stages * stages;
+    const int stages = best.stages(), moves = stages * (stages + 1);
     int64_t jobs = 0;
     // Stops after a whole round of moves that gains nothing.
     for (int move = 0, since_gain = 0, tries = 0;
          since_gain < moves && tries < kMostTries && move < kMostMoves && jobs < kMostJobs;
          ++move, ++since_gain) {
-      const std::optional<Staging> next =
-          Moved(best, move % stages, (move % stages + move / stages) % stages);
+      const int stage = move % stages, distance = move / stages % (stages + 1);
+      const std::optional<Staging> next = distance % stages == 0
+                                              ? Recomputed(best, stage, 1 + distance / stages)
+                                              : Moved(best, stage, (stage + distance) % stages);
       if (!next) continue;
       const GreedyTime score = Score(*next, style, best_score);
       jobs += score.jobs;
@@ -54,29 +56,32 @@ class StagingSearch {
     return best;
   }
 
-  // The most live micro-batches that each stage has memory for, and 1 where it has none. A rank's memory goes
-  // to its stages in proportion to how long they hold a micro-batch.
+  // The most live micro-batches or slices that each stage has memory for, and one micro-batch where it has
+  // none. A rank's memory goes to its stages in proportion to how long they hold a micro-batch.
   GreedyRules Limits(const Staging& staging, int64_t* shortfall = nullptr) const {
     std::vector<int64_t> spare = rank_bytes_, per_turn(spec_.pp_size);
     const auto bytes = [&](int stage, int live) {
       // An input and a gradient wait with each live micro-batch, and a few more messages are in flight.
       return memory_.Bytes(staging.cuts[stage], staging.cuts[stage + 1], staging.recompute[stage],
-                           {live, 2 * live + 8});
+                           {SlotsForLive(spec_, live), 2 * live + 8});
     };
     const auto turns = [&](int stage) { return staging.stages() - stage + 1; };
+    const int least = spec_.slices;
     for (int stage = 0; stage < staging.stages(); ++stage) {
-      spare[staging.stage_rank[stage]] -= bytes(stage, 1);
-      per_turn[staging.stage_rank[stage]] += turns(stage) * (bytes(stage, 1) - bytes(stage, 0));
+      spare[staging.stage_rank[stage]] -= bytes(stage, least);
+      per_turn[staging.stage_rank[stage]] +=
+          turns(stage) * (bytes(stage, 2 * least) - bytes(stage, least)) / least;
     }
     GreedyRules rules{.stage_rank = staging.stage_rank,
                       .micro_batches = spec_.micro_batches,
-                      .weight_group = spec_.deterministic ? 1 : kMostMergedWeightGrads,
-                      .buffered = spec_.link_buffers_messages};
+                      .weight_group = MostMerged(),
+                      .buffered = spec_.link_buffers_messages,
+                      .slices = spec_.slices};
     for (int stage = 0; stage < staging.stages(); ++stage) {
       const int rank = staging.stage_rank[stage];
       const double more =
           static_cast<double>(spare[rank]) * turns(stage) / static_cast<double>(per_turn[rank]);
-      rules.live_limit.push_back(static_cast<int>(std::clamp<double>(1 + more, 1, spec_.micro_batches)));
+      rules.live_limit.push_back(static_cast<int>(std::clamp<double>(least + more, least, rules.units())));
       if (shortfall != nullptr) *shortfall += std::max<int64_t>(0, -spare[rank]);
     }
     return rules;
@@ -85,12 +90,14 @@ class StagingSearch {
   const StagingCosts& costs() const { return costs_; }
 
  private:
+  int MostMerged() const { return spec_.deterministic || spec_.slices > 1 ? 1 : kMostMergedWeightGrads; }
+
   // No job order can beat this, which rules most moves out cheaply.
   double BusiestRankTime(const Staging& staging, const Costs& costs) const {
     std::vector<double> busy(spec_.pp_size);
     for (int stage = 0; stage < staging.stages(); ++stage) {
-      busy[staging.stage_rank[stage]] +=
-          spec_.micro_batches * (costs.stages[stage].total() - costs.stages[stage].merge_saving);
+      busy[staging.stage_rank[stage]] += static_cast<double>(spec_.units()) *
+                                         (costs.stages[stage].total() - costs.stages[stage].merge_saving);
     }
     return std::ranges::max(busy);
   }
@@ -108,12 +115,15 @@ class StagingSearch {
     return TimeGreedily(rules, costs, to_beat);
   }
 
-  // Stage `from` loses a layer and stage `to` gains one. If they are one stage, its recompute is switched.
+  // With the mode that is `steps` on in `kRecomputes`, which wraps round.
+  std::optional<Staging> Recomputed(Staging staging, int stage, int steps) const {
+    Recompute& mode = staging.recompute[stage];
+    mode = kRecomputes[(static_cast<int>(mode) + steps) % kRecomputes.size()];
+    return spec_.Allows(mode) ? std::optional(staging) : std::nullopt;
+  }
+
+  // Stage `from` loses a layer and stage `to` gains one.
   std::optional<Staging> Moved(Staging staging, int from, int to) const {
-    if (from == to) {
-      staging.recompute[from].flip();
-      return spec_.recompute ? std::nullopt : std::optional(staging);
-    }
     for (int cut = std::min(from, to) + 1; cut <= std::max(from, to); ++cut)
       staging.cuts[cut] += from < to ? -1 : 1;
     const Cuts& cuts = staging.cuts;
@@ -180,10 +190,11 @@ struct Candidate {
 absl::StatusOr<Candidate> SearchStaging(const RunSpec& spec, const StagingSearch& search,
                                         const std::vector<int>& stage_rank) {
   constexpr double kMarginForMoreStages = 1.02;  // they mean more messages
-  Staging staging{.stage_rank = stage_rank, .recompute = std::vector(stage_rank.size(), spec.recompute)};
-  EP_RETURN_IF_ERROR(CheckScheduleSize(staging.stages(), spec.micro_batches));
+  Staging staging{.stage_rank = stage_rank,
+                  .recompute = std::vector(stage_rank.size(), spec.recompute_mode())};
+  EP_RETURN_IF_ERROR(CheckScheduleSize(staging.stages(), spec.micro_batches, spec.slices));
   if (spec.layer_split.empty()) {
-    staging.cuts = EvenCuts(search.costs().LayerTimes(spec.recompute), staging.stages());
+    staging.cuts = EvenCuts(search.costs().LayerTimes(spec.recompute_mode()), staging.stages());
   } else {
     EP_ASSIGN_OR_RETURN(staging.cuts, CutsOfSplit(spec.layer_split, spec.model, staging.stages()));
   }
@@ -238,16 +249,17 @@ double LeastStep(const RunSpec& spec, const MachineCosts& machine, const std::ve
   const StagingCosts costs(spec, machine);
   std::vector<double> times;
   for (int layer = 0; layer < spec.model.layers(); ++layer) {
-    const StageCost cost = costs.OfLayer(layer, spec.recompute);
+    const StageCost cost = costs.OfLayer(layer, spec.recompute_mode());
     times.push_back(cost.total() - (schedule->weight_group > 1 ? cost.merge_saving : 0));
   }
   constexpr double kMostOverestimate = 1.05;
-  const StageMemory memory(spec, ParameterTable(spec.model), DefersWeightGrads(*schedule));
+  const StageMemory memory(spec, ParameterTable(spec.model), WeightGroupOf({&*schedule, 1}));
   const std::vector<int> live = PeakLiveByStage(*schedule);
   const std::vector<int64_t> shares = EqualShares(spec.pp_size, budgets);
   const bool is_shared = SomeRanksShare(budgets);  // they may then take unequal parts
   const std::optional<Cuts> cuts = Partition(times, schedule->stages(), [&](int stage, int begin, int end) {
-    return is_shared || static_cast<double>(memory.Bytes(begin, end, spec.recompute, {live[stage]})) <=
+    const KeptSlots fewest{live[stage], live[stage] / spec.slices};
+    return is_shared || static_cast<double>(memory.Bytes(begin, end, spec.recompute_mode(), {fewest})) <=
                             kMostOverestimate * static_cast<double>(shares[schedule->stage_rank[stage]]);
   });
   if (!cuts) return INFINITY;
@@ -256,14 +268,15 @@ double LeastStep(const RunSpec& spec, const MachineCosts& machine, const std::ve
     slowest = std::max(
         slowest, std::accumulate(times.begin() + (*cuts)[stage], times.begin() + (*cuts)[stage + 1], 0.0));
   }
-  return spec.micro_batches * slowest;
+  return static_cast<double>(spec.units()) * slowest;
 }
 
 }  // namespace
 
 absl::StatusOr<Layout> SearchLayout(const RunSpec& spec, const MachineCosts& machine,
                                     const std::vector<MemoryBudget>& budgets) {
-  EP_RETURN_IF_ERROR(CheckAutoSize(spec.pp_size * spec.stages_per_rank.value_or(1), spec.micro_batches));
+  EP_RETURN_IF_ERROR(
+      CheckAutoSize(spec.pp_size * spec.stages_per_rank.value_or(1), spec.micro_batches, spec.slices));
   // A greedy order has each message arrive just in time, so it is made for a slower link than the idle one
   // that was timed.
   constexpr double kLatencyUnderLoad = 2.5;
@@ -280,9 +293,9 @@ absl::StatusOr<Layout> SearchLayout(const RunSpec& spec, const MachineCosts& mac
     RunSpec named = spec;
     named.schedule.name = name;
     for (ScheduleChoice& choice : named.more_schedules) choice.name = name;
-    for (const bool recompute : {false, true}) {
-      named.recompute = recompute;
-      if ((recompute || !spec.recompute) && best.MayLoseTo(LeastStep(named, machine, budgets), machine))
+    for (const Recompute mode : kRecomputes) {
+      named.SetRecompute(mode);
+      if (spec.Allows(mode) && best.MayLoseTo(LeastStep(named, machine, budgets), machine))
         best.Offer(MakeLayout(named, machine, budgets));
     }
   }

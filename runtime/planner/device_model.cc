@@ -38,7 +38,8 @@ constexpr double kFp8Speedup = 1.6, kLaunchMilliseconds = 0.05, kCollectiveLaunc
 // Of the peak, with the backward pass counted as twice the forward. Each pass costs as if its sequence were
 // longer by a fixed number of tokens. The numbers fit cuDNN on an H100 with heads of 128: 53% forward and 28%
 // backward at 2,048 tokens, and 49% over both at 8,192. Heads of 64 reach 79% of that. A window
-// counts as a shorter sequence.
+// counts as a shorter sequence. So does a slice, in the backward pass: each key meets as many queries as
+// it does, on average, in a whole sequence of twice that length. That is not measured.
 struct AttentionEfficiency {
   AttentionEfficiency(const AttentionShape& shape, DeviceKind device) {
     if (device == DeviceKind::kCpu || shape.seq == 0) return;
@@ -46,7 +47,8 @@ struct AttentionEfficiency {
     const double seq = std::min(EquivalentSequence(shape), kLongestMeasured);
     const double ceiling = 0.58 * std::cbrt(std::min(shape.head_dim / 128.0, 1.0));
     forward = ceiling * seq / (seq + kExtraForward);
-    backward = ceiling * seq / (seq + kExtraBackward);
+    const double backward_seq = std::min(seq, 2.0 * shape.seq);
+    backward = ceiling * backward_seq / (backward_seq + kExtraBackward);
   }
 
   double forward = 0.25, backward = 0.25;
@@ -175,10 +177,16 @@ MachineCosts PredictCosts(const RunSpec& spec, const DeviceModel& device, const 
         share * MemoryMilliseconds(weight_grad.expert_weights * 2 * SizeOf(DType::kF32), device);
     const double sorting =
         sharers * MemoryMilliseconds(2 * weight_grad.permuted_elements * activation_bytes, device);
+    const auto growth = [&](const Work& pass, double efficiency) {
+      return AttentionGrowth(work.attention) *
+             milliseconds({.attention_flops = pass.attention_flops}, efficiency);
+    };
     costs.layers.push_back({milliseconds(work.forward, attention.forward) + with_weights(work.forward),
                             milliseconds(work.input_grad, attention.backward) + with_weights(work.input_grad),
                             milliseconds(weight_grad, attention.backward) + grouped(weight_grad) + adding,
-                            spec.deterministic ? 0 : std::max(0.0, adding - sorting)});
+                            spec.deterministic ? 0 : std::max(0.0, adding - sorting),
+                            growth(work.forward, attention.forward),
+                            growth(work.input_grad, attention.backward)});
   }
   return costs;
 }

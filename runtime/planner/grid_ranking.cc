@@ -5,6 +5,8 @@
 
 #include "absl/strings/str_format.h"
 #include "runtime/planner/memory_advice.h"
+#include "runtime/planner/slice_search.h"
+#include "scheduler/job_order_search.h"
 #include "scheduler/registry.h"
 
 namespace eagerpipe {
@@ -13,6 +15,13 @@ namespace {
 // Those that fit come first, by speed, and then the others by size.
 std::pair<bool, double> Standing(const RankedGrid& ranked) {
   return {!ranked.fits, ranked.fits ? -ranked.tokens_per_s : static_cast<double>(ranked.memory_bytes)};
+}
+
+constexpr double kLeastGain = 0.02;  // less is within the error of a prediction
+
+std::optional<RankedGrid> IfItFits(const RunSpec& spec, const TargetMachine& machine) {
+  const absl::StatusOr<Prediction> prediction = PredictRun(spec, machine, /*explain_misfit=*/false);
+  return prediction.ok() && prediction->fits.ok() ? std::optional(Summarize(*prediction)) : std::nullopt;
 }
 
 // The best of `spec` as it is and with one memory saving after another. It goes on past the first that fits
@@ -38,12 +47,23 @@ std::optional<RankedGrid> TryGrid(RunSpec spec, const TargetMachine& machine) {
   return best;
 }
 
-constexpr double kLeastGain = 0.02;  // less is within the error of a prediction
+void TryKeepingAttention(RankedGrid& ranked, const TargetMachine& machine) {
+  if (!ranked.fits || ranked.spec.recompute_mode() != Recompute::kAll) return;
+  RunSpec spec = ranked.spec;
+  spec.keep_attention = true;
+  std::optional<RankedGrid> kept = IfItFits(spec, machine);
+  if (!kept || kept->tokens_per_s < (1 + kLeastGain) * ranked.tokens_per_s) return;
+  kept->savings = ranked.savings;
+  kept->savings.emplace_back("--keep-attention");
+  ranked = *std::move(kept);
+}
+
+// So that its search takes about a second.
+bool IsQuickForAuto(const RunSpec& spec) { return spec.pp_size * spec.units() <= 1 << 14; }
 
 // Only `auto` lets W jobs share a matmul, which saves experts much of their time.
 bool GainsByMerging(const RunSpec& spec) {
-  constexpr int kMostRankMicroBatches = 1 << 13;  // so that the search takes about a second
-  return !spec.deterministic && spec.pp_size * spec.micro_batches <= kMostRankMicroBatches &&
+  return !spec.deterministic && spec.slices == 1 && CheckAutoSize(spec.pp_size, spec.micro_batches, 1).ok() &&
          std::ranges::any_of(spec.ExpertsProblems(), &ExpertsProblem::has_weight_grad);
 }
 
@@ -52,16 +72,18 @@ void TrySchedules(RankedGrid& ranked, const TargetMachine& machine) {
   const RankedGrid usual = ranked;
   RunSpec spec = usual.spec;
   std::vector<std::string> names = ScheduleNames();
-  if (GainsByMerging(spec)) names.emplace_back("auto");
+  spec.slices_are_open = false;
+  if (GainsByMerging(spec) || (spec.slices > 1 && IsQuickForAuto(spec))) names.emplace_back("auto");
   for (const std::string& name : names) {
     if (name == usual.spec.schedule.name) continue;
-    if (name == "auto" && !usual.savings.empty()) spec.recompute = false;  // it chooses for each stage
+    if (name == "auto" && !usual.savings.empty())
+      spec.SetRecompute(Recompute::kNothing);  // it chooses for each stage
     spec.schedule = {.name = name, .overlap = usual.spec.schedule.overlap};
-    const absl::StatusOr<Prediction> prediction = PredictRun(spec, machine, /*explain_misfit=*/false);
-    if (!prediction.ok() || !prediction->fits.ok()) continue;
-    const double gain = prediction->TokensPerSecond() / usual.tokens_per_s - 1;
-    if (gain < kLeastGain || prediction->TokensPerSecond() <= ranked.tokens_per_s) continue;
-    ranked = Summarize(*prediction);
+    const std::optional<RankedGrid> other = IfItFits(spec, machine);
+    if (!other) continue;
+    const double gain = other->tokens_per_s / usual.tokens_per_s - 1;
+    if (gain < kLeastGain || other->tokens_per_s <= ranked.tokens_per_s) continue;
+    ranked = *other;
     if (spec.recompute == usual.spec.recompute) ranked.savings = usual.savings;
     ranked.spec.schedule.reason =
         absl::StrFormat("It is predicted to be %.0f%% faster than %s, the default here.", 100 * gain,
@@ -83,16 +105,62 @@ void TrySchedulesOfLeaders(std::vector<RankedGrid>& grids, const TargetMachine& 
   }
 }
 
+// `spec` is the grid's, as the user gave it.
+std::optional<RankedGrid> TrySlices(RunSpec spec, const TargetMachine& machine) {
+  RunSpec most = spec;
+  most.slices = MostUsefulSlices(spec);
+  std::optional<RankedGrid> ranked;
+  if (IsQuickForAuto(most)) {
+    spec.schedule = most.schedule = {.name = "auto", .overlap = spec.schedule.overlap};
+    ranked = IfItFits(ChoosesSlices(spec) ? spec : most, machine);
+  } else if ((ranked = TryGrid(most, machine))) {
+    TryKeepingAttention(*ranked, machine);
+  }
+  return ranked && ranked->fits && ranked->spec.slices > 1 ? ranked : std::nullopt;
+}
+
+// A search over slices takes seconds, so only the few grids that could then lead get one. `grids` are in
+// order.
+void AddSlicedContenders(std::vector<RankedGrid>& grids, const TargetMachine& machine,
+                         const std::function<absl::StatusOr<RunSpec>(const Grid&)>& spec_for) {
+  constexpr int kMostSearches = 3;
+  constexpr double kLeastGainOfSlices = 0.05;  // they keep some bubble, and their attention is slower
+  if (grids.empty() || machine.costs_file) return;
+  double to_beat = grids[0].fits ? grids[0].tokens_per_s : 0;
+  std::vector<RankedGrid> contenders = grids;
+  std::ranges::stable_sort(contenders, std::greater(), &RankedGrid::ideal_tokens_per_s);
+  for (int searches = 0; const RankedGrid& whole : contenders) {
+    if (searches == kMostSearches || whole.ideal_tokens_per_s < (1 + kLeastGainOfSlices) * to_beat) break;
+    const RunSpec spec = spec_for(whole.spec.grid()).value();
+    if (!spec.slices_are_open || MostUsefulSlices(spec) == 1 || whole.lacks_room_for_weights) continue;
+    ++searches;
+    if (std::optional<RankedGrid> sliced = TrySlices(spec, machine)) {
+      to_beat = std::max(to_beat, sliced->tokens_per_s);
+      grids.push_back(*std::move(sliced));
+    }
+  }
+}
+
 }  // namespace
 
 RankedGrid Summarize(const Prediction& prediction) {
-  return {.spec = *prediction.spec,
-          .step_ms = prediction.timeline.step,
-          .tokens_per_s = prediction.TokensPerSecond(),
-          .bubble = prediction.timeline.bubble,
-          .memory_bytes = prediction.layout->FullestArenaBytes(),
-          .room_bytes = prediction.room_bytes,
-          .fits = prediction.fits.ok()};
+  const RunSpec& spec = *prediction.spec;
+  const Layout& layout = *prediction.layout;
+  double job_ms = 0;
+  for (const int index : spec.model.spec_of_layer)
+    job_ms += layout.machine.layers[index].total() / spec.pp_size;
+  int64_t state_bytes = 0;
+  for (const std::vector<MemoryUse>& uses : layout.memory) state_bytes += uses[0].weights + uses[0].optimizer;
+  return {
+      .spec = spec,
+      .step_ms = prediction.timeline.step,
+      .tokens_per_s = prediction.TokensPerSecond(),
+      .bubble = prediction.timeline.bubble,
+      .memory_bytes = layout.FullestArenaBytes(),
+      .room_bytes = prediction.room_bytes,
+      .fits = prediction.fits.ok(),
+      .ideal_tokens_per_s = static_cast<double>(spec.tokens() * spec.dp_size) * 1e3 / job_ms,
+      .lacks_room_for_weights = prediction.room_bytes && state_bytes / spec.pp_size > *prediction.room_bytes};
 }
 
 std::vector<RankedGrid> RankGrids(int ranks, int blocks, const TargetMachine& machine,
@@ -104,11 +172,14 @@ std::vector<RankedGrid> RankGrids(int ranks, int blocks, const TargetMachine& ma
       if (ranks % (tp_size * pp_size) != 0) continue;
       const absl::StatusOr<RunSpec> spec = spec_for({ranks / (tp_size * pp_size), pp_size, tp_size});
       if (!spec.ok()) continue;
-      if (std::optional<RankedGrid> ranked = TryGrid(*spec, machine)) grids.push_back(*std::move(ranked));
+      if (std::optional<RankedGrid> ranked = TryGrid(*spec, machine))
+        TryKeepingAttention(grids.emplace_back(*std::move(ranked)), machine);
     }
   }
   std::ranges::stable_sort(grids, {}, Standing);
   TrySchedulesOfLeaders(grids, machine);
+  std::ranges::stable_sort(grids, {}, Standing);
+  AddSlicedContenders(grids, machine, spec_for);
   std::ranges::stable_sort(grids, {}, Standing);
   return grids;
 }

@@ -19,25 +19,25 @@ namespace {
 absl::StatusOr<Layout> FastestThatFits(const RunSpec& spec, const MachineCosts& machine, Staging staging,
                                        const std::vector<Schedule>& schedules,
                                        const std::vector<MemoryBudget>& budgets) {
-  const std::vector<double> layer_times = StagingCosts(spec, machine).LayerTimes(spec.recompute);
+  const std::vector<double> layer_times = StagingCosts(spec, machine).LayerTimes(spec.recompute_mode());
   staging.cuts = EvenCuts(layer_times, staging.stages());
   EP_ASSIGN_OR_RETURN(Layout fastest, LayoutOf(spec, machine, staging, schedules));
   if (MostExceededBudget(fastest, budgets) == nullptr) return fastest;
 
   // Each rank's memory is divided among its stages as the fastest split would have used it. Then the
   // partitioner looks for the fastest split in which every stage stays within its part.
-  const StageMemory memory(spec, fastest.table, std::ranges::any_of(schedules, DefersWeightGrads));
+  const StageMemory memory(spec, fastest.table, WeightGroupOf(schedules));
   const std::vector<StageSlots> slots = SlotsOf(fastest.plans);
   const std::vector<int64_t> shares = EqualShares(spec.pp_size, budgets);
   std::vector<double> stage_bytes(staging.stages()), rank_bytes(spec.pp_size);
   for (int stage = 0; stage < staging.stages(); ++stage) {
     stage_bytes[stage] = static_cast<double>(
-        memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], spec.recompute, slots[stage]));
+        memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], spec.recompute_mode(), slots[stage]));
     rank_bytes[staging.stage_rank[stage]] += stage_bytes[stage];
   }
   std::optional<Cuts> fitting = Partition(layer_times, staging.stages(), [&](int stage, int begin, int end) {
     const int rank = staging.stage_rank[stage];
-    return static_cast<double>(memory.Bytes(begin, end, spec.recompute, slots[stage])) <=
+    return static_cast<double>(memory.Bytes(begin, end, spec.recompute_mode(), slots[stage])) <=
            stage_bytes[stage] / rank_bytes[rank] * static_cast<double>(shares[rank]);
   });
   if (!fitting) return fastest;
@@ -59,12 +59,22 @@ Timeline Layout::Predict(int plan_index) const {
 
 absl::StatusOr<Schedule> ScheduleOf(const RunSpec& spec, const ScheduleChoice& choice) {
   EP_ASSIGN_OR_RETURN(Schedule schedule,
-                      choice.given ? *choice.given
-                                   : BuildSchedule(choice.name, {spec.pp_size, spec.micro_batches,
-                                                                 spec.stages_per_rank.value_or(2)}));
+                      choice.given
+                          ? *choice.given
+                          : BuildSchedule(choice.name, {spec.pp_size, spec.micro_batches,
+                                                        spec.stages_per_rank.value_or(2), spec.slices}));
   if (schedule.ranks() != spec.pp_size || schedule.micro_batches != spec.micro_batches) {
     return Invalid("schedule %s is for %d ranks and %d micro-batches, but the run has %d and %d", choice.name,
                    schedule.ranks(), schedule.micro_batches, spec.pp_size, spec.micro_batches);
+  }
+  if (schedule.slices != spec.slices && schedule.slices > 1) {
+    return Invalid("schedule %s is for %d slices, not --sequence-slices %d", choice.name, schedule.slices,
+                   spec.slices);
+  }
+  if (schedule.slices != spec.slices) {
+    return Invalid(
+        "schedule %s cannot take --sequence-slices; fthenb, 1f1b, eager1f1b, zb-h1, zb-h2 and auto can%s",
+        choice.name, choice.given ? ", and so can a file whose jobs name their slice, as in 2F0.3" : "");
   }
   if (spec.stages_per_rank && schedule.stages() != *spec.stages_per_rank * spec.pp_size) {
     return Invalid(
@@ -125,7 +135,7 @@ absl::StatusOr<Layout> MakeLayout(const RunSpec& spec, const MachineCosts& machi
   if (const absl::Status coverage = CheckCoverage(schedules[0]); !coverage.ok())
     return WithContext(spec.schedule.name, WithGrid(coverage, schedules[0]));
   Staging staging{.stage_rank = schedules[0].stage_rank,
-                  .recompute = std::vector(schedules[0].stages(), spec.recompute)};
+                  .recompute = std::vector(schedules[0].stages(), spec.recompute_mode())};
   if (spec.layer_split.empty()) return FastestThatFits(spec, machine, staging, schedules, budgets);
   EP_ASSIGN_OR_RETURN(staging.cuts, CutsOfSplit(spec.layer_split, spec.model, staging.stages()));
   return LayoutOf(spec, machine, staging, schedules);

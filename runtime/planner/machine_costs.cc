@@ -16,6 +16,16 @@ constexpr std::array kCostFields = {std::pair("forward_ms", &StageCost::forward)
                                     std::pair("input_grad_ms", &StageCost::input_grad),
                                     std::pair("weight_grad_ms", &StageCost::weight_grad),
                                     std::pair("merge_saving_ms", &StageCost::merge_saving)};
+// Only with slices.
+constexpr std::array kGrowthFields = {std::pair("forward_growth_ms", &StageCost::forward_growth),
+                                      std::pair("input_grad_growth_ms", &StageCost::input_grad_growth)};
+
+// Roughly in proportion to its time, in a matmul's operations.
+double Effort(const Work& work) {
+  constexpr double kOfAttention = 1.3, kOfAnElement = 500;
+  return work.matmul_flops + work.grouped_flops + kOfAttention * work.attention_flops +
+         kOfAnElement * (work.moved_elements + work.permuted_elements);
+}
 
 // What the layers' times depend on, the device aside.
 std::string DescribeWork(const RunSpec& spec) {
@@ -26,7 +36,8 @@ std::string DescribeWork(const RunSpec& spec) {
     if (std::ranges::find(sizes, text) == sizes.end()) sizes.push_back(text);
   }
   if (spec.model.tuning.is_partial()) sizes.push_back("training " + DescribeTuning(spec.model));
-  return absl::StrFormat("%d x %d tokens, %s, %d-bit products%s", spec.micro_batch_size, spec.seq,
+  return absl::StrFormat("%d x %d tokens%s, %s, %d-bit products%s", spec.micro_batch_size, spec.seq,
+                         spec.slices > 1 ? absl::StrFormat(" in %d slices", spec.slices) : "",
                          absl::StrJoin(sizes, ", "), spec.fp8 ? 8 : 8 * SizeOf(spec.dtype),
                          spec.tp_size > 1 ? absl::StrFormat(", on %d tensor ranks", spec.tp_size) : "");
 }
@@ -49,10 +60,11 @@ StagingCosts::StagingCosts(const RunSpec& spec, const MachineCosts& machine)
       machine_(machine),
       layer_parameters_(spec.model.layers()),
       layer_gradients_(spec.model.layers()) {
-  for (size_t index = 0; index < spec.model.specs.size(); ++index) {
-    recomputed_shares_.push_back(spec.model.tunings[index].runs_backward()
-                                     ? TraitsOf(spec.model, spec.model.specs[index]).recomputed_share
-                                     : 0);
+  for (int index = 0; index < std::ssize(spec.model.specs); ++index) {
+    LayerWork work = WorkOfLayer(spec.model, spec.micro_batch(), spec.model.FirstLayerWith(index));
+    const double forward = std::max(Effort(work.forward), 1.0), all = Effort(work.recompute);
+    work.recompute.attention_flops = 0;
+    recomputed_shares_.push_back({0, Effort(work.recompute) / forward, all / forward});
   }
   for (const ParameterSpec& parameter : ParameterTable(spec.model)) {
     if (!parameter.trains) continue;
@@ -62,14 +74,18 @@ StagingCosts::StagingCosts(const RunSpec& spec, const MachineCosts& machine)
   }
 }
 
-StageCost StagingCosts::OfLayer(int layer, bool recompute) const {
+StageCost StagingCosts::OfLayer(int layer, Recompute recompute) const {
   const int spec = spec_.model.spec_of_layer[layer];
-  const StageCost& cost = machine_.layers[spec];
-  if (!recompute) return cost;
-  return {cost.forward, recomputed_shares_[spec] * cost.forward + cost.input_grad + cost.weight_grad, 0};
+  StageCost cost = machine_.layers[spec];
+  if (recompute == Recompute::kNothing) return cost;
+  const double share = recomputed_shares_[spec][static_cast<int>(recompute)];
+  cost.input_grad = share * cost.forward + cost.input_grad + cost.weight_grad;
+  cost.weight_grad = cost.merge_saving = 0;
+  if (recompute == Recompute::kAll && share > 0) cost.input_grad_growth += cost.forward_growth;
+  return cost;
 }
 
-std::vector<double> StagingCosts::LayerTimes(bool recompute) const {
+std::vector<double> StagingCosts::LayerTimes(Recompute recompute) const {
   std::vector<double> times(spec_.model.layers());
   for (int layer = 0; layer < std::ssize(times); ++layer) times[layer] = OfLayer(layer, recompute).total();
   return times;
@@ -113,9 +129,12 @@ nlohmann::ordered_json CostsToJson(const MachineCosts& costs, const RunSpec& spe
                                  {"update_ms_per_parameter", costs.update_per_parameter},
                                  {"idle_speedup", costs.idle_speedup}};
   if (spec.dp_size > 1) json["replicas_ms_per_byte"] = costs.dp_ms_per_byte;
+  if (spec.slices > 1) json["sequence_slices"] = spec.slices;
   const std::vector<std::string> names = KeysOfSpecs(spec.model);
   for (size_t index = 0; index < names.size(); ++index) {
     for (const auto& [key, field] : kCostFields) json[names[index]][key] = costs.layers[index].*field;
+    if (spec.slices == 1) continue;
+    for (const auto& [key, field] : kGrowthFields) json[names[index]][key] = costs.layers[index].*field;
   }
   return json;
 }
@@ -144,11 +163,23 @@ absl::StatusOr<MachineCosts> CostsFromJson(const nlohmann::json& json, const Run
     KeyReader layer(object, status);
     StageCost& cost = costs.layers.emplace_back();
     for (const auto& [key, field] : kCostFields) cost.*field = time(layer, key);
+    for (const auto& [key, field] : kGrowthFields) cost.*field = spec.slices > 1 ? time(layer, key) : 0;
+    cost.LimitGrowth();
     if (cost.merge_saving > cost.weight_grad)
       layer.Refuse("merge_saving_ms", "it cannot exceed weight_grad_ms");
   }
   EP_RETURN_IF_ERROR(status);
   return costs;
+}
+
+absl::StatusOr<int> SlicesOfCosts(const nlohmann::json& json) {
+  absl::Status status;
+  KeyReader keys(json, status);
+  const int64_t slices = keys.Integer("sequence_slices", 1);
+  if (slices < 1 || slices > kMaxSlices)
+    keys.Refuse("sequence_slices", absl::StrCat("it is from 1 to ", kMaxSlices));
+  EP_RETURN_IF_ERROR(status);
+  return static_cast<int>(slices);
 }
 
 }  // namespace eagerpipe

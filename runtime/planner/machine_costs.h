@@ -14,7 +14,7 @@ namespace eagerpipe {
 
 // What a run's parts take on some machine, in milliseconds: predicted from a data sheet, or measured.
 struct MachineCosts {
-  // Like `ModelConfig::specs`: for one micro-batch, with its collectives and without recompute.
+  // Like `ModelConfig::specs`: for one job, with its collectives and without recompute.
   std::vector<StageCost> layers;
   double latency = 0;  // of a message
   double update_per_parameter = 0;
@@ -31,14 +31,15 @@ class StagingCosts {
   // `spec` outlives this.
   StagingCosts(const RunSpec& spec, const MachineCosts& machine);
 
-  StageCost OfLayer(int layer, bool recompute) const;
-  std::vector<double> LayerTimes(bool recompute) const;
+  StageCost OfLayer(int layer, Recompute recompute) const;
+  std::vector<double> LayerTimes(Recompute recompute) const;
   Costs Of(const Staging& staging) const;
 
  private:
   const RunSpec& spec_;
   MachineCosts machine_;
-  std::vector<double> recomputed_shares_;  // by spec
+  // By spec, then `Recompute`: how much of the forward pass's time the backward pass takes again.
+  std::vector<std::array<double, kRecomputes.size()>> recomputed_shares_;
   // Of what trains, on one tensor-parallel rank. Only the second counts an alias.
   std::vector<int64_t> layer_parameters_, layer_gradients_;
 };
@@ -47,5 +48,6 @@ class StagingCosts {
 // precision.
 nlohmann::ordered_json CostsToJson(const MachineCosts& costs, const RunSpec& spec);
 absl::StatusOr<MachineCosts> CostsFromJson(const nlohmann::json& json, const RunSpec& spec);
+absl::StatusOr<int> SlicesOfCosts(const nlohmann::json& json);
 
 }  // namespace eagerpipe

@@ -27,10 +27,10 @@ void TimeSampleSteps(Trainer& trainer, const Layout& layout, MachineCosts& total
       const double time = activity.jobs[i].end - activity.jobs[i].start;
       StageCost& cost = totals.layers[jobs[i].stage];
       if (jobs[i].kind != JobKind::kWeightGrad) {
-        (jobs[i].IsForward() ? cost.forward : cost.input_grad) += time / plans;
+        cost.AddToFit(jobs[i], time / plans);
         continue;
       }
-      if (!in_pairs) cost.weight_grad += time;
+      if (!in_pairs) cost.AddToFit(jobs[i], time);
       // Every second job is merged, so each of those saves twice the mean difference between the plans.
       if (plans > 1) cost.merge_saving += 2 * (in_pairs ? -time : time);
     }
@@ -147,6 +147,7 @@ absl::StatusOr<MachineCosts> MeasureCosts(const RunSpec& spec, const std::vector
   }
   for (size_t index = 0; StageCost& cost : costs.layers) {
     cost.Scale(1.0 / peers.size());
+    cost.LimitGrowth();
     // A difference of two timings is noisy. Only experts' W is mostly the adding that a merge saves.
     const double most = TraitsOf(spec.model, spec.model.specs[index++]).router ? 0.9 : 0.5;
     cost.merge_saving = spec.deterministic ? 0 : std::clamp(cost.merge_saving, 0.0, most * cost.weight_grad);

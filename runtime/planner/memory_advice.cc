@@ -10,6 +10,7 @@
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
 #include "runtime/engine/cluster.h"
+#include "runtime/planner/slice_search.h"
 
 namespace eagerpipe {
 namespace {
@@ -32,7 +33,19 @@ std::string SplitMicroBatches(RunSpec& spec) {
   return std::exchange(spec.micro_batch_size, 1) == 1 ? "" : "--micro-batch-size 1 with more --micro-batches";
 }
 
-std::string UseRecompute(RunSpec& spec) { return std::exchange(spec.recompute, true) ? "" : "--recompute"; }
+std::string UseRecompute(RunSpec& spec) {
+  const bool kept_attention = std::exchange(spec.keep_attention, false);
+  if (std::exchange(spec.recompute, true)) return kept_attention ? "no --keep-attention" : "";
+  return kept_attention ? "--recompute in place of --keep-attention" : "--recompute";
+}
+
+// It is not among `MemorySavings`, since with few ranks or wide keys it takes more memory than it saves.
+std::string UseSlices(RunSpec& spec) {
+  const int slices = MostUsefulSlices(spec);
+  if (slices <= spec.slices) return "";
+  spec.slices = slices;
+  return absl::StrCat("--sequence-slices ", slices);
+}
 
 // A pasted Megatron-LM command line would make further ranks data-parallel, so the sizes are spelt out.
 std::string GridFlags(const RunSpec& spec) {
@@ -96,6 +109,9 @@ class Adviser {
         ways.push_back(saved.Text());
     }
     if (ways.empty() && Fits(Leanest(spec_))) ways.push_back(WithEnoughSavings({spec_}).Text());
+    if (Saved sliced{spec_};
+        sliced.Take({UseSlices}) && Fits(ways.empty() ? Leanest(sliced.spec) : sliced.spec))
+      ways.push_back(WithEnoughSavings(sliced).Text());
     return ways;
   }
 

@@ -7,8 +7,8 @@
 #include "runtime/base/json_file.h"
 #include "runtime/base/status.h"
 #include "runtime/engine/cluster.h"
-#include "runtime/planner/default_schedule.h"
 #include "runtime/planner/memory_advice.h"
+#include "runtime/planner/slice_search.h"
 #include "scheduler/builtin_schedules.h"
 #include "scheduler/job_order_search.h"
 #include "scheduler/lowering.h"
@@ -18,11 +18,20 @@
 namespace eagerpipe {
 namespace {
 
-absl::StatusOr<MachineCosts> ReadCosts(std::filesystem::path path, const RunSpec& spec) {
+// Unless the user named a number of slices, `spec` gets the one that was measured.
+absl::StatusOr<MachineCosts> TakeCosts(const nlohmann::json& json, RunSpec& spec) {
+  if (std::exchange(spec.slices_are_open, false)) {
+    EP_ASSIGN_OR_RETURN(spec.slices, SlicesOfCosts(json));
+    EP_RETURN_IF_ERROR(CheckBatchSize(spec));
+  }
+  return CostsFromJson(json, spec);
+}
+
+absl::StatusOr<MachineCosts> ReadCosts(std::filesystem::path path, RunSpec& spec) {
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) path /= "costs.json";
   EP_ASSIGN_OR_RETURN(const nlohmann::json json, ReadJsonObject(path));
-  absl::StatusOr<MachineCosts> costs = CostsFromJson(json, spec);
+  absl::StatusOr<MachineCosts> costs = TakeCosts(json, spec);
   EP_RETURN_IF_ERROR(WithContext(path.string(), costs.status()));
   return costs;
 }
@@ -44,15 +53,17 @@ absl::StatusOr<Prediction> LowerAndSimulate(Schedule schedule, const UniformCost
 absl::StatusOr<Prediction> PredictAuto(const RunSpec& spec, const UniformCosts& costs,
                                        ReceiveTime receive_time) {
   const int each = spec.stages_per_rank.value_or(1), stages = spec.pp_size * each;
-  EP_RETURN_IF_ERROR(CheckAutoSize(stages, spec.micro_batches));
-  const GreedyRules unlimited{VPlacement(spec.pp_size, each), spec.micro_batches,
-                              std::vector(stages, spec.micro_batches)};
+  EP_RETURN_IF_ERROR(CheckAutoSize(stages, spec.micro_batches, spec.slices));
+  const GreedyRules unlimited{.stage_rank = VPlacement(spec.pp_size, each),
+                              .micro_batches = spec.micro_batches,
+                              .live_limit = std::vector(stages, spec.micro_batches * spec.slices),
+                              .slices = spec.slices};
   EP_ASSIGN_OR_RETURN(Prediction best, LowerAndSimulate(SearchJobOrder(unlimited, ForStages(costs, stages)),
                                                         costs, receive_time));
   for (const std::string& name : ScheduleNames()) {
     EP_ASSIGN_OR_RETURN(const Schedule schedule,
-                        BuildSchedule(name, {spec.pp_size, spec.micro_batches, each}));
-    if (schedule.stages() != stages) continue;
+                        BuildSchedule(name, {spec.pp_size, spec.micro_batches, each, spec.slices}));
+    if (schedule.stages() != stages || schedule.slices != spec.slices) continue;
     EP_ASSIGN_OR_RETURN(Prediction named, LowerAndSimulate(schedule, costs, receive_time));
     if (named.timeline.makespan < best.timeline.makespan) best = std::move(named);
   }
@@ -82,10 +93,14 @@ LinkSpeeds SpeedsOn(const TargetMachine& machine, const RunSpec& spec) {
 absl::StatusOr<Prediction> PredictRun(RunSpec spec, const TargetMachine& machine, bool explain_misfit) {
   const std::vector<MemoryBudget> budgets = BudgetsOn(machine, spec);
   const LinkSpeeds speeds = SpeedsOn(machine, spec);
-  EP_ASSIGN_OR_RETURN(const MachineCosts costs, machine.costs_file
-                                                    ? ReadCosts(*machine.costs_file, spec)
-                                                    : PredictCosts(spec, machine.device, speeds));
-  EP_ASSIGN_OR_RETURN(Layout layout, ChooseScheduleAndLayOut(spec, costs, budgets));
+  std::optional<MachineCosts> measured;
+  if (machine.costs_file) {
+    EP_ASSIGN_OR_RETURN(measured, ReadCosts(*machine.costs_file, spec));
+  }
+  const auto costs_of = [&](const RunSpec& run) {
+    return measured ? *measured : PredictCosts(run, machine.device, speeds);
+  };
+  EP_ASSIGN_OR_RETURN(Layout layout, ChooseSlicesAndLayOut(spec, costs_of, budgets));
   Prediction prediction{layout.schedules[0], layout.plans[0], layout.Predict(0), spec};
   if (MostExceededBudget(layout, budgets) != nullptr)
     prediction.fits = explain_misfit ? CheckFits(spec, layout, budgets) : absl::ResourceExhaustedError("");

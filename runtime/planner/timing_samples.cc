@@ -21,19 +21,24 @@ constexpr std::array kSamplings = {Sampling{true, 1 << 15, true}, Sampling{false
                                    Sampling{false, 1 << 9, false}};
 
 // All stages on one rank. The W jobs of `group` micro-batches stand together.
-Schedule SampleSchedule(int stages, int micro_batches, int group) {
-  Schedule schedule{.micro_batches = micro_batches,
+Schedule SampleSchedule(int stages, const RunSpec& spec, int group) {
+  const int slices = spec.slices;
+  Schedule schedule{.micro_batches = spec.micro_batches,
                     .stage_rank = std::vector(stages, 0),
                     .jobs = {{}},
-                    .weight_group = group};
-  std::vector<Job>& jobs = schedule.jobs[0];
-  for (int micro_batch = 0; micro_batch < micro_batches; ++micro_batch) {
-    for (int stage = 0; stage < stages; ++stage) jobs.push_back({stage, JobKind::kForward, micro_batch});
-    for (int stage = stages - 1; stage >= 0; --stage)
-      jobs.push_back({stage, JobKind::kInputGrad, micro_batch});
-    for (int stage = 0; stage < stages && (micro_batch + 1) % group == 0; ++stage) {
-      for (int earlier = micro_batch + 1 - group; earlier <= micro_batch; ++earlier)
-        jobs.push_back({stage, JobKind::kWeightGrad, earlier});
+                    .weight_group = group,
+                    .slices = slices};
+  const auto add = [&](int stage, JobKind kind, int turn) {
+    schedule.jobs[0].push_back(Job::AtTurn(stage, kind, turn, slices));
+  };
+  for (int turn = 0; turn < schedule.units(); ++turn) {
+    for (int slice = 0; slice < slices && turn % slices == 0; ++slice) {
+      for (int stage = 0; stage < stages; ++stage) add(stage, JobKind::kForward, turn + slice);
+    }
+    for (int stage = stages - 1; stage >= 0; --stage) add(stage, JobKind::kInputGrad, turn);
+    for (int stage = 0; stage < stages && (turn + 1) % group == 0; ++stage) {
+      for (int earlier = turn + 1 - group; earlier <= turn; ++earlier)
+        add(stage, JobKind::kWeightGrad, earlier);
     }
   }
   return schedule;
@@ -46,17 +51,16 @@ absl::StatusOr<TimingSample> SampleOf(RunSpec spec, const MachineCosts& machine,
   spec.model.vocabulary = std::min(spec.model.vocabulary, sampling.vocabulary);
   spec.model.padding_token.reset();
   spec.pp_size = spec.dp_size = 1;
-  spec.micro_batches = spec.device == DeviceKind::kCuda ? 8 : 2;
+  spec.micro_batches = std::max(1, (spec.device == DeviceKind::kCuda ? 8 : 2) / spec.slices);
   spec.recompute = spec.evaluates = false;
   spec.trains = true;
-  std::vector<Schedule> schedules = {SampleSchedule(layers, spec.micro_batches, 1)};
+  std::vector<Schedule> schedules = {SampleSchedule(layers, spec, 1)};
   spec.schedule = {.given = schedules[0]};
   spec.more_schedules.clear();
-  if (sampling.merges_weight_grads)
-    spec.more_schedules.push_back(
-        {.given = schedules.emplace_back(SampleSchedule(layers, spec.micro_batches, 2))});
+  if (sampling.merges_weight_grads && spec.slices == 1)
+    spec.more_schedules.push_back({.given = schedules.emplace_back(SampleSchedule(layers, spec, 2))});
 
-  Staging staging{std::vector(layers, 0), Cuts(layers + 1), std::vector(layers, false)};
+  Staging staging{std::vector(layers, 0), Cuts(layers + 1), std::vector(layers, Recompute::kNothing)};
   std::iota(staging.cuts.begin(), staging.cuts.end(), 0);
   EP_ASSIGN_OR_RETURN(Layout layout, LayoutOf(spec, machine, staging, std::move(schedules)));
   return TimingSample{std::move(spec), std::move(layout)};

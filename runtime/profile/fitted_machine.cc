@@ -17,7 +17,7 @@ double RatioOr1(double measured, double modelled) {
   return modelled > 0 && measured > 0 ? measured / modelled : 1;
 }
 
-// By stage, a micro-batch's mean time in F jobs, in B and I jobs, and in W jobs.
+// By stage, a micro-batch's or a slice's mean time in F jobs, in B and I jobs, and in W jobs.
 std::vector<StageCost> MeanJobTimes(const Plan& plan, const Costs& costs) {
   const Timeline timeline = Simulate(plan, costs, Rules::kDataFlow).value();
   std::vector<StageCost> means(plan.stages(), {0, 0, 0});
@@ -28,7 +28,7 @@ std::vector<StageCost> MeanJobTimes(const Plan& plan, const Costs& costs) {
       (job.IsForward()           ? mean.forward
        : job.ComputesInputGrad() ? mean.input_grad
                                  : mean.weight_grad) +=
-          LengthOf(timeline.jobs[rank][position]) / plan.micro_batches;
+          LengthOf(timeline.jobs[rank][position]) / plan.units();
     }
   }
   return means;
@@ -53,8 +53,9 @@ void FitBlocks(const Staging& staging, const std::vector<StageCost>& measured,
   const double forward = factor(&StageCost::forward, 1), input_grad = factor(&StageCost::input_grad, 1),
                weight_grad = factor(&StageCost::weight_grad, input_grad);
   for (StageCost& layer : machine.layers) {
-    layer = {forward * layer.forward, input_grad * layer.input_grad, weight_grad * layer.weight_grad,
-             weight_grad * layer.merge_saving};
+    layer = {forward * layer.forward,         input_grad * layer.input_grad,
+             weight_grad * layer.weight_grad, weight_grad * layer.merge_saving,
+             forward * layer.forward_growth,  input_grad * layer.input_grad_growth};
   }
 }
 
@@ -113,7 +114,7 @@ double FittedMachine::StepOf(const Layout& layout, int plan_index) const {
 // that limit.
 Cuts FittedMachine::EvenCuts(const RunSpec& spec, const std::vector<int>& stage_rank) const {
   constexpr int kHalvings = 12;
-  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(spec.recompute);
+  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(spec.recompute_mode());
   std::vector<double> before(times.size() + 1);
   std::partial_sum(times.begin(), times.end(), before.begin() + 1);
   const auto within = [&](double limit) {

@@ -36,7 +36,9 @@ class ChangeSearch {
       if (!present_.schedule.overlap) Offer(Changed([](RunSpec& spec) { spec.schedule.overlap = true; }));
       for (const ScheduleChoice& other : others_.named) TrySchedule(other);
     }
-    if (present_.recompute) Offer(Changed([](RunSpec& spec) { spec.recompute = false; }));
+    for (const Recompute mode : kRecomputes) {
+      if (mode < present_.recompute_mode()) Offer(Changed([=](RunSpec& spec) { spec.SetRecompute(mode); }));
+    }
     constexpr size_t kMostChanges = 4;
     std::ranges::stable_sort(changes_, std::greater(), &FlagChange::gain);
     changes_.resize(std::min(changes_.size(), kMostChanges));
@@ -103,6 +105,10 @@ class ChangeSearch {
     if (spec.layer_split != present_.layer_split || (is_rescheduled && before.is_auto()))
       flags.push_back("--layer-split " + absl::StrJoin(spec.layer_split, ","));
     if (spec.recompute != present_.recompute) flags.emplace_back("--recompute false");
+    if (spec.keep_attention != present_.keep_attention)
+      flags.emplace_back(spec.keep_attention ? "--keep-attention" : "--keep-attention false");
+    if (is_rescheduled && before.is_auto() && spec.slices > 1)
+      flags.push_back(absl::StrCat("--sequence-slices ", spec.slices));
     if (spec.micro_batches != present_.micro_batches) {
       flags.push_back(absl::StrCat("--micro-batches ", spec.micro_batches, " --global-batch-size ",
                                    spec.samples_per_step()));
@@ -126,8 +132,7 @@ class ChangeSearch {
 std::optional<OtherSchedules> BuildOtherSchedules(const ProfiledRun& run) {
   constexpr int64_t kMostStageMicroBatches = 1 << 15, kMostPartitionWork = 1 << 23;
   const int64_t stages = run.plan().stages(), layers = run.spec.model.layers();
-  if (stages * run.spec.micro_batches > kMostStageMicroBatches ||
-      stages * layers * layers > kMostPartitionWork)
+  if (stages * run.spec.units() > kMostStageMicroBatches || stages * layers * layers > kMostPartitionWork)
     return std::nullopt;
   const auto build = [](const RunSpec& spec, ScheduleChoice choice) -> std::optional<ScheduleChoice> {
     absl::StatusOr<Schedule> schedule = ScheduleOf(spec, choice);

@@ -1,6 +1,7 @@
 #include "runtime/profile/live_memory.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <utility>
 
@@ -9,14 +10,15 @@
 namespace eagerpipe {
 namespace {
 
-// From a micro-batch's first use of a slot to its last.
+// From a micro-batch's or a slice's first use of a slot to its last.
 using SlotLifetimes = std::map<std::pair<Slot, int>, Span>;
 
 SlotLifetimes FindSlotLifetimes(const RankStep& step, const Plan& plan, int rank) {
   SlotLifetimes lifetimes;
   const auto use = [&](const Slot& slot, const Job& job, Span span) {
     if (!slot.exists()) return;
-    Span& held = lifetimes.try_emplace({slot, job.micro_batch}, span).first->second;
+    const bool is_shared = slot.pool == Pool::kKeys || slot.pool == Pool::kKeyGrads;
+    Span& held = lifetimes.try_emplace({slot, is_shared ? job.micro_batch : job.unit()}, span).first->second;
     held = {std::min(held.start, span.start), std::max(held.end, span.end)};
   };
   const RankPlan& mine = plan.ranks[rank];
@@ -26,8 +28,14 @@ SlotLifetimes FindSlotLifetimes(const RankStep& step, const Plan& plan, int rank
     const Span span = step.tasks[position];
     use(slots.saved, job, span);
     use(job.IsForward() ? slots.output : slots.output_grad, job, span);
-    if (job.kind != JobKind::kWeightGrad) use(slots.input, job, span);
-    if (job.ComputesInputGrad()) use(slots.input_grad, job, span);
+    if (job.kind != JobKind::kWeightGrad) {
+      use(slots.input, job, span);
+      use(slots.keys, job, span);
+    }
+    if (job.ComputesInputGrad()) {
+      use(slots.input_grad, job, span);
+      use(slots.key_grads, job, span);
+    }
   }
   for (size_t i = 0; i < mine.transfers.size(); ++i) {
     const Transfer& transfer = plan.transfers[mine.transfers[i]];
@@ -40,23 +48,27 @@ SlotLifetimes FindSlotLifetimes(const RankStep& step, const Plan& plan, int rank
 
 }  // namespace
 
-// Only a rank's total of saved activations is known, so it is divided among its stages by their estimates.
+// Only a rank's total of saved activations is known, so it is divided among its pools by their estimates.
 LiveMemory::LiveMemory(const ProfiledRun& run) : run_(run) {
-  const StageMemory memory(run.spec, run.layout.table);
+  const StageMemory memory(run.spec, run.layout.table, WeightGroupOf(run.layout.schedules));
   const Staging& staging = run.layout.staging;
-  std::vector<double> estimates, rank_totals(run.spec.pp_size);
+  std::vector<double> rank_totals(run.spec.pp_size);
   for (int stage = 0; stage < staging.stages(); ++stage) {
-    const auto bytes = [&](int slots) {
-      return memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], staging.recompute[stage], {slots, 0});
+    const auto bytes = [&](const KeptSlots& slots) {
+      return memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], staging.recompute[stage], {slots});
     };
-    estimates.push_back(static_cast<double>(bytes(1) - bytes(0)));
-    rank_totals[staging.stage_rank[stage]] += estimates.back() * run.plan().PoolSize(stage, Pool::kSaved);
+    for (const auto& [pool, one] : {std::pair(Pool::kSaved, KeptSlots{.slice = 1}),
+                                    {run.plan().KeysPool(), {.keys = 1}},
+                                    {Pool::kKeyGrads, {.key_grads = 1}}}) {
+      const auto estimate = static_cast<double>(bytes(one) - bytes({}));
+      saved_slot_bytes_[{stage, pool}] += estimate;
+      rank_totals[staging.stage_rank[stage]] += estimate * run.plan().PoolSize(stage, pool);
+    }
   }
-  for (int stage = 0; stage < staging.stages(); ++stage) {
-    const int rank = staging.stage_rank[stage];
-    const auto activations = static_cast<double>(run.layout.memory[rank][run.plan_index].activations);
-    saved_slot_bytes_.push_back(
-        static_cast<int64_t>(activations * estimates[stage] / std::max(1.0, rank_totals[rank])));
+  for (auto& [pool, bytes] : saved_slot_bytes_) {
+    const int rank = staging.stage_rank[pool.first];
+    bytes *= static_cast<double>(run.layout.memory[rank][run.plan_index].activations) /
+             std::max(1.0, rank_totals[rank]);
   }
 }
 
@@ -64,8 +76,9 @@ std::vector<LiveBytes> LiveMemory::Over(const RankStep& step, int rank) const {
   std::map<double, LiveBytes> changes = {{step.whole.start, {}}};
   for (const auto& [use, span] : FindSlotLifetimes(step, run_.plan(), run_.PipelineRank(rank))) {
     const Slot& slot = use.first;
-    const bool is_saved = slot.pool == Pool::kSaved;
-    const int64_t bytes = is_saved ? saved_slot_bytes_[slot.stage] : run_.spec.message_bytes();
+    const auto saved = saved_slot_bytes_.find({slot.stage, slot.pool});
+    const bool is_saved = saved != saved_slot_bytes_.end();
+    const int64_t bytes = is_saved ? std::llround(saved->second) : run_.spec.message_bytes();
     const auto kind = is_saved ? &LiveBytes::activations : &LiveBytes::messages;
     changes[span.start].*kind += bytes;
     changes[span.end].*kind -= bytes;

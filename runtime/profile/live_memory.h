@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "runtime/profile/profiled_run.h"
@@ -23,7 +24,7 @@ class LiveMemory {
 
  private:
   const ProfiledRun& run_;
-  std::vector<int64_t> saved_slot_bytes_;  // by stage
+  std::map<std::pair<int, Pool>, double> saved_slot_bytes_;  // by stage and pool
 };
 
 }  // namespace eagerpipe

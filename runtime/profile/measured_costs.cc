@@ -19,7 +19,7 @@ double TimeWithoutWaits(const RankStep& step, int task) {
 
 void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Costs& costs) {
   struct Totals {
-    double forward = 0, backward = 0, weight_grad = 0;
+    StageCost fit{0, 0, 0};
     int whole_backwards = 0, matmul_jobs = 0;  // B jobs; W jobs that are not merged into another
   };
   std::map<int, Totals> stages;
@@ -27,19 +27,16 @@ void AddCostsOfRank(const ProfiledRun& run, const RankStep& step, int rank, Cost
   for (int position = 0; position < step.norm(); ++position) {
     const Job& job = mine.jobs[position].job;
     Totals& totals = stages[job.stage];
-    (job.IsForward()           ? totals.forward
-     : job.ComputesInputGrad() ? totals.backward
-                               : totals.weight_grad) += TimeWithoutWaits(step, position);
+    totals.fit.AddToFit(job, TimeWithoutWaits(step, position) / run.spec.micro_batches);
     totals.whole_backwards += job.kind == JobKind::kBackward ? 1 : 0;
     totals.matmul_jobs += job.kind == JobKind::kWeightGrad && mine.jobs[position].merged > 0 ? 1 : 0;
   }
-  const int micro_batches = run.spec.micro_batches;
+  const auto units = static_cast<double>(run.spec.units());
   for (const auto& [stage, totals] : stages) {
-    const double weight_grad = totals.weight_grad / std::max(1, totals.matmul_jobs);
-    costs.stages[stage] = {
-        totals.forward / micro_batches,
-        std::max(0.0, totals.backward - totals.whole_backwards * weight_grad) / micro_batches, weight_grad,
-        weight_grad};
+    StageCost& cost = costs.stages[stage] = totals.fit;
+    cost.merge_saving = cost.weight_grad *= units / std::max(1, totals.matmul_jobs);
+    cost.input_grad = std::max(0.0, cost.input_grad - totals.whole_backwards * cost.weight_grad / units);
+    cost.LimitGrowth();
   }
   costs.updates[run.PipelineRank(rank)] =
       TimeWithoutWaits(step, step.norm()) + TimeWithoutWaits(step, step.update());

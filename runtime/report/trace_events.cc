@@ -84,9 +84,10 @@ class RankTracer {
     TraceSpan span{};
     if (task < step.norm()) {
       const Job& job = mine_.jobs[task].job;
-      span = Slice(kComputeTrack, "compute", ToString(job), step.tasks[task],
-                   absl::StrFormat(R"({"step":%d,"stage":%d,"micro_batch":%d})", step.step, job.stage,
-                                   job.micro_batch));
+      span = Slice(
+          kComputeTrack, "compute", ToString(job), step.tasks[task],
+          absl::StrFormat(R"({"step":%d,"stage":%d,"micro_batch":%d%s})", step.step, job.stage,
+                          job.micro_batch, job.slices > 1 ? absl::StrCat(R"(,"slice":)", job.slice) : ""));
     } else {
       span = Slice(kComputeTrack, "optimizer", task == step.norm() ? "norm" : "update", step.tasks[task],
                    StepArgument(step));
@@ -188,7 +189,7 @@ class RankTracer {
 
 int64_t SpansPerStep(const RunSpec& spec, const Plan& plan) {
   constexpr int64_t kCollectivesOfALayer = 5;
-  int64_t spans = plan.jobs_communicate ? kCollectivesOfALayer * spec.model.layers() * plan.micro_batches : 0;
+  int64_t spans = plan.jobs_communicate ? kCollectivesOfALayer * spec.model.layers() * plan.units() : 0;
   for (const RankPlan& rank : plan.ranks) spans += std::ssize(rank.jobs) + std::ssize(rank.transfers) + 4;
   return spans * spec.dp_size * spec.tp_size;
 }

@@ -5,10 +5,10 @@
 #include "absl/strings/str_join.h"
 #include "runtime/base/status.h"
 #include "runtime/base/text.h"
-#include "runtime/planner/default_schedule.h"
 #include "runtime/planner/measure_costs.h"
 #include "runtime/planner/memory_advice.h"
 #include "runtime/planner/prediction.h"
+#include "runtime/planner/slice_search.h"
 
 namespace eagerpipe {
 namespace {
@@ -16,10 +16,8 @@ namespace {
 // Below this length the plain kernel is a small part of a step.
 constexpr int kLongestForPlainAttention = 1023;
 
-absl::Status CheckAttentionIsFast(const PipelineOptions& options, const RunSpec& spec,
-                                  const PathChoice& choice) {
-  if (!choice.is_plain || choice.passed_over.empty() || spec.seq <= kLongestForPlainAttention ||
-      options.allow_slow_attention)
+absl::Status CheckAttentionIsFast(bool may_be_slow, const RunSpec& spec, const PathChoice& choice) {
+  if (!choice.is_plain || choice.passed_over.empty() || spec.seq <= kLongestForPlainAttention || may_be_slow)
     return absl::OkStatus();
   return Invalid(
       "attention would take the plain kernel, which is at least 40 times slower; --allow-slow-attention goes "
@@ -48,7 +46,7 @@ std::vector<std::string> GatherPaths(const std::vector<Choice>& choices, Peers& 
 }
 
 // Collective. Layers with a sliding window and layers without may take different paths.
-absl::Status ChooseKernels(const PipelineOptions& options, RunSpec& spec, Device& gpu, Peers& peers,
+absl::Status ChooseKernels(bool attention_may_be_slow, RunSpec& spec, Device& gpu, Peers& peers,
                            PipelineSetup& setup) {
   const std::string when = "while testing its kernels";
   int64_t workspace_bytes = 0;
@@ -56,7 +54,7 @@ absl::Status ChooseKernels(const PipelineOptions& options, RunSpec& spec, Device
   for (const AttentionProblem& problem : spec.AttentionProblems()) {
     peers.watchdog().Report(when);
     const AttentionChoice& attention = setup.kernels.attention.emplace_back(ChooseAttention(gpu, problem));
-    is_fast.Update(CheckAttentionIsFast(options, spec, attention.choice));
+    is_fast.Update(CheckAttentionIsFast(attention_may_be_slow, spec, attention.choice));
     workspace_bytes = std::max(workspace_bytes, attention.workspace_bytes);
   }
   EP_RETURN_IF_ERROR(peers.Agree(is_fast, when));
@@ -83,14 +81,16 @@ MachineCosts PredictCostsOn(const TargetMachine& machine, const RunSpec& spec, i
   return PredictCosts(spec, machine.device, speeds, sharers);
 }
 
-// A default schedule is chosen at `plan`'s costs, so that both take the same. Then `costs` lay it out.
-absl::StatusOr<Layout> LayOut(RunSpec& spec, const TargetMachine& machine, const MachineCosts& costs,
-                              const std::vector<MemoryBudget>& budgets) {
-  if (spec.schedule.is_default) {
-    const MachineCosts planned = PredictCosts(spec, machine.device, SpeedsOn(machine, spec));
-    EP_RETURN_IF_ERROR(ChooseScheduleAndLayOut(spec, planned, budgets).status());
-  }
-  return MakeLayout(spec, costs, budgets);
+// A default schedule and the slices are chosen at `plan`'s costs, so that both take the same.
+absl::Status ChooseAsPlanned(RunSpec& spec, const TargetMachine& machine,
+                             const std::vector<MemoryBudget>& budgets) {
+  const auto planned = [&](const RunSpec& run) {
+    return PredictCosts(run, machine.device, SpeedsOn(machine, run));
+  };
+  const bool chooses = spec.schedule.is_default || (ChoosesSlices(spec) && MostUsefulSlices(spec) > 1);
+  EP_RETURN_IF_ERROR(chooses ? ChooseSlicesAndLayOut(spec, planned, budgets).status() : absl::OkStatus());
+  spec.slices_are_open = false;  // the kernels and the links are made for them
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -128,17 +128,33 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
   const TargetMachine machine = MachineOf(cluster);
   PipelineSetup setup;
   Layout& layout = setup.layout;
-  const auto lay_out = [&](const MachineCosts& costs) {
-    absl::StatusOr<Layout> made = LayOut(spec, machine, costs, budgets());
+  const auto lay_out = [&](const std::optional<MachineCosts>& costs) {
+    const absl::Status chosen = ChooseAsPlanned(spec, machine, budgets());
+    absl::StatusOr<Layout> made =
+        chosen.ok() ? MakeLayout(spec, costs ? *costs : PredictCostsOn(machine, spec, sharers), budgets())
+                    : chosen;
     EP_RETURN_IF_ERROR(peers.Agree(made.ok() ? CheckFits(spec, *made, budgets()) : made.status()));
     layout = *std::move(made);
     return absl::OkStatus();
   };
 
   // A run that cannot fit is refused before anything is allocated or connected.
-  EP_RETURN_IF_ERROR(lay_out(PredictCostsOn(machine, spec, sharers)));
+  const int asked_slices = spec.slices;
+  EP_RETURN_IF_ERROR(lay_out(std::nullopt));
   if (on_gpus) {
-    EP_RETURN_IF_ERROR(ChooseKernels(options, spec, *cluster.device, peers, setup));
+    const bool chose_slices = spec.slices != asked_slices;
+    absl::Status kernels =
+        ChooseKernels(options.allow_slow_attention && !chose_slices, spec, *cluster.device, peers, setup);
+    if (!kernels.ok() && chose_slices) {
+      setup.warnings.emplace_back(
+          "cuDNN has no attention for sequence slices here, so auto takes whole samples");
+      spec.slices = asked_slices;
+      spec.schedule.reason.clear();
+      setup.kernels = {};
+      EP_RETURN_IF_ERROR(lay_out(std::nullopt));
+      kernels = ChooseKernels(options.allow_slow_attention, spec, *cluster.device, peers, setup);
+    }
+    EP_RETURN_IF_ERROR(kernels);
     CountMemory(spec, layout);
   }
   EP_ASSIGN_OR_RETURN(Transport transport, ChooseTransport(options, spec, cluster, peers));

@@ -40,7 +40,7 @@ struct PipelineSetup {
 
 // Tests the vendors' kernels and connects the ranks, and only then lays the run out in the memory that is
 // left, which it notes in `cluster`. Refuses a run that does not fit. `spec` gets the workspace that the
-// kernels need, and the name of a default schedule.
+// kernels need, the name of a default schedule, and the slices that `auto` chose.
 absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunSpec& spec, Cluster& cluster,
                                             Peers& peers);
 

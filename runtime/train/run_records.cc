@@ -28,6 +28,7 @@ std::vector<RankReport> GatherReports(Run& run, int plan_index, int64_t warm_up)
 nlohmann::ordered_json SettingsJson(const Run& run) {
   nlohmann::ordered_json json = run.options().settings;
   json["layer_split"] = SplitOfCuts(run.layout().staging.cuts);
+  json["sequence_slices"] = run.spec().slices;
   if (run.spec().schedule.is_default) json["schedule"] = run.spec().schedule.name;
   return json;
 }
@@ -89,6 +90,10 @@ std::string PrecisionName(const RunSpec& spec) {
   return spec.dtype == DType::kF32 ? "fp32" : "bf16";
 }
 
+const char* RecomputeText(Recompute mode) {
+  return mode == Recompute::kAllButAttention ? "recomputed but for attention" : "recomputed";
+}
+
 std::string DescribeLayers(const RunSpec& spec, const Layout& layout, int rank) {
   const std::vector<double> split = SplitOfCuts(layout.staging.cuts);
   std::vector<std::string> parts;
@@ -98,7 +103,9 @@ std::string DescribeLayers(const RunSpec& spec, const Layout& layout, int rank) 
     if (split[stage] > 0)
       parts.push_back(absl::StrFormat("%g block%s", split[stage], split[stage] == 1 ? "" : "s"));
     if (layout.staging.cuts[stage + 1] == spec.model.layers()) parts.emplace_back("head");
-    if (layout.staging.recompute[stage] && !spec.recompute && !parts.empty()) parts.back() += " (recomputed)";
+    if (const Recompute mode = layout.staging.recompute[stage];
+        mode != spec.recompute_mode() && !parts.empty())
+      absl::StrAppend(&parts.back(), " (", RecomputeText(mode), ")");
   }
   return parts.empty() ? "none" : absl::StrJoin(parts, " + ");
 }

@@ -26,11 +26,12 @@ PRETRAIN, CONTINUE, CHAT, LORA = (
     EXAMPLES / f"{name}.flags"
     for name in ("pretrain-1b", "continue-qwen2.5-7b", "chat-llama-3.1-8b", "lora-llama-3.1-70b")
 )
+EXTEND = EXAMPLES / "extend-qwen3-8b.flags"
 SMALLER = ("--seq-length", 32, "--micro-batch-size", 1, "--global-batch-size", 4, "--lr", 0.01)
 SHORTER = ("--train-iters", 6, "--lr-warmup-iters", 2, "--split", "9,1", "--eval-iters", 1)
 
 
-@pytest.mark.parametrize(("flags", "ranks"), [(PRETRAIN, 8), (CONTINUE, 16), (CHAT, 4)])
+@pytest.mark.parametrize(("flags", "ranks"), [(PRETRAIN, 8), (CONTINUE, 16), (CHAT, 4), (EXTEND, 8)])
 def test_a_flag_file_fits_80_gb_cards(tmp_path, flags, ranks):
     line = [PROGRAM, "plan", "--flagfile", flags, "--ranks", ranks, "--gpu", "a100-80", "--json"]
     fullest = max(rank["memory_bytes"] for rank in json.loads(output_of(line, tmp_path))["ranks"])
@@ -85,6 +86,16 @@ def test_continued_pretraining(run, tmp_path):
     result = run("train", "--flagfile", CONTINUE, *small, ranks=4)
     check_learns_saves_and_exports(result, tmp_path)
     assert "pretrained weights" in result.out
+
+
+def test_extending_the_context(run, tmp_path):
+    write_corpora(tmp_path, "long")
+    (tmp_path / "Qwen3-8B").symlink_to(REFERENCES / "qwen3")
+    check_learns_saves_and_exports(
+        run("train", "--flagfile", EXTEND, *SMALLER, *SHORTER, ranks=2), tmp_path
+    )
+    config = json.loads((tmp_path / "exports" / "qwen3-8b-128k" / "config.json").read_text())
+    assert (config["rope_scaling"]["factor"], config["max_position_embeddings"]) == (4, 131072)
 
 
 def test_chat_fine_tuning(run, tmp_path, work):  # noqa: F811

@@ -70,6 +70,23 @@ TEST_F(EmulatorsVendors, AWindowThatIsIgnoredIsCaught) {
   }
 }
 
+TEST_F(EmulatorsVendors, SlicesThatMistreatEarlierKeysAreCaught) {
+  const AttentionShape shape{1, 24, 2, 1, 16, 0, 0, 3};
+  for (const bool packed : {false, true}) {
+    EXPECT_TRUE(ChoiceWith("ignores-earlier-keys", packed, shape).is_plain);
+    EXPECT_THAT(ChoiceWith("wrong-earlier-dk", packed, shape).passed_over,
+                testing::Contains(HasSubstr("earlier keys' gradient")));
+  }
+}
+
+TEST_F(EmulatorsVendors, APathThatTheUserNamesIsNotTried) {
+  setenv("EAGERPIPE_SKIP_PATHS", "cuDNN, cudnn with ragged documents", 1);
+  const PathChoice choice = ChoiceWith("", /*packed=*/true, {1, 8, 1, 1, 16});
+  unsetenv("EAGERPIPE_SKIP_PATHS");
+  EXPECT_EQ(choice.name, "cuDNN with a document mask");
+  EXPECT_THAT(choice.passed_over, ElementsAre(HasSubstr("EAGERPIPE_SKIP_PATHS names it")));
+}
+
 // Each result is off by 1.6%, which is eight times BF16's rounding.
 TEST_F(EmulatorsVendors, RoundingIsNeverTakenForGarbage) {
   for (const AttentionShape& shape :

@@ -11,9 +11,14 @@ class VendorPaths : public OnEachDevice {};
 TEST_P(VendorPaths, NoneThatIsOfferedFailsItsStartUpTest) {
   const std::unique_ptr<Device> gpu = OpenGpu(0).value();
   const bool has_all = IsEmulated() || testing::Value(gpu->info().name, testing::ContainsRegex("H[12]00"));
-  std::vector<AttentionShape> shapes = {{2, 256, 4, 2, 16}, {1, 256, 2, 1, 16, 100, 0.2F}};
+  std::vector<AttentionShape> shapes = {
+      {2, 256, 4, 2, 16}, {1, 256, 2, 1, 16, 100, 0.2F}, {2, 24, 2, 1, 16, 0, 0, 3}};
   if (!IsEmulated())
-    shapes = {{1, 8192, 32, 8, 128}, {4, 1000, 12, 12, 64}, {2, 4096, 8, 4, 128, 1024, 0.1F}};
+    shapes = {{1, 8192, 32, 8, 128},
+              {4, 1000, 12, 12, 64},
+              {2, 4096, 8, 4, 128, 1024, 0.1F},
+              {1, 2048, 32, 8, 128, 0, 0, 16},
+              {2, 1000, 8, 4, 64, 1024, 0, 4}};
   for (const AttentionShape& shape : shapes) {
     for (const auto& [packed, deterministic] : {std::pair(false, false), {true, false}, {true, true}}) {
       const AttentionProblem problem{shape, DType::kBF16, packed, deterministic};

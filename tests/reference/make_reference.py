@@ -275,6 +275,18 @@ CASES = (
         2,
         2,
     ),
+    # 2, 3 and 8 slices divide it; documents and the window cross them, and end on their edges.
+    Case(
+        "packed-long",
+        23,
+        GEMMA | {"sliding_window": 7},
+        24,
+        2,
+        2,
+        (20, 24, 4, 17),
+        "gemma3_text",
+        ((3, 1, 20), (24,), (12, 5, 7), (1, 1, 21, 1)),
+    ),
     Case("mistral-window", 21, SHARDED | {"sliding_window": 5}, 12, 2, 2, model_type="mistral"),
     experts_case(
         "qwen3-moe",

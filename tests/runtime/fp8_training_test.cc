@@ -61,6 +61,20 @@ TEST_P(Fp8Training, EqualsOneRankUnderAnySchedule) {
   }
 }
 
+TEST_P(Fp8Training, SlicesMatchWholeSamplesWithinRounding) {
+  Training training = InFp8("llama");
+  training.spec.seq = 32;
+  training.spec.micro_batches = 2;
+  training.steps = 1;
+  const TrainingRecord expected = training.Run();
+  training.spec.slices = training.spec.pp_size = 2;
+  training.spec.SetRecompute(Recompute::kAllButAttention);
+  const TrainingRecord record = training.Run();
+  EXPECT_NEAR(record.losses[0], expected.losses[0], 1e-2);
+  for (const auto& [name, values] : expected.first_gradients)
+    EXPECT_LT(RelativeError(record.first_gradients.at(name), values), 0.1) << name;
+}
+
 TEST_P(Fp8Training, AGridMatchesOneRankWithinRounding) {
   Training training = InFp8("gpt2");
   SetKeys(training.spec.model, {{"intermediate_size", 64}, {"n_inner", 64}});

@@ -118,6 +118,31 @@ TEST_P(Transformers, Fp32LossGradientsAndUpdatesMatch) {
   }
 }
 
+void ExpectSlicesMatch(const std::string& name, int slices, DeviceKind device) {
+  SCOPED_TRACE(absl::StrCat(name, " in ", slices, " slices"));
+  Reference reference(name, device);
+  reference.training.spec.slices = slices;
+  reference.training.spec.pp_size = 2;
+  reference.training.spec.SetRecompute(kRecomputes[slices % kRecomputes.size()]);
+  const TrainingRecord record = reference.training.Run();
+  for (size_t step = 0; step < record.losses.size(); ++step)
+    EXPECT_NEAR(record.losses[step], reference.expected["loss"][step].get<double>(), 1e-5);
+  reference.ExpectSameBalance(record);
+  ExpectClose(record.first_gradients, ReadTensors(reference.folder / "gradients.safetensors"), 1e-4);
+}
+
+TEST_P(Transformers, SlicesMatchWithDocumentsAndWindowsAcrossThem) {
+  for (const int slices : {1, 2, 3, 8}) ExpectSlicesMatch("packed-long", slices, GetParam());
+  ExpectSlicesMatch("packed-olmoe", 4, GetParam());
+}
+
+TEST_P(Transformers, SlicesMatchInEveryFamily) {
+  for (int turn = 0; const std::string& name : ReferenceNames()) {
+    const std::vector<int> possible = PossibleSlices(Reference(name, GetParam()).training.spec);
+    ExpectSlicesMatch(name, possible[1 + turn++ % std::min<size_t>(3, possible.size() - 1)], GetParam());
+  }
+}
+
 TEST(TransformersReferences, HaveAnExpertWithEveryTokenAndOneWithNone) {
   const Reference reference("qwen3-moe-skewed", DeviceKind::kCpu);
   const nlohmann::json& counts = reference.expected["expert_load"][0][0];

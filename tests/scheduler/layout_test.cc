@@ -216,7 +216,8 @@ TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) 
       }
     }
     RC_ASSERT(best_named == INFINITY || (fits && found.Predict(0).step <= best_named));
-    const auto recomputed = std::count(found.staging.recompute.begin(), found.staging.recompute.end(), true);
+    const auto recomputed =
+        found.staging.stages() - std::ranges::count(found.staging.recompute, Recompute::kNothing);
     cases += fits ? 1 : 0;
     gains += fits && found.Predict(0).step < 0.99 * best_named ? 1 : 0;
     mixed_recompute += recomputed > 0 && recomputed < found.staging.stages() ? 1 : 0;
@@ -226,18 +227,19 @@ TEST(AutoLayout, IsNeverSlowerThanANamedScheduleThatFitsAndNeverPassesTheLimit) 
 }
 
 TEST(StageMemory, IsCloseAboveWhatARankAllocates) {
-  EXPECT_TRUE(rc::check([](bool tied, bool recompute) {
+  EXPECT_TRUE(rc::check([](bool tied, bool is_sliced) {
     RunSpec spec = GpuRun(*rc::gen::element("smollm2-135m", "gemma-3-270m", "olmo-2-1b"),
                           *rc::gen::element("fthenb", "1f1b", "eager1f1b"), *rc::gen::inRange(1, 20));
     spec.model.tied_embeddings = tied;
-    spec.recompute = recompute;
+    spec.SetRecompute(*rc::gen::elementOf(kRecomputes));
     spec.pp_size = *rc::gen::inRange(2, 9);
-    spec.seq = *rc::gen::inRange(1, 300);
+    spec.slices = is_sliced ? 3 : 1;
+    spec.seq = spec.slices * *rc::gen::inRange(1, 300);
     const Layout layout = OnH100(spec);
-    const StageMemory memory(spec, layout.table);
+    const StageMemory memory(spec, layout.table, WeightGroupOf(layout.schedules));
     for (int stage = 0; stage < spec.pp_size; ++stage) {
       const int64_t estimate = memory.Bytes(layout.staging.cuts[stage], layout.staging.cuts[stage + 1],
-                                            recompute, SlotsOf(layout.plans)[stage]);
+                                            spec.recompute_mode(), SlotsOf(layout.plans)[stage]);
       RC_ASSERT(estimate >= layout.ArenaBytes(stage) && estimate <= layout.ArenaBytes(stage) * 101 / 100);
     }
   }));
@@ -269,11 +271,11 @@ TEST(MixedLayers, AWindowIsPricedByTheKeysThatItShows) {
   EXPECT_DOUBLE_EQ(WorkOfLayer(spec.model, spec.micro_batch(), 1).forward.attention_flops,
                    4 * keys * 4 * 256);
   const MachineCosts machine = PredictCosts(spec, *FindGpuModel("h100"), LinkSpeeds());
-  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(/*recompute=*/false);
+  const std::vector<double> times = StagingCosts(spec, machine).LayerTimes(Recompute::kNothing);
   EXPECT_EQ(times[1], times[9]);
   EXPECT_GT(times[11], 2 * times[1]) << "the sixth block sees all keys";
   const MachineCosts read = CostsFromJson(CostsToJson(machine, spec), spec).value();
-  EXPECT_EQ(StagingCosts(spec, read).LayerTimes(/*recompute=*/false), times);
+  EXPECT_EQ(StagingCosts(spec, read).LayerTimes(Recompute::kNothing), times);
 }
 
 TEST(DeviceModel, BlackwellIsKnownByItsDriversNames) {

@@ -32,9 +32,14 @@ class SlotAudit {
       for (size_t position = 0; position < plan.ranks[rank].jobs.size(); ++position) {
         const auto& [job, slots, inputs, merged, drained, grad_reduces, after_transfers] =
             plan.ranks[rank].jobs[position];
-        const auto use = [&, &job = job](const Slot& slot, bool writes, int shard_dim) {
-          Add(slot, {timeline.jobs[rank][position], writes, {job.micro_batch, shard_dim}});
+        const auto use = [&, &job = job](const Slot& slot, bool writes, int cut) {
+          Add(slot, {timeline.jobs[rank][position], writes, {job.unit(), cut}});
         };
+        const auto share = [&, &job = job](const Slot& slot, bool is_first) {
+          Add(slot, {timeline.jobs[rank][position], is_first, {job.micro_batch, job.stage}});
+        };
+        if (job.kind != JobKind::kWeightGrad) share(slots.keys, job.IsForward() && job.slice == 0);
+        if (job.ComputesInputGrad()) share(slots.key_grads, job.slice == job.slices - 1);
         use(slots.saved, job.IsForward(), job.stage);
         if (job.IsForward() || job.ComputesInputGrad()) use(slots.input, false, job.stage);
         if (job.IsForward()) use(slots.output, true, job.stage + 1);
@@ -46,7 +51,7 @@ class SlotAudit {
       const Transfer& transfer = plan.transfers[id];
       if (!transfer.source.exists()) continue;
       const Job& producer = plan.ranks[transfer.from].jobs[transfer.send_after].job;
-      const Label label{producer.micro_batch, producer.stage + (producer.IsForward() ? 1 : 0)};
+      const Label label{producer.unit(), producer.stage + (producer.IsForward() ? 1 : 0)};
       Add(transfer.source, {timeline.transfers[id], false, label});
       Add(transfer.destination, {timeline.transfers[id], true, label});
     }
@@ -68,7 +73,7 @@ class SlotAudit {
   }
 
  private:
-  using Label = std::pair<int, int>;  // a micro-batch, and the cut that it crosses
+  using Label = std::pair<int, int>;  // a unit, and the cut that it crosses
   struct Use {
     Span span;
     bool writes;
@@ -111,11 +116,13 @@ TEST(Lowering, AnyValidScheduleFinishesWithSafeSlotsAtAnyTiming) {
   EXPECT_TRUE(rc::check([](uint64_t seed, bool tied, bool is_data_parallel, bool jobs_communicate) {
     const ReceiveTime receive_time = *rc::gen::elementOf(kReceiveTimes);
     for (int repeat = 0; repeat < 10; ++repeat) {
-      const int ranks = Between(1, 6), micro_batches = Between(1, 12);
+      const int ranks = Between(1, 6), slices = repeat < 6 ? 1 : Between(2, 5),
+                micro_batches = Between(1, 12 / slices);
       const Schedule schedule =
           repeat % 2 == 0
-              ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed)
-              : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), {ranks, micro_batches}).value();
+              ? RandomSchedule(ranks, Between(ranks, 3 * ranks), micro_batches, seed, slices)
+              : BuildSchedule(*rc::gen::elementOf(ScheduleNames()), {ranks, micro_batches, 2, slices})
+                    .value();
       Costs costs = RandomCosts(schedule.stages());
       for (int stage = 0; stage < schedule.stages() && is_data_parallel; ++stage)
         costs.grad_reduces.emplace_back(Between(stage + 1 == schedule.stages() ? 1 : 0, 3),

@@ -109,17 +109,20 @@ TEST(JobOrderSearch, TimingGivesUpOnlyOnWhatIsSlowerThanTheLimit) {
     const auto between = [](int low, int high) {
       return *rc::gen::resize(rc::kNominalSize, rc::gen::inRange(low, high + 1));
     };
-    const int ranks = between(1, 5);
+    const int ranks = between(1, 5), slices = std::max(1, between(-3, 5));
     GreedyRules rules{(in_a_v ? VPlacement : LoopPlacement)(ranks, between(1, 2)),
-                      between(1, 40),
+                      between(1, 40 / slices),
                       {},
                       alternate,
-                      1 << between(0, 2),
-                      buffered};
+                      slices > 1 ? 1 : 1 << between(0, 2),
+                      buffered,
+                      slices};
     Costs costs{.latency = between(0, 20) / 10.0, .updates = std::vector(ranks, between(0, 20) / 10.0)};
     while (costs.stages.size() < rules.stage_rank.size()) {
-      rules.live_limit.push_back(between(1, 12));
-      costs.stages.push_back({between(0, 20) / 10.0, between(0, 20) / 10.0, between(2, 20) / 10.0, 0.1});
+      rules.live_limit.push_back(slices + between(0, 11));
+      costs.stages.push_back({between(0, 20) / 10.0, between(0, 20) / 10.0, between(2, 20) / 10.0, 0.1,
+                              between(0, 40) / 10.0, between(0, 40) / 10.0});
+      costs.stages.back().LimitGrowth();
     }
     const GreedyResult result = ScheduleGreedily(rules, costs);
     RC_ASSERT(CheckCoverage(result.schedule).ok());
@@ -131,7 +134,7 @@ TEST(JobOrderSearch, TimingGivesUpOnlyOnWhatIsSlowerThanTheLimit) {
 
 TEST(ScheduleCsv, WhatWeWriteReadsBack) {
   for (const std::string& name : ScheduleNames()) {
-    const Schedule schedule = BuildSchedule(name, {3, 5}).value(),
+    const Schedule schedule = BuildSchedule(name, {3, 5, 2, name == "1f1b" ? 12 : 1}).value(),
                    again = ParseScheduleCsv(ScheduleCsv(schedule)).value();
     EXPECT_TRUE(again.jobs == schedule.jobs && again.stage_rank == schedule.stage_rank &&
                 again.micro_batches == 5)

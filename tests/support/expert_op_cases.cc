@@ -16,10 +16,11 @@ struct Routed {
     for (int64_t token = 4; token < sizes.tokens; token += 5) marks[token] = kPaddingTarget;
     bias = backend.Upload(DType::kF32, 1, shape.experts, steering);
     load = {backend.Uninitialized(DType::kI32, 1, shape.experts),
-            backend.Upload(DType::kI32, sizes.tokens, 1, marks)};
+            backend.Upload(DType::kI32, sizes.tokens, 1, marks),
+            backend.Uninitialized(DType::kF64, 1, shape.experts)};
     sorted = {Choices(DType::kI32), backend.Uninitialized(DType::kI32, 1, shape.experts + 1)};
     backend.ops().Route(routing, bias);
-    backend.ops().CountLoad(load, routing, {});
+    backend.ops().CountLoad(load, routing, /*accumulate=*/false, {});
     backend.ops().SortChoices(sorted, routing.experts);
   }
 
@@ -57,7 +58,7 @@ PreparedOp CountLoad(const Routed& in) {
   const int experts = in.sizes.router.experts;
   const Tensor statistics =
       in.backend.Upload(DType::kF64, experts + 1, 1, std::vector<float>(experts + 1, 1));
-  return {[=] { in.backend.ops().CountLoad(in.load, in.routing, statistics); },
+  return {[=] { in.backend.ops().CountLoad(in.load, in.routing, /*accumulate=*/true, statistics); },
           {in.load.counts, statistics, statistics.Rows(experts, 1)},
           BytesOf({in.routing.scores})};
 }

@@ -6,9 +6,10 @@
 
 namespace eagerpipe {
 
-Schedule RandomSchedule(int ranks, int stages, int micro_batches, uint64_t seed) {
+Schedule RandomSchedule(int ranks, int stages, int micro_batches, uint64_t seed, int slices) {
   std::mt19937_64 random(seed);
-  Schedule schedule{.micro_batches = micro_batches, .jobs = std::vector<std::vector<Job>>(ranks)};
+  Schedule schedule{
+      .micro_batches = micro_batches, .jobs = std::vector<std::vector<Job>>(ranks), .slices = slices};
   for (int stage = 0; stage < stages; ++stage) {
     schedule.stage_rank.push_back(stage < ranks ? stage : static_cast<int>(random() % ranks));
   }
@@ -18,15 +19,17 @@ Schedule RandomSchedule(int ranks, int stages, int micro_batches, uint64_t seed)
   while (true) {
     std::vector<Job> ready;
     for (int stage = 0; stage < stages; ++stage) {
-      if (forwards[stage] < (stage == 0 ? micro_batches : forwards[stage - 1])) {
-        ready.push_back({stage, JobKind::kForward, forwards[stage]});
+      if (forwards[stage] < (stage == 0 ? schedule.units() : forwards[stage - 1])) {
+        ready.push_back(Job::AtTurn(stage, JobKind::kForward, forwards[stage], slices));
       }
-      if (input_grads[stage] < (stage == stages - 1 ? forwards[stage] : input_grads[stage + 1])) {
+      if (input_grads[stage] <
+          (stage == stages - 1 ? forwards[stage] / slices * slices : input_grads[stage + 1])) {
         const bool whole = weight_grads[stage] == input_grads[stage] && random() % 2 == 0;
-        ready.push_back({stage, whole ? JobKind::kBackward : JobKind::kInputGrad, input_grads[stage]});
+        ready.push_back(
+            Job::AtTurn(stage, whole ? JobKind::kBackward : JobKind::kInputGrad, input_grads[stage], slices));
       }
       if (weight_grads[stage] < input_grads[stage])
-        ready.push_back({stage, JobKind::kWeightGrad, weight_grads[stage]});
+        ready.push_back(Job::AtTurn(stage, JobKind::kWeightGrad, weight_grads[stage], slices));
     }
     if (ready.empty()) return schedule;
     const Job job = ready[random() % ready.size()];

@@ -141,7 +141,7 @@ std::string FirstDifference(const TrainingRecord& actual, const TrainingRecord& 
 std::string RegisterRandomSchedule(int stages_per_rank, uint64_t seed) {
   const std::string name = absl::StrCat("random-", stages_per_rank, "-", seed);
   RegisterSchedule(name, [=](const ScheduleSize& size) {
-    return RandomSchedule(size.ranks, size.ranks * stages_per_rank, size.micro_batches, seed);
+    return RandomSchedule(size.ranks, size.ranks * stages_per_rank, size.micro_batches, seed, size.slices);
   }).IgnoreError();  // it may be there already
   return name;
 }

@@ -17,8 +17,15 @@ struct ForeignRule {
   const char* names;                 // globs, between spaces
   const char* refusal = nullptr;     // without one, they have no effect
   const char* harmless_values = "";  // with which they have none either
-  bool (*is_harmless)(const Settings&) = nullptr;
+  bool (*is_harmless)(const Settings&, const std::string& value) = nullptr;
 };
+
+bool IsSameValue(const std::string& first, const std::string& second) {
+  double one = 0, other = 0;
+  return absl::SimpleAtod(first, &one) && absl::SimpleAtod(second, &other)
+             ? one == other
+             : absl::EqualsIgnoreCase(first, second);
+}
 
 // The first that matches holds. docs/megatron.md lists them all.
 const std::vector<ForeignRule>& ForeignRules() {
@@ -54,7 +61,12 @@ const std::vector<ForeignRule>& ForeignRules() {
 
       {"attention-dropout hidden-dropout lora-dropout", "there is no dropout; give 0", "0"},
       {"context-parallel-size", "there is no context parallelism; give 1", "1"},
-      {"expert-*-parallel-size",
+      {"expert-tensor-parallel-size", "experts are cut as other layers are; give the tensor-parallel size",
+       "",
+       [](const Settings& settings, const std::string& value) {
+         return IsSameValue(value, absl::StrCat(settings.tensor_parallel_size.value_or(1)));
+       }},
+      {"expert-model-parallel-size",
        "a layer's experts stay on its stage, so give 1, and those ranks to the pipeline", "1"},
       {"moe-router-load-balancing-type", "give aux_loss; --moe-aux-loss-coeff 0 turns it off", "aux_loss"},
       {"moe-z-loss-coeff moe-input-jitter-eps", "routers have no z-loss and no jitter; give 0", "0"},
@@ -68,11 +80,15 @@ const std::vector<ForeignRule>& ForeignRules() {
       {"dataloader-type", "each pass takes every sample once", "single cyclic"},
       {"vocab-extra-ids", "count them in --vocab-size", "0"},
       {"no-load-optim", "only --finetune leaves Adam's state behind", "",
-       [](const Settings& settings) { return settings.finetune || !settings.load; }},
+       [](const Settings& settings, const std::string&) { return settings.finetune || !settings.load; }},
       {"exit-on-missing-checkpoint", "a --load that is also --save may be empty; give two folders", "",
-       [](const Settings& settings) { return !settings.load || settings.load != settings.save; }},
+       [](const Settings& settings, const std::string&) {
+         return !settings.load || settings.load != settings.save;
+       }},
       {"reset-position-ids", "positions restart only with --reset-attention-mask", "",
-       [](const Settings& settings) { return settings.reset_attention_mask.value_or(false); }},
+       [](const Settings& settings, const std::string&) {
+         return settings.reset_attention_mask.value_or(false);
+       }},
 
       {"fp16 fp16-lm-cross-entropy *loss-scale* hysteresis", "there is no FP16 or loss scaling; use --bf16"},
       {"fp32-residual-connection no-fp8-wgrad first-last-layers-bf16 num-layers-at-*-in-bf16 fp4-* "
@@ -118,20 +134,13 @@ const ForeignRule* FindForeignRule(const std::string& name) {
   return nullptr;
 }
 
-bool IsSameValue(const std::string& first, const std::string& second) {
-  double one = 0, other = 0;
-  return absl::SimpleAtod(first, &one) && absl::SimpleAtod(second, &other)
-             ? one == other
-             : absl::EqualsIgnoreCase(first, second);
-}
-
 }  // namespace
 
 bool IsForeignFlag(const std::string& name) { return FindForeignRule(name) != nullptr; }
 
 absl::Status CheckHasNoEffect(const std::string& name, const std::string& value, const Settings& settings) {
   const ForeignRule& rule = *FindForeignRule(name);
-  if (rule.refusal == nullptr || (rule.is_harmless != nullptr && rule.is_harmless(settings)) ||
+  if (rule.refusal == nullptr || (rule.is_harmless != nullptr && rule.is_harmless(settings, value)) ||
       AnyWordOf(rule.harmless_values, [&](const std::string& word) { return IsSameValue(word, value); }))
     return absl::OkStatus();
   return Invalid("--%s%s%s is not supported: %s", name, value.empty() ? "" : " ", value, rule.refusal);

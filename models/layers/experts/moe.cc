@@ -47,8 +47,7 @@ RouterShape ScaledRouter(const MoeSpec& spec) {
 class MoeBranch final : public Branch {
  public:
   MoeBranch(const MoeSpec& spec, const ModelContext& context, int layer)
-      : term_shape_{nullptr, context.dtype, context.shape.tokens(), context.config.hidden},
-        routed_(spec, context, layer) {
+      : context_(context), routed_(spec, context, layer) {
     routers_.emplace_back(ScaledRouter(spec), context, layer, kRouter, /*is_balanced=*/true);
     if (!spec.shared_gate.empty()) {
       routers_.emplace_back(kSharedGateShape, context, layer, kSharedGate, /*is_balanced=*/false);
@@ -69,13 +68,17 @@ class MoeBranch final : public Branch {
     routed_.AllocateScratch(arena);
     if (!shared_) return;
     shared_->AllocateScratch(arena);
-    shared_term_ = arena.Allocate(term_shape_.dtype, term_shape_.rows, term_shape_.cols);
+    shared_term_ = arena.Allocate(context_.dtype, context_.shape.tokens(), context_.config.hidden);
   }
 
   void AllocateSaved(Arena& arena, int slots) override {
     for (Router& router : routers_) router.AllocateSaved(arena, slots);
     routed_.AllocateSaved(arena, slots);
     if (shared_) shared_->AllocateSaved(arena, slots);
+  }
+
+  void AllocateKept(Arena& arena, const KeptSlots& slots) override {
+    for (Router& router : routers_) router.AllocateKept(arena, slots);
   }
 
   void Forward(const Pass& pass, Tensor out, Tensor in, Tensor residual) override {
@@ -100,14 +103,14 @@ class MoeBranch final : public Branch {
   }
 
  private:
-  Tensor term_shape_;
+  ModelContext context_;
   std::vector<Router> routers_;  // the routed experts', and then any gate of the shared one
   RoutedExperts routed_;
   std::unique_ptr<Branch> shared_;
   Tensor shared_term_;  // scratch: of the output, or of the input's gradient
 };
 
-void Add(const LayerWork& part, LayerWork& work) {
+void AddWork(const LayerWork& part, LayerWork& work) {
   for (const auto pass :
        {&LayerWork::forward, &LayerWork::input_grad, &LayerWork::weight_grad, &LayerWork::recompute})
     work.*pass += part.*pass;
@@ -131,7 +134,6 @@ LayerTraits DeclareTraits(const MoeSpec& spec, const ModelConfig& /*config*/) {
   traits.mixer_quantizes = spec.shared_gate.empty();
   traits.router = spec.router.shape;
   traits.router_role = kRouter;
-  traits.recomputed_share = 2.0 / 3;
   return traits;
 }
 
@@ -163,9 +165,9 @@ void DeclareParameters(const MoeSpec& spec, const ModelConfig& config, Parameter
 
 LayerWork DeclareWork(const MoeSpec& spec, const WorkInputs& inputs) {
   LayerWork work = RoutedExperts::DeclareWork(spec, inputs);
-  Add(Router::DeclareWork(spec.router.shape, kRouter, inputs), work);
-  if (spec.shared) Add(MlpBranch::DeclareWork(*spec.shared, kShared, inputs), work);
-  if (!spec.shared_gate.empty()) Add(Router::DeclareWork(kSharedGateShape, kSharedGate, inputs), work);
+  AddWork(Router::DeclareWork(spec.router.shape, kRouter, inputs), work);
+  if (spec.shared) AddWork(MlpBranch::DeclareWork(*spec.shared, kShared, inputs), work);
+  if (!spec.shared_gate.empty()) AddWork(Router::DeclareWork(kSharedGateShape, kSharedGate, inputs), work);
   return ResidualWork(spec.expert.residual, inputs, work);
 }
 

@@ -5,8 +5,8 @@ namespace eagerpipe {
 void Router::DeclareParameters(const RouterSpec& spec, const std::string& role, int hidden,
                                ParameterList& list) {
   const int experts = spec.shape.experts;
-  list.AddMatrix(role, hidden, {list.WeightOf(spec.module, experts)}).row_multiple =
-      8;  // for aligned matmuls
+  constexpr int kAlignedRows = 8;  // for the matmuls
+  list.AddMatrix(role, hidden, {list.WeightOf(spec.module, experts)}).row_multiple = kAlignedRows;
   if (!spec.bias.empty())
     list.AddVector(role + ".bias", 0, {list.TensorNamed(spec.bias, experts)}).is_router_bias = true;
 }
@@ -43,7 +43,12 @@ void Router::AllocateSaved(Arena& arena, int slots) {
   routing_.totals = arena.Allocate(DType::kF32, rows, 1);
   routing_.experts = arena.Allocate(DType::kI32, rows, routing_.shape.top_k);
   routing_.weights = arena.Allocate(DType::kF32, rows, routing_.shape.top_k);
-  counts_ = arena.Allocate(DType::kI32, slots, routing_.shape.experts);
+}
+
+void Router::AllocateKept(Arena& arena, const KeptSlots& slots) {
+  if (!is_balanced_) return;
+  counts_ = arena.Allocate(DType::kI32, slots.keys, routing_.shape.experts);
+  probabilities_ = arena.Allocate(DType::kF64, slots.keys, routing_.shape.experts);
 }
 
 Routing Router::Saved(const Pass& pass) const {
@@ -60,8 +65,10 @@ void Router::Forward(const Pass& pass, Tensor in) const {
   if (is_balanced_ && pass.hook != nullptr) pass.hook->SeeRouterLogits(own_logits, routing.shape.experts);
   if (context_.is_tensor_parallel()) pass.group->AllGather(routing.scores, own_logits);
   pass.ops.Route(routing, bias_.weight);
-  if (counts_load_ && !pass.data.loss_only)
-    pass.ops.CountLoad(LoadOf(pass), routing, pass.is_recompute ? Tensor() : context_.expert_loads[layer_]);
+  if (!counts_load_ || pass.data.loss_only || pass.is_recompute) return;
+  const bool is_last = pass.slice == context_.shape.slices - 1;
+  pass.ops.CountLoad(LoadOf(pass), routing, /*accumulate=*/pass.slice > 0,
+                     is_last ? context_.expert_loads[layer_] : Tensor());
 }
 
 void Router::Backward(const Pass& pass, Tensor in) const {

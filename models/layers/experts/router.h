@@ -8,8 +8,7 @@
 namespace eagerpipe {
 
 // Chooses each token's experts, and weighs them. Every tensor-parallel rank holds it whole, and gets all
-// tokens' routing. Its gradients are linear in those of the weights, so each rank has a term of them, as it
-// has of those.
+// tokens' routing. Each rank computes a partial sum of the routing weights' gradient, and so of its own.
 class Router {
  public:
   // Its weight is `role`, and any bias `role`.bias.
@@ -25,6 +24,7 @@ class Router {
 
   void AllocateScratch(Arena& arena);
   void AllocateSaved(Arena& arena, int slots);
+  void AllocateKept(Arena& arena, const KeptSlots& slots);
 
   void Forward(const Pass& pass, Tensor in) const;
   Routing Saved(const Pass& pass) const;
@@ -37,16 +37,19 @@ class Router {
   void AddInputGrad(const Pass& pass, Tensor din) const;
 
  private:
-  ExpertLoad LoadOf(const Pass& pass) const { return {pass.Saved(counts_, 1), pass.data.targets}; }
+  // Over all of a micro-batch's slices, so that the auxiliary loss does not depend on their number.
+  ExpertLoad LoadOf(const Pass& pass) const {
+    return {counts_.Rows(pass.kept.keys, 1), pass.data.targets, probabilities_.Rows(pass.kept.keys, 1)};
+  }
 
   ModelContext context_;
   int layer_;
   const Parameter &weight_, &bias_;
   bool is_balanced_;
-  bool counts_load_;           // the first tensor-parallel rank does it for all
-  Routing routing_;            // saved
-  Tensor counts_;              // saved
-  Tensor dweights_, dlogits_;  // scratch
+  bool counts_load_;               // the first tensor-parallel rank does it for all
+  Routing routing_;                // saved
+  Tensor counts_, probabilities_;  // kept
+  Tensor dweights_, dlogits_;      // scratch
 };
 
 }  // namespace eagerpipe

@@ -14,6 +14,7 @@ function describeRun(run, isAlone) {
     facts.push(settings.model, `${ranks.length} × ${ranks[0].device}`, data * tensor > 1 && grid);
     facts.push(
         cases.length === 1 && label, `${count} micro-batches × ${size} × ${tokens} tokens`,
+        settings.sequence_slices > 1 && `${settings.sequence_slices} slices`,
         settings.precision);
   } else {
     facts.push('no timings yet');
