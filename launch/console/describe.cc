@@ -61,15 +61,17 @@ std::string DescribeRun(const std::string& model_name, const char* weights, cons
     absl::StrAppendFormat(&text, "          --seq-length is past the config's %d positions.\n",
                           model.max_positions);
   }
-  absl::StrAppendFormat(
-      &text, "Step      %d micro-batches x %d x %d tokens%s, in %s%s%s\n", spec.micro_batches,
-      spec.micro_batch_size, spec.seq, spec.slices > 1 ? absl::StrFormat(" in %d slices", spec.slices) : "",
-      PrecisionName(spec), spec.recompute ? absl::StrCat(", ", RecomputeText(spec.recompute_mode())) : "",
-      spec.deterministic ? ", deterministic" : "");
+  absl::StrAppendFormat(&text, "Step      %d micro-batch%s x %d x %d tokens%s, in %s%s%s\n",
+                        spec.micro_batches, spec.micro_batches == 1 ? "" : "es", spec.micro_batch_size,
+                        spec.seq, spec.slices > 1 ? absl::StrFormat(" in %d slices", spec.slices) : "",
+                        PrecisionName(spec),
+                        spec.recompute ? absl::StrCat(", ", RecomputeText(spec.recompute_mode())) : "",
+                        spec.deterministic ? ", deterministic" : "");
   if (const Grid grid = spec.grid(); grid.size() > grid.pp_size) {
-    absl::StrAppendFormat(&text, "Grid      %d data x %d pipeline x %d tensor; %s samples a step\n",
+    absl::StrAppendFormat(&text, "Grid      %d data x %d pipeline x %d tensor; %s sample%s a step\n",
                           grid.dp_size, grid.pp_size, grid.tp_size,
-                          WithCommas(static_cast<double>(spec.samples_per_step())));
+                          WithCommas(static_cast<double>(spec.samples_per_step())),
+                          spec.samples_per_step() == 1 ? "" : "s");
   }
   if (spec.more_schedules.empty()) {
     absl::StrAppendFormat(&text, "Schedule  %s, overlap %s\n", spec.schedule.name,

@@ -22,6 +22,11 @@ std::string AddedFlags(const RankedGrid& ranked) {
   return text;
 }
 
+const char* RecomputeCell(const RunSpec& spec) {
+  if (spec.recompute) return spec.keep_attention ? "not attention" : "yes";
+  return spec.schedule.is_auto() ? "as needed" : "no";
+}
+
 }  // namespace
 
 std::string RunnersUpTable(const std::vector<RankedGrid>& grids, bool has_one_batch) {
@@ -32,10 +37,7 @@ std::string RunnersUpTable(const std::vector<RankedGrid>& grids, bool has_one_ba
        ++place) {
     const RunSpec& spec = grids[place].spec;
     rows.push_back({absl::StrCat(spec.dp_size), absl::StrCat(spec.pp_size), absl::StrCat(spec.tp_size),
-                    spec.schedule.name, absl::StrCat(spec.slices),
-                    !spec.recompute       ? "no"
-                    : spec.keep_attention ? "not attention"
-                                          : "yes",
+                    spec.schedule.name, absl::StrCat(spec.slices), RecomputeCell(spec),
                     absl::StrCat(spec.samples_per_step()), WithCommas(grids[place].tokens_per_s_per_rank()),
                     FormatBytes(grids[place].memory_bytes)});
   }

@@ -26,34 +26,20 @@ class StagingSearch {
         memory_(spec, ParameterTable(spec.model), MostMerged()),
         rank_bytes_(std::move(rank_bytes)) {}
 
-  Staging Climb(Staging best) const {
-    // Counts, not a clock, bound the search, since every rank must find the same.
-    constexpr int kMostTries = 400, kMostMoves = 20'000;
-    constexpr int64_t kMostJobs = 12'000'000;
-    double time = 0;
-    const GreedyRules style = FastestRules(Limits(best), costs_.Of(best), time);
-    double best_score = Score(best, style, INFINITY).step;
-    const int stages = best.stages(), moves = stages * (stages + 1);
-    int64_t jobs = 0;
-    // Stops after a whole round of moves that gains nothing.
-    for (int move = 0, since_gain = 0, tries = 0;
-         since_gain < moves && tries < kMostTries && move < kMostMoves && jobs < kMostJobs;
-         ++move, ++since_gain) {
-      const int stage = move % stages, distance = move / stages % (stages + 1);
-      const std::optional<Staging> next = distance % stages == 0
-                                              ? Recomputed(best, stage, 1 + distance / stages)
-                                              : Moved(best, stage, (stage + distance) % stages);
-      if (!next) continue;
-      const GreedyTime score = Score(*next, style, best_score);
-      jobs += score.jobs;
-      tries += score.jobs > 0 ? 1 : 0;
-      if (score.step < best_score) {
-        best = *next;
-        best_score = score.step;
-        since_gain = 0;
-      }
+  // With slices every stage holds a whole sample, so all lack memory alike. A climb from there may skew the
+  // split to make up for that, and not find its way back, so another starts with as much recompute as it
+  // takes to fit.
+  Staging From(const Staging& start) const {
+    const auto [found, score] = Climb(start);
+    Staging fitting = start;
+    for (const Recompute mode : kRecomputes) {
+      int64_t shortfall = 0;
+      Limits(fitting, &shortfall);
+      if (shortfall > 0 && spec_.slices > 1 && spec_.Allows(mode)) std::ranges::fill(fitting.recompute, mode);
     }
-    return best;
+    if (fitting.recompute == start.recompute) return found;
+    const auto [other, other_score] = Climb(fitting);
+    return other_score < score ? other : found;
   }
 
   // The most live micro-batches or slices that each stage has memory for, and one micro-batch where it has
@@ -91,6 +77,37 @@ class StagingSearch {
 
  private:
   int MostMerged() const { return spec_.deterministic || spec_.slices > 1 ? 1 : kMostMergedWeightGrads; }
+
+  // With its score.
+  std::pair<Staging, double> Climb(Staging best) const {
+    // Counts, not a clock, bound the search, since every rank must find the same.
+    constexpr int kMostTries = 400, kMostMoves = 20'000;
+    constexpr int64_t kMostJobs = 12'000'000;
+    double time = 0;
+    const GreedyRules style = FastestRules(Limits(best), costs_.Of(best), time);
+    double best_score = Score(best, style, INFINITY).step;
+    const int stages = best.stages(), moves = stages * (stages + 1);
+    int64_t jobs = 0;
+    // Stops after a whole round of moves that gains nothing.
+    for (int move = 0, since_gain = 0, tries = 0;
+         since_gain < moves && tries < kMostTries && move < kMostMoves && jobs < kMostJobs;
+         ++move, ++since_gain) {
+      const int stage = move % stages, distance = move / stages % (stages + 1);
+      const std::optional<Staging> next = distance % stages == 0
+                                              ? Recomputed(best, stage, 1 + distance / stages)
+                                              : Moved(best, stage, (stage + distance) % stages);
+      if (!next) continue;
+      const GreedyTime score = Score(*next, style, best_score);
+      jobs += score.jobs;
+      tries += score.jobs > 0 ? 1 : 0;
+      if (score.step < best_score) {
+        best = *next;
+        best_score = score.step;
+        since_gain = 0;
+      }
+    }
+    return {best, best_score};
+  }
 
   // No job order can beat this, which rules most moves out cheaply.
   double BusiestRankTime(const Staging& staging, const Costs& costs) const {
@@ -198,7 +215,7 @@ absl::StatusOr<Candidate> SearchStaging(const RunSpec& spec, const StagingSearch
   } else {
     EP_ASSIGN_OR_RETURN(staging.cuts, CutsOfSplit(spec.layer_split, spec.model, staging.stages()));
   }
-  Candidate found{.staging = search.Climb(staging),
+  Candidate found{.staging = search.From(staging),
                   .handicap = staging.stages() > spec.pp_size ? kMarginForMoreStages : 1};
   FastestRules(search.Limits(found.staging), search.costs().Of(found.staging), found.step);
   return found;

@@ -124,15 +124,20 @@ std::optional<RankedGrid> TrySlices(RunSpec spec, const TargetMachine& machine) 
 void AddSlicedContenders(std::vector<RankedGrid>& grids, const TargetMachine& machine,
                          const std::function<absl::StatusOr<RunSpec>(const Grid&)>& spec_for) {
   constexpr int kMostSearches = 3;
-  constexpr double kLeastGainOfSlices = 0.05;  // they keep some bubble, and their attention is slower
+  // Slices keep some bubble and slow attention down, and a few of them win only a part of what they might.
+  constexpr int kManySlices = 8;
+  constexpr double kLeastRoom = 1.05, kLeastRoomForFew = 1.25;
   if (grids.empty() || machine.costs_file) return;
   double to_beat = grids[0].fits ? grids[0].tokens_per_s : 0;
   std::vector<RankedGrid> contenders = grids;
   std::ranges::stable_sort(contenders, std::greater(), &RankedGrid::ideal_tokens_per_s);
   for (int searches = 0; const RankedGrid& whole : contenders) {
-    if (searches == kMostSearches || whole.ideal_tokens_per_s < (1 + kLeastGainOfSlices) * to_beat) break;
+    if (searches == kMostSearches) break;
     const RunSpec spec = spec_for(whole.spec.grid()).value();
-    if (!spec.slices_are_open || MostUsefulSlices(spec) == 1 || whole.lacks_room_for_weights) continue;
+    const int slices = spec.slices_are_open && !whole.lacks_room_for_weights ? MostUsefulSlices(spec) : 1;
+    if (slices == 1 ||
+        whole.ideal_tokens_per_s < (slices < kManySlices ? kLeastRoomForFew : kLeastRoom) * to_beat)
+      continue;
     ++searches;
     if (std::optional<RankedGrid> sliced = TrySlices(spec, machine)) {
       to_beat = std::max(to_beat, sliced->tokens_per_s);

@@ -71,8 +71,8 @@ absl::StatusOr<Layout> ChooseSlicesAndLayOut(RunSpec& spec,
   spec.schedule.reason = absl::StrFormat(
       "It chose %d slices, %s.", spec.slices,
       std::isinf(whole_step) ? "since whole samples do not fit"
-                             : absl::StrFormat("which are predicted to be %.0f%% faster than whole samples",
-                                               100 * (whole_step / StepOf(*taken, budgets) - 1)));
+                             : absl::StrFormat("predicted to be %.2f times as fast as whole samples",
+                                               whole_step / StepOf(*taken, budgets)));
   return *std::move(taken);
 }
 

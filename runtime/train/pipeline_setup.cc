@@ -20,9 +20,10 @@ absl::Status CheckAttentionIsFast(bool may_be_slow, const RunSpec& spec, const P
   if (!choice.is_plain || choice.passed_over.empty() || spec.seq <= kLongestForPlainAttention || may_be_slow)
     return absl::OkStatus();
   return Invalid(
-      "attention would take the plain kernel, which is at least 40 times slower; --allow-slow-attention goes "
+      "attention%s would take the plain kernel, which is at least 40 times slower; --allow-slow-attention "
+      "goes "
       "on with it.\n  %s",
-      absl::StrJoin(choice.passed_over, "\n  "));
+      spec.slices > 1 ? " over sequence slices" : "", absl::StrJoin(choice.passed_over, "\n  "));
 }
 
 void AppendOnce(const std::string& text, std::vector<std::string>& texts) {
@@ -151,7 +152,7 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
       spec.slices = asked_slices;
       spec.schedule.reason.clear();
       setup.kernels = {};
-      EP_RETURN_IF_ERROR(lay_out(std::nullopt));
+      if (!lay_out(std::nullopt).ok()) return kernels;  // it fits only in slices
       kernels = ChooseKernels(options.allow_slow_attention, spec, *cluster.device, peers, setup);
     }
     EP_RETURN_IF_ERROR(kernels);

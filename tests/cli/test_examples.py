@@ -31,7 +31,9 @@ SMALLER = ("--seq-length", 32, "--micro-batch-size", 1, "--global-batch-size", 4
 SHORTER = ("--train-iters", 6, "--lr-warmup-iters", 2, "--split", "9,1", "--eval-iters", 1)
 
 
-@pytest.mark.parametrize(("flags", "ranks"), [(PRETRAIN, 8), (CONTINUE, 16), (CHAT, 4), (EXTEND, 8)])
+@pytest.mark.parametrize(
+    ("flags", "ranks"), [(PRETRAIN, 8), (CONTINUE, 16), (CHAT, 4), (EXTEND, 8)]
+)
 def test_a_flag_file_fits_80_gb_cards(tmp_path, flags, ranks):
     line = [PROGRAM, "plan", "--flagfile", flags, "--ranks", ranks, "--gpu", "a100-80", "--json"]
     fullest = max(rank["memory_bytes"] for rank in json.loads(output_of(line, tmp_path))["ranks"])

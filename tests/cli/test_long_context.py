@@ -60,15 +60,14 @@ def test_auto_slices_one_long_sample_and_plan_reads_its_costs(run, tmp_path):
     assert planned["sequence_slices"] == slices
 
 
-def test_auto_keeps_whole_samples_where_cudnn_takes_no_slices(run):
-    flags = ("--model", "one-head.json", "--seq-length", 4096, "--micro-batches", 1, "--mock-data")
-    config = {"model_type": "llama", "hidden_size": 8, "num_attention_heads": 1, "vocab_size": 8}
-    config |= {"num_hidden_layers": 2, "intermediate_size": 8, "max_position_embeddings": 4096}
-    (run.folder / "one-head.json").write_text(json.dumps(config))
-    result = run.emulated(
-        "train", *flags, "--schedule", "auto", "--train-iters", 0, settings="no-slices", ranks=2
-    )
-    assert "auto takes whole samples" in result.ok().out + result.err
+def test_auto_falls_back_to_whole_samples_where_cudnn_takes_no_slices(run, tmp_path):
+    flags = ("--model=smollm2-135m", "--seq-length=16384", "--micro-batches=1", "--mock-data")
+    flags += ("--schedule=auto",)
+    assert plan(tmp_path, *flags, "--ranks", 2)["sequence_slices"] > 1
+    without_cudnn = {"settings": "no-cudnn,memory-mib=40000", "ranks": 2}
+    run.emulated("train", *flags, **without_cudnn).refused("attention would take the plain kernel")
+    named = run.emulated("train", *flags, "--sequence-slices", 8, **without_cudnn)
+    named.refused("attention over sequence slices would take")
 
 
 def test_plan_ranks_slices_beside_the_grids(tmp_path):
@@ -99,7 +98,9 @@ def test_the_monitor_reads_slices_as_their_samples(run, tmp_path):
     whole = [number(cell) for cell in readings()]
     assert len(whole) > 1000
     sliced = readings("--sequence-slices", 4)
-    assert [c if isinstance(w, str) else float(c) for c, w in zip(sliced, whole, strict=True)] == whole
+    assert [
+        c if isinstance(w, str) else float(c) for c, w in zip(sliced, whole, strict=True)
+    ] == whole
 
 
 def test_yarn_flags_give_the_model_that_transformers_has(run, tmp_path):

@@ -12,13 +12,30 @@ namespace {
 
 // Read anew each time, so that a test can change it.
 std::map<std::string, std::string, std::less<>> Settings() {
-  static const std::set<std::string> known = {
-      "reverse",           "memory-mib",        "driver",          "nccl-mib",
-      "nccl-system-error", "cublas-loose",      "cublas-skips",    "cudnn-mib",
-      "no-cudnn",          "no-ragged",         "not-hopper",      "only-ragged",
-      "wrong-forward",     "wrong-dq",          "wrong-dk",        "wrong-dv",
-      "unwritten-row",     "ignores-documents", "coarse-rounding", "ignores-window",
-      "no-cutlass",        "wrong-cutlass"};
+  static const std::set<std::string> known = {"reverse",
+                                              "memory-mib",
+                                              "driver",
+                                              "nccl-mib",
+                                              "nccl-system-error",
+                                              "cublas-loose",
+                                              "cublas-skips",
+                                              "cudnn-mib",
+                                              "no-cudnn",
+                                              "no-ragged",
+                                              "not-hopper",
+                                              "only-ragged",
+                                              "wrong-forward",
+                                              "wrong-dq",
+                                              "wrong-dk",
+                                              "wrong-dv",
+                                              "unwritten-row",
+                                              "ignores-documents",
+                                              "coarse-rounding",
+                                              "ignores-window",
+                                              "no-cutlass",
+                                              "wrong-cutlass",
+                                              "ignores-earlier-keys",
+                                              "wrong-earlier-dk"};
   const char* text = std::getenv("EAGERPIPE_EMULATOR");
   std::map<std::string, std::string, std::less<>> settings;
   for (const absl::string_view entry : absl::StrSplit(text == nullptr ? "" : text, ',', absl::SkipEmpty())) {

@@ -87,6 +87,26 @@ TEST_F(EmulatorsVendors, APathThatTheUserNamesIsNotTried) {
   EXPECT_THAT(choice.passed_over, ElementsAre(HasSubstr("EAGERPIPE_SKIP_PATHS names it")));
 }
 
+// Only the path that was chosen under that setting rounds coarsely.
+TEST_F(EmulatorsVendors, APathChosenWithoutABackwardPassIsTheOneThatRuns) {
+  const AttentionShape shape{1, 8, 1, 1, 16};
+  Set("coarse-rounding");
+  const AttentionChoice choice =
+      ChooseAttention(*gpu_, {.shape = shape, .dtype = DType::kBF16, .has_backward = false});
+  Set("");
+  Backend backend(DeviceKind::kCuda);
+  const Tensor workspace =
+      backend.Uninitialized(DType::kU8, WorkspaceBytes(DeviceKind::kCuda, choice.problem, 1), 1);
+  const auto ops =
+      CreateOps(backend.device(), backend.stream(), {.workspace = workspace, .kernels = {{choice}}}).value();
+  const AttentionTensors tensors{backend.Random(DType::kBF16, 8, 48), backend.Output(DType::kBF16, 8, 16),
+                                 backend.Output(DType::kF32, 1, 8)};
+  backend.ops().Attention(tensors, shape);
+  const std::vector<float> exact = backend.Download(tensors.out);
+  ops->Attention(tensors, shape);
+  EXPECT_GT(RelativeError(backend.Download(tensors.out), exact), 0.005);
+}
+
 // Each result is off by 1.6%, which is eight times BF16's rounding.
 TEST_F(EmulatorsVendors, RoundingIsNeverTakenForGarbage) {
   for (const AttentionShape& shape :

@@ -136,7 +136,8 @@ TEST_F(Data, ConversationsArePackedWholeWithNoTargetAcrossThem) {
                                       8);
   const std::vector<FilledSample> samples = Samples(options, 0, 2);
   EXPECT_THAT(samples[0].tokens, ElementsAre(100, 101, 102, 123, 124, 0, 0, 0));
-  EXPECT_THAT(samples[0].targets, ElementsAre(-1, 102, 103, -1, 125, -1, -1, -1));
+  EXPECT_THAT(samples[0].targets,
+              ElementsAre(-1, 102, 103, -1, 125, kPaddingTarget, kPaddingTarget, kPaddingTarget));
   EXPECT_THAT(samples[0].positions, ElementsAre(0, 1, 2, 0, 1, 2, 3, 4));
   EXPECT_THAT(samples[1].targets, ElementsAre(-1, -1, -1, -1, -1, -1, 121, 122));
   EXPECT_THAT(samples[1].positions, ElementsAre(0, 1, 2, 3, 4, 5, 6, 7));
@@ -160,7 +161,7 @@ TEST_F(Data, EveryOneOfManyTinyDocumentsStaysApart) {
   const DataOptions chat = InOrder({WriteChat(std::vector(200, 2), std::string(400, '1'))}, 300);
   int64_t targets = 0;
   for (const FilledSample& sample : Samples(chat, 0, 1)) {
-    targets += 300 - std::ranges::count(sample.targets, kMaskedTarget);
+    targets += std::ranges::count_if(sample.targets, [](int32_t target) { return target >= 0; });
   }
   EXPECT_EQ(targets, 200);
 

@@ -103,7 +103,7 @@ TEST(LongContext, LlamaFitsEightCardsOf48GbOnlyInSlices) {
   RunSpec spec = LongLlama(8, 1, "1f1b");
   EXPECT_THAT(ErrorOf(PredictOn("l40s", spec).fits), HasSubstr("--sequence-slices 64"));
   spec.slices = 64;
-  spec.SetRecompute(Recompute::kAllButAttention);
+  spec.recompute = true;
   EXPECT_EQ(ErrorOf(PredictOn("l40s", spec).fits), "");
 }
 

@@ -60,7 +60,7 @@ const std::vector<ForeignRule>& ForeignRules() {
        "use-pytorch-profiler profile-ranks"},
 
       {"attention-dropout hidden-dropout lora-dropout", "there is no dropout; give 0", "0"},
-      {"context-parallel-size", "there is no context parallelism; give 1", "1"},
+      {"context-parallel-size", "there is no context parallelism; give 1, and use --sequence-slices", "1"},
       {"expert-tensor-parallel-size", "experts are cut as other layers are; give the tensor-parallel size",
        "",
        [](const Settings& settings, const std::string& value) {
