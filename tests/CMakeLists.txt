@@ -18,7 +18,9 @@ function(add_gtest name)
 endfunction()
 
 # tests/slow runs these.
-set(slow_tests *PastTheLimit*:PastTwoBillion*:*InEveryFamily*:Transformers.DataAndTensor*:StreamOrder.RandomDelays*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS slow_gtests.txt)
+file(STRINGS slow_gtests.txt slow_tests)
+list(JOIN slow_tests : slow_tests)
 
 # One program for each folder of tests.
 foreach(folder IN ITEMS scheduler kernels runtime)

@@ -122,6 +122,7 @@ def test_version_names_the_back_ends_and_libraries(tmp_path):
         assert "CUDA back end: not built" in text
 
 
+@pytest.mark.slow
 def test_the_custom_schedule_example_equals_one_rank(prefix, examples, run, tmp_path):
     assert len((ROOT / "docs/examples/custom_schedule.cc").read_text().splitlines()) < 40
     line = [prefix / "bin" / "eagerpipe-ranks", 2, examples / "custom_schedule"]
@@ -130,6 +131,7 @@ def test_the_custom_schedule_example_equals_one_rank(prefix, examples, run, tmp_
     assert waves.curve() == run("train", *STEPS, "--micro-batches", 6).ok().curve()
 
 
+@pytest.mark.slow
 def test_two_models_train_at_once_on_their_own_grids(prefix, examples, run, tmp_path):
     gpt2 = ("--model", REFERENCES / "gpt2" / "config.json", "--data-parallel-size", 2)
     pools = {"llama": (4, ("--tensor-parallel-size", 2)), "gpt2": (2, gpt2)}

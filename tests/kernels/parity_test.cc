@@ -67,7 +67,12 @@ TEST_P(OpParity, Fp32MatchesTheCpuTwin) {
 
 TEST_P(OpParity, Bf16MatchesFp32WithinRounding) { ExpectParityAtAllSizes(DType::kBF16, false, 1e-2); }
 
-TEST_P(OpParity, DeterministicAlgorithmsMatchToo) { ExpectParityAtAllSizes(DType::kBF16, true, 1e-2); }
+// The CPU has no others.
+class DeterministicOpParity : public OpParity {};
+TEST_P(DeterministicOpParity, Bf16MatchesFp32WithinRounding) {
+  ExpectParityAtAllSizes(DType::kBF16, true, 1e-2);
+}
+INSTANTIATE_TEST_SUITE_P(, DeterministicOpParity, testing::Values(DeviceKind::kCuda), DeviceName);
 
 // More experts than a warp has lanes; groups, with odd sizes and several tiles for an expert; a shared
 // expert's gate.

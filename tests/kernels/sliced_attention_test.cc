@@ -100,7 +100,7 @@ TEST_P(SlicedAttention, MatchesWholeSamplesWithWindowsAndDocuments) {
   std::vector<int> crowded(40, 1);
   crowded.insert(crowded.end(), {2, 9, 3});
   ExpectSameAsWhole({2, 48, 1, 1, 16, 0, 0, 2}, crowded);
-  if (!IsEmulated()) {
+  if (GetParam() == DeviceKind::kCuda && !IsEmulated()) {
     ExpectSameAsWhole({2, 256, 8, 2, 128, 0, 0, 5}, {});
     ExpectSameAsWhole({1, 200, 8, 2, 64, 300, 0, 5}, {450, 3, 30});
   }

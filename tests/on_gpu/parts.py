@@ -32,7 +32,8 @@ MONITOR = ("records/test_monitor.py", "records/test_monitor_values.py")
 LARGE = "*PastTwoBillion*Gpu:*PastTheLimit*Gpu"
 QUICK_RUNS = (
     "Transformers.Fp32*Gpu:Transformers.Bf16*Gpu:Transformers.Lora*Gpu:Tunings.LoraInBf16*Gpu:"
-    "Fp8Training.Gradients*Gpu:Overflow*Gpu:Experts*Gpu"
+    "Fp8Training.Gradients*Gpu:Overflow*Gpu:Experts*Gpu:Slices*Gpu:"
+    "Transformers.SlicesMatchWith*Gpu"
 )
 
 PARTS = [
@@ -46,7 +47,7 @@ PARTS = [
         "kernels",
         "every operation against the CPU",
         90,
-        gtest=("kernels", "OpParity*Gpu:Fp8Parity*Gpu:ClosedForm*Gpu:Summaries*Gpu-*PastTheLimit*"),
+        gtest=("kernels", "*Parity*Gpu:Sliced*Gpu:ClosedForm*Gpu:Summaries*Gpu-*PastTheLimit*"),
     ),
     Part(
         "llama-1b",

@@ -112,8 +112,9 @@ function curvesSection(runs) {
                  chart('Tokens a second', seriesOf('tokens_per_s'), true),
                  chart('Gradient norm', seriesOf('grad_norm'), true),
                  chart('Learning rate', seriesOf('lr'), true),
- chart('Auxiliary loss', seriesOf('aux_loss'), true),
- chart('Busiest expert over the mean, in the worst layer', seriesOf('expert_imbalance'), true)),
+                 chart('Auxiliary loss', seriesOf('aux_loss'), true),
+                 chart(
+                     'Busiest expert over the mean, in the worst layer', seriesOf('expert_imbalance'), true)),
              runs.some((run) => run.curves.steps > 1000) &&
                  note(
                      'A point is the mean of several steps, and the band runs from their lowest to their highest.'));

@@ -10,14 +10,20 @@ function loadTable({layers}) {
   const rows = Object.entries(layers).map(([name, counts]) => ({name, counts, even: mean(counts) || 1}));
   const cells = ({name, counts, even}) => element('div', {className: 'bar'}, counts.map((count, expert) => {
     const cell = element('div', {style: `flex:1;background:${loadColour(count / even)}`});
-    return withTip(cell, () => `${name}, expert ${expert}\n${formatWhole(count)} tokens, ${(count / even).toFixed(2)} × the mean`);
+    return withTip(
+        cell,
+        () => `${name}, expert ${expert}\n${formatWhole(count)} tokens, ${
+            (count / even).toFixed(2)} × the mean`);
   }));
   return table(
       [
         ['Layer', (row) => row.name],
         ['Experts', cells, 'widest'],
         ['Busiest / mean', (row) => (largest(row.counts) / row.even).toFixed(2), 'number'],
-        ['Unused', (row) => `${row.counts.filter((count) => count === 0).length} of ${row.counts.length}`, 'number'],
+        [
+          'Unused', (row) => `${row.counts.filter((count) => count === 0).length} of ${row.counts.length}`,
+          'number'
+        ],
       ],
       rows);
 }
@@ -30,6 +36,10 @@ function expertsSection(runs) {
   const shown = element('div', {}, loadTable(options[0][0]));
   return section(
       'experts', 'Load of the experts',
-      element('p', {}, chooser('Tokens that chose each expert in', options, (load) => shown.replaceChildren(loadTable(load)))),
-      shown, note('White is the mean of a layer. Full red is four times that, and full blue a quarter or less.'));
+      element(
+          'p', {},
+          chooser(
+              'Tokens that chose each expert in', options, (load) => shown.replaceChildren(loadTable(load)))),
+      shown,
+      note('White is the mean of a layer. Full red is four times that, and full blue a quarter or less.'));
 }

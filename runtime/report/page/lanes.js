@@ -14,7 +14,8 @@ const kLabelWidth = 70, kAxisHeight = 20;
 function jobBars(names, times, height) {
   const firstStage = smallest(names.map((job) => parseInt(job)));
   return names.map((job, i) => {
-    const [, stage, kind, microBatch, slice] = job.match(/(\d+)(.)(\d+)\.?(\d*)/), {label, colour} = kJobKinds[kind];
+    const [, stage, kind, microBatch, slice] = job.match(/(\d+)(.)(\d+)\.?(\d*)/),
+                                      {label, colour} = kJobKinds[kind];
     return {
       start: times[2 * i],
       end: times[2 * i + 1],
@@ -22,7 +23,8 @@ function jobBars(names, times, height) {
       height,
       text: microBatch,
       colour: Number(stage) === firstStage ? colour : `${colour}b0`,
-      title: `${job}: ${label} of ${slice && `slice ${slice} of `}micro-batch ${microBatch} on stage ${stage}`,
+      title:
+          `${job}: ${label} of ${slice && `slice ${slice} of `}micro-batch ${microBatch} on stage ${stage}`,
     };
   });
 }

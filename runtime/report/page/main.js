@@ -14,8 +14,7 @@ function describeRun(run, isAlone) {
     facts.push(settings.model, `${ranks.length} × ${ranks[0].device}`, data * tensor > 1 && grid);
     facts.push(
         cases.length === 1 && label, `${count} micro-batches × ${size} × ${tokens} tokens`,
-        settings.sequence_slices > 1 && `${settings.sequence_slices} slices`,
-        settings.precision);
+        settings.sequence_slices > 1 && `${settings.sequence_slices} slices`, settings.precision);
   } else {
     facts.push('no timings yet');
   }
@@ -46,8 +45,8 @@ function buildPage({runs, merged_trace: mergedTrace}) {
     const choice = chooser('Fastest first; look at', cases.map((one) => [one, one.title]), showCase);
     page.append(element('p', {id: 'case'}, choice));
   }
-  page.append(...[opening, cases.length > 1 && comparisonSection(cases), details, curvesSection(runs), expertsSection(runs),
-                  settingsSection(runs)]
+  page.append(...[opening, cases.length > 1 && comparisonSection(cases), details, curvesSection(runs),
+                  expertsSection(runs), settingsSection(runs)]
                   .filter(Boolean));
   return page;
 }
