@@ -1,80 +1,99 @@
-"""Reruns the table of docs/performance.md: eagerpipe beside PyTorch, on the same model and batch.
+"""Measures the speed table: eagerpipe beside its peers, over whole steps of `eagerpipe train`.
 
-Run it with a Python that has PyTorch, and torchao for the FP8 rows. Rates are tokens a second, over
-whole steps of `eagerpipe train`.
+Run it on a GPU, with a Python that has PyTorch, and torchao for the FP8 rows. Rates are tokens a
+second. Rows go in order of importance until the time is up, and one that fails does not stop the
+rest. Each is printed and added to rows.jsonl as it ends, beside the records of its runs.
 """
 
 import argparse
 import json
 import sys
-from dataclasses import dataclass
+import time
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from launching import ROOT, launch, print_header, print_row, train
+from launching import Failure, print_header, print_row
+from speed_table import ROWS, Row, Timer, Work
 
-
-@dataclass(frozen=True)
-class Work:
-    model: str
-    ranks: int
-    micro_batch_size: int
-    micro_batches: int
-    seq: int = 2048
-    peer_schedules: tuple[str, ...] = ()  # its best so far; none if the peer lacks the model
-    precisions: tuple[str, ...] = ("bf16", "fp8")
-    steps: int = 6
+LEAST_SECONDS = 5  # that a run takes
 
 
-WORKS = {
-    "1b-pipeline": Work("llama-1b", 4, 1, 16, peer_schedules=("1f1b:5,5,5,1",)),
-    "7b-pipeline": Work("llama-7b-8l", 4, 1, 16, peer_schedules=("1f1b",)),
-    "1b-alone": Work("llama-1b", 1, 4, 8, peer_schedules=("1f1b",)),
-    "experts": Work("qwen3-30b-a3b-4l", 1, 1, 16, 4096, ("1f1b",), precisions=("bf16",)),
-    "gpt2": Work("gpt2", 1, 32, 16, 1024, precisions=("bf16",)),
-    "gpt2-xl": Work("gpt2-xl", 1, 8, 8, 1024, precisions=("bf16",), steps=4),
-    "qwen": Work("qwen2.5-1.5b", 1, 16, 32, 1024, steps=2),
-}
+def rehearsed(work: Work) -> Work:
+    small = replace(work, model="tiny", ranks=min(work.ranks, 2), seq=32, steps=3)
+    return replace(small, micro_batch_size=1, micro_batches=2).plus("--device=cpu", "--link=mpi")
 
 
-def shared_flags(work: Work) -> list[object]:
-    sizes = ["--micro-batch-size", work.micro_batch_size, "--micro-batches", work.micro_batches]
-    return ["--model", work.model, *sizes]
+def profile_of(summary: dict[str, Any]) -> dict[str, float]:
+    """Each part's share of a step, over all ranks."""
+    ranks = summary["ranks"]
+    total = sum(rank["step_ms"] for rank in ranks)
+    parts = {
+        part: sum(rank["compute_parts_ms"][part] for rank in ranks)
+        for part in ranks[0]["compute_parts_ms"]
+    }
+    for part in ("exposed_comm", "idle"):
+        parts[part] = sum(rank[f"{part}_ms"] for rank in ranks)
+    return {part: round(ms / total, 4) for part, ms in parts.items() if ms > 0}
 
 
-def our_rate(work: Work, precision: str, link: str) -> float:
-    flags = [*shared_flags(work), "--seq-length", work.seq, "--mock-data", "--link", link]
-    flags += ["--precision", precision, "--train-iters", work.steps]
-    summary, _ = train(work.ranks, [*flags, "--schedule", "auto"])
-    return float(summary["tokens_per_s"])
+def measure(timer: Timer, row: Row, rehearses: bool) -> dict[str, Any]:
+    """Our side is kept even if the other fails."""
+    result: dict[str, Any] = {"against": row.against, "target": row.target}
+    try:
+        work = row.variant(timer, row.work)
+        result |= {"eagerpipe": timer.ours(work), "records": str(timer.records(work))}
+        result["profile"] = profile_of(timer.summary(work))
+        if not (rehearses and row.needs_pytorch):
+            result["other"] = row.other(timer, row.work)
+            result["ratio"] = result["eagerpipe"] / result["other"]
+    except Failure as failure:
+        result["error"] = str(failure)
+        print(failure, file=sys.stderr)
+    return result
 
 
-def peer_rate(work: Work, precision: str) -> float:
-    command = [sys.executable, ROOT / "benchmarks" / "torch_pipeline.py", *work.peer_schedules]
-    command += ["--compile", *(["--fp8"] if precision == "fp8" else [])]
-    lines = launch(work.ranks, [*command, *shared_flags(work), "--seq", work.seq]).splitlines()
-    return max(float(json.loads(line)["tokens_per_s"]) for line in lines if line.startswith("{"))
+def show(name: str, result: dict[str, Any]) -> None:
+    def cell(key: str, form: str) -> str:
+        return "" if result.get(key) is None else format(result[key], form)
+
+    profile = ", ".join(f"{part} {share:.0%}" for part, share in result.get("profile", {}).items())
+    ratio = "failed" if "error" in result else cell("ratio", ".3f")
+    rates = (cell("eagerpipe", ",.0f"), result["against"], cell("other", ",.0f"))
+    print_row(name, *rates, ratio, cell("target", "g"), profile)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=WORKS, default=list(WORKS))
-    parser.add_argument("--json", type=Path, help="also write the rows into this file")
+    add = parser.add_argument
+    add("--only", nargs="+", choices=ROWS, default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
+    add("--minutes", type=float, default=8, help="the most that it takes (default: 8)")
+    add("--output-dir", type=Path, default=Path("runs", time.strftime("compare-%Y%m%d-%H%M%S")))
+    add(
+        "--rehearse",
+        action="store_true",
+        help="try the rows on a tiny model on the CPU, without PyTorch",
+    )
     args = parser.parse_args()
 
-    rows = []
-    print_header("work", "precision", "eagerpipe", "PyTorch", "ratio", "eagerpipe, --link copy")
+    args.output_dir.mkdir(parents=True, exist_ok=True)
+    timer = Timer(args.output_dir, time.monotonic() + 60 * args.minutes)
+    if args.rehearse:
+        timer.shrink = rehearsed
+    print_header("Row", "eagerpipe", "Against", "Its rate", "Ratio", "Target", "Our step")
+    missing = []
     for name in args.only:
-        work = WORKS[name]
-        for precision in work.precisions:
-            ours = our_rate(work, precision, "nccl")
-            peer = peer_rate(work, precision) if work.peer_schedules else None
-            copy = our_rate(work, precision, "copy") if work.ranks > 1 else None
-            rates = {"eagerpipe": ours, "pytorch": peer, "eagerpipe_copy_link": copy}
-            rows.append({"work": name, "precision": precision, **rates})
-            shown = [f"{rate:,.0f}" if rate else "" for rate in rates.values()]
-            print_row(name, precision, *shown[:2], f"{ours / peer:.2f}" if peer else "", shown[2])
-            if args.json:
-                args.json.write_text(json.dumps(rows, indent=2) + "\n")
+        if timer.deadline - time.monotonic() < LEAST_SECONDS:
+            missing.append(name)
+            continue
+        result = measure(timer, ROWS[name], args.rehearse)
+        with (args.output_dir / "rows.jsonl").open("a") as file:
+            print(json.dumps({"row": name, **result}), file=file)
+        show(name, result)
+        missing += [name] if "error" in result else []
+    print(f"\nThe rows, and a report.html for each run, are in {args.output_dir}")
+    if missing:
+        sys.exit(f"For those that failed or had no time, add: --only {' '.join(missing)}")
 
 
 if __name__ == "__main__":

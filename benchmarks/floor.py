@@ -1,5 +1,10 @@
-"""The floor: a training step's matmuls and attention alone, with nothing between them."""
+"""The floor: a training step's matmuls and attention alone, with nothing between them.
 
+Prints one JSON line for each model and precision.
+"""
+
+import argparse
+import json
 import sys
 import time
 from collections.abc import Callable
@@ -7,7 +12,7 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch_pipeline import MODELS, Shape
+from torch_blocks import MODELS, Shape
 
 SEQ, BATCH = 2048, 4
 TOKENS = SEQ * BATCH
@@ -58,31 +63,36 @@ def sustained_seconds(calls: list[Call], duration: float) -> float:
     return (time.perf_counter() - start) / rounds
 
 
-def measure(name: str, shape: Shape) -> None:
-    layers, hidden, heads, kv_heads, ffn, vocab = shape
-    dim = hidden // heads
+def measure(name: str, shape: Shape, precisions: list[str]) -> None:
+    layers, hidden, heads, kv_heads, dim, ffn, vocab, *_ = shape
     attend = attention(heads, kv_heads, dim)
     attention_ms = 1e3 * sustained_seconds([attend] * ATTENTION_REPEATS, 0.3) / ATTENTION_REPEATS
-    print(name, f"attention forward + backward {attention_ms:.2f} ms a layer")
     qkv = hidden + 2 * kv_heads * dim
     matrices = ((qkv, hidden), (hidden, hidden), (2 * ffn, hidden), (hidden, ffn))
-    for label, (fp8_blocks, fp8_head) in PRECISIONS.items():
+    for label in precisions:
+        fp8_blocks, fp8_head = PRECISIONS[label]
         if fp8_blocks and torch.cuda.get_device_capability() < (8, 9):
-            print(name, label, "not measured: this GPU has no FP8")
+            print(name, label, "not measured: this GPU has no FP8", file=sys.stderr)
             continue
         block = [call for matrix in matrices for call in linear(*matrix, fp8_blocks)] + [attend]
         seconds = sustained_seconds(block * layers + linear(vocab, hidden, fp8_head), 1.5)
-        print(name, label, round(TOKENS / seconds), "tokens/s", flush=True)
+        result = {"model": name, "precision": label, "tokens_per_s": round(TOKENS / seconds)}
+        print(json.dumps(result | {"attention_ms_a_layer": round(attention_ms, 2)}), flush=True)
 
 
 def main() -> None:
+    dense = [name for name, shape in MODELS.items() if not shape.experts]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", nargs="+", choices=dense, default=dense)
+    parser.add_argument("--precision", nargs="+", choices=PRECISIONS, default=list(PRECISIONS))
+    args = parser.parse_args()
     if not torch.cuda.is_available():
         sys.exit("floor: PyTorch finds no CUDA GPU")
     torch.set_default_device("cuda")
     torch.set_default_dtype(torch.bfloat16)
     with sdpa_kernel(SDPBackend.CUDNN_ATTENTION):
-        for name, shape in MODELS.items():
-            measure(name, shape)
+        for name in args.model:
+            measure(name, MODELS[name], args.precision)
 
 
 if __name__ == "__main__":

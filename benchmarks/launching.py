@@ -3,7 +3,6 @@
 import json
 import os
 import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,16 +10,28 @@ from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = ROOT / "build" / "eagerpipe"
+TIMED_OUT = (124, -9)  # as `timeout` ends, by its first signal and by its second
 
 
-def launch(ranks: int, command: Sequence[object], env: Mapping[str, str] | None = None) -> str:
+class Failure(SystemExit):
+    """A command failed or ran out of time. Uncaught, it ends the script with its message."""
+
+
+def launch(
+    ranks: int,
+    command: Sequence[object],
+    env: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+) -> str:
     """What the command prints. Ranks share a GPU if there are too few."""
     words = [str(word) for word in (ROOT / "launch" / "ranks", ranks, *command)]
+    limit = [] if seconds is None else ["timeout", "--kill-after=5", f"{max(seconds, 1):.0f}"]
     done = subprocess.run(
-        words, capture_output=True, text=True, env=os.environ | dict(env or {}), check=False
+        limit + words, capture_output=True, text=True, env=os.environ | dict(env or {}), check=False
     )
     if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr[-3000:]}")
+        why = "ran out of time" if limit and done.returncode in TIMED_OUT else "failed"
+        raise Failure(f"{' '.join(words)} {why}:\n{done.stderr[-3000:]}")
     return done.stdout
 
 

@@ -106,7 +106,7 @@ class Ops {
   virtual void WeightedGluBackward(Tensor gate_up, Tensor dweights, Tensor dout, const RowWeights& weights,
                                    GateActivation activation) = 0;
 
-  // Each token's row, times `scale`. The backward pass adds to FP32 `dtable` in token order.
+  // Each token's row, times `scale`. The backward pass adds to FP32 `dtable` in a fixed order.
   virtual void Embed(Tensor out, Tensor table, const TokenIds& tokens, bool accumulate, float scale = 1) = 0;
   virtual void EmbedBackward(Tensor dtable, Tensor dout, const TokenIds& tokens, float scale = 1) = 0;
 

@@ -1,4 +1,7 @@
+#include <algorithm>
+
 #include "kernels/cuda/common/elementwise.cuh"
+#include "kernels/cuda/common/warp_lanes.cuh"
 
 namespace eagerpipe::cuda {
 namespace {
@@ -24,40 +27,99 @@ struct EmbedItem {
   }
 };
 
-// One block per position. The first position that holds a token adds up all that do, in order: no atomics.
-template <typename T>
-__global__ void __launch_bounds__(kThreads)
-    EmbedBackwardKernel(float* dtable, const T* dout, const int32_t* tokens, int64_t first_token,
-                        int64_t table_rows, int count, int width, float scale) {
-  const int position = static_cast<int>(blockIdx.x), thread = static_cast<int>(threadIdx.x);
-  const int32_t token = tokens[position];
-  const int64_t table_row = token - first_token;
-  if (table_row < 0 || table_row >= table_rows) return;
-  bool earlier = false, later = false;
-  for (int other = thread; other < count; other += kThreads) {
-    const bool same = tokens[other] == token;
-    earlier |= same && other < position;
-    later |= same && other > position;
-  }
-  if (__syncthreads_or(earlier) != 0) return;
-  const int end = __syncthreads_or(later) != 0 ? count : position + 1;
+// The backward pass sorts the tokens by id, and adds up each id's rows in runs. An id with one run goes
+// straight into the table. The runs of the others leave partial sums, which a last kernel adds in order. So
+// it needs no atomics, and no thread adds more than a few hundred rows, even if all tokens are alike.
+constexpr int kRun = 64;
+constexpr int kMostSorted = 16384;  // at once, since the sort takes time in their square
+static_assert(2 * kMostSorted / kRun < kMaxPartialRows, "the workspace also holds the sorted tokens");
 
-  // Whole warps stay in these loops, for the ballot; past the row's end, loads and stores do nothing.
-  for (int first_column = 0; first_column < width; first_column += kThreads * kPack) {
-    const int column = first_column + thread * kPack, available = width - column;
-    float* sums = dtable + table_row * width + column;
-    Pack sum = Load(sums, available);
-    for (int first = position; first < end; first += kWarp) {
-      const int mine = first + thread % kWarp;
-      for (unsigned rows = __ballot_sync(~0U, mine < end && tokens[mine] == token); rows != 0;
-           rows &= rows - 1) {
-        const int64_t row = first + __ffs(static_cast<int>(rows)) - 1;
-        sum.AddScaled(scale, Load(dout + row * width + column, available));
-      }
+struct SortedToken {
+  int32_t row;              // in `dout`
+  int32_t repeat, repeats;  // how many tokens with its id come before it, and how many there are
+};
+
+struct SortTokensItem {
+  SortedToken* sorted;
+  const int32_t* ids;
+  int count;
+
+  __device__ void operator()(const WarpLanes& lanes, int64_t row) const {
+    const int32_t id = ids[row];
+    int32_t lower = 0, before = 0, equal = 0;
+#pragma unroll 4
+    for (int other = lanes.index; other < count; other += kWarp) {
+      lower += ids[other] < id ? 1 : 0;
+      equal += ids[other] == id ? 1 : 0;
+      before += ids[other] == id && other < row ? 1 : 0;
     }
-    Store(sums, available, sum);
+    lower = lanes.Sum(lower);
+    const SortedToken token{static_cast<int32_t>(row), lanes.Sum(before), lanes.Sum(equal)};
+    if (lanes.index == 0) sorted[lower + token.repeat] = token;
   }
-}
+};
+
+struct TableGradient {
+  Tensor dtable;
+  float* partial_sums;
+  const SortedToken* sorted;
+  const int32_t* ids;
+  int64_t first_id;
+  int count;
+
+  // Null for an id that another tensor-parallel rank holds.
+  __device__ float* RowOf(const SortedToken& token) const {
+    const int64_t row = ids[token.row] - first_id;
+    return row >= 0 && row < dtable.rows ? dtable.Row<float>(row) : nullptr;
+  }
+
+  // Of the run that starts at `place`. Among ids with several runs, each `kRun` places start at most one
+  // first run and one later run.
+  __device__ float* PartialSum(int place, bool is_first) const {
+    return partial_sums + (place / kRun * 2 + (is_first ? 1 : 0)) * dtable.cols;
+  }
+};
+
+template <typename T>
+struct AddRunItem {
+  TableGradient gradient;
+  Tensor dout;
+  float scale;
+
+  __device__ void operator()(int64_t place, int item) const {
+    const SortedToken token = gradient.sorted[place];
+    float* row = gradient.RowOf(token);
+    if (token.repeat % kRun != 0 || row == nullptr) return;
+    const int column = item * kPack, length = min(kRun, token.repeats - token.repeat);
+    const int64_t available = dout.cols - column;
+    const bool is_only_run = token.repeats <= kRun;
+    Pack sum = is_only_run ? Load(row + column, available) : Pack{};
+#pragma unroll 4
+    for (int i = 0; i < length; ++i)
+      sum.AddScaled(scale, Load(dout.Row<T>(gradient.sorted[place + i].row) + column, available));
+    Store((is_only_run ? row : gradient.PartialSum(static_cast<int>(place), token.repeat == 0)) + column,
+          available, sum);
+  }
+};
+
+// For the id with several runs that starts among some `kRun` places. If there is one, it has their last.
+struct AddPartialSumsItem {
+  TableGradient gradient;
+
+  __device__ void operator()(int64_t places, int item) const {
+    const int last = min(static_cast<int>(places + 1) * kRun, gradient.count) - 1;
+    const SortedToken token = gradient.sorted[last];
+    const int start = last - token.repeat, column = item * kPack;
+    float* row = gradient.RowOf(token);
+    if (token.repeats <= kRun || start / kRun != places || row == nullptr) return;
+    const int64_t available = gradient.dtable.cols - column;
+    Pack sum = Load(row + column, available);
+#pragma unroll 4
+    for (int repeat = 0; repeat < token.repeats; repeat += kRun)
+      sum += Load(gradient.PartialSum(start + repeat, repeat == 0) + column, available);
+    Store(row + column, available, sum);
+  }
+};
 
 }  // namespace
 
@@ -71,11 +133,19 @@ void Embed(const Context& context, Tensor out, Tensor table, const TokenIds& tok
 }
 
 void EmbedBackward(const Context& context, Tensor dtable, Tensor dout, const TokenIds& tokens, float scale) {
-  WithElementType(dout, [&]<typename T>() {
-    EmbedBackwardKernel<<<static_cast<unsigned>(dout.rows), kThreads, 0, context.stream>>>(
-        dtable.As<float>(), dout.As<T>(), tokens.ids.As<int32_t>(), tokens.first, dtable.rows,
-        static_cast<int>(dout.rows), static_cast<int>(dout.cols), scale);
-  });
+  auto* sorted = context.workspace.As<SortedToken>();
+  const int64_t packs = CeilDiv(dout.cols, kPack);
+  for (int64_t first = 0; first < dout.rows; first += kMostSorted) {
+    const auto count = static_cast<int>(std::min<int64_t>(kMostSorted, dout.rows - first));
+    const TableGradient gradient{dtable,       reinterpret_cast<float*>(sorted + kMostSorted),
+                                 sorted,       tokens.ids.Row<int32_t>(first),
+                                 tokens.first, count};
+    ForEachWarp(context, count, SortTokensItem{sorted, gradient.ids, count});
+    WithElementType(dout, [&]<typename T>() {
+      ForEachItem(context, count, packs, AddRunItem<T>{gradient, dout.Rows(first, count), scale});
+    });
+    ForEachItem(context, CeilDiv(count, kRun), packs, AddPartialSumsItem{gradient});
+  }
 }
 
 }  // namespace eagerpipe::cuda

@@ -49,8 +49,8 @@ int PlannedKeys(const AttentionShape& shape) {
                                            : shape.sample_length());
 }
 
-int FirstPlannedKey(const AttentionShape& shape, int first) {
-  return std::max(0, first + shape.seq - PlannedKeys(shape));
+int PlannedKeysBefore(const AttentionShape& shape, int first) {
+  return std::min(first, PlannedKeys(shape) - shape.seq);
 }
 
 int64_t PlainAttentionWorkspaceBytes(const AttentionShape& shape) { return shape.tokens() * shape.heads * 4; }

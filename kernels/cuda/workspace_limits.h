@@ -22,8 +22,8 @@ int64_t SliceKeyGradientBytes(const AttentionProblem& problem);
 
 // The keys of one sample that cuDNN is planned for. Within a window, that spares it most of a long sample.
 int PlannedKeys(const AttentionShape& shape);
-// The first of those, for the slice that starts at `first`.
-int FirstPlannedKey(const AttentionShape& shape, int first);
+// How many of those come before the slice that starts at `first`.
+int PlannedKeysBefore(const AttentionShape& shape, int first);
 
 // A slice's numbers of queries, and then of keys, for each sample.
 int64_t LengthsBytes(const AttentionShape& shape);

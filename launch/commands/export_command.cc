@@ -43,7 +43,6 @@ absl::Status ExportCommand(const Settings& settings, Peers& peers) {
   EP_ASSIGN_OR_RETURN(CheckpointSearch search, CheckpointSearch::Start(*settings.load, peers));
   const auto write = [&](const Checkpoint& checkpoint) {
     const Manifest& manifest = checkpoint.manifest();
-    EP_RETURN_IF_ERROR(CheckExportFlags(settings, manifest.model));
     HfExport either{"",
                     manifest.model,
                     checkpoint.hf_files(),
@@ -52,6 +51,7 @@ absl::Status ExportCommand(const Settings& settings, Peers& peers) {
                     {{name, manifest.progress.step}},
                     manifest.base};
     if (settings.model) EP_RETURN_IF_ERROR(TakeModel(*settings.model, either, peers));
+    EP_RETURN_IF_ERROR(CheckExportFlags(settings, manifest.model, either.base));
     const std::vector<HfExport> targets = ExportsTo(settings.export_dir, settings.export_adapter, either);
     for (const HfExport& target : targets) EP_RETURN_IF_ERROR(target.CheckFolder(peers));
     HfExport::Weights mine;

@@ -87,7 +87,9 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                                       const std::optional<SavedModel>& saved,
                                       const std::vector<Placement>& ranks) {
   EP_ASSIGN_OR_RETURN(const ModelSource model, ResolveModel(settings, saved ? &saved->source : nullptr));
-  if (command == kTrain) EP_RETURN_IF_ERROR(CheckExportFlags(settings, model.config));
+  std::optional<BaseModel> base;
+  if (model.config.tuning.is_partial()) base = BaseOf(settings, model, saved);
+  if (command == kTrain) EP_RETURN_IF_ERROR(CheckExportFlags(settings, model.config, base));
   if (saved && saved->may_grow && !settings.reset_data && settings.given_directly.contains("lora-adapter"))
     return Invalid(
         "--lora-adapter and the checkpoint in --load both give the weights to start from; leave one out");
@@ -105,7 +107,7 @@ absl::StatusOr<RunInputs> OpenLocally(Command command, const Settings& settings,
                         ResolveBalancing(settings, config, /*from_scratch=*/!saved && !model.folder));
   }
   RunInputs inputs{settings.model, model, added_tokens, std::move(spec), std::move(dataset)};
-  if (config.tuning.is_partial()) inputs.base = BaseOf(settings, model, saved);
+  inputs.base = std::move(base);
   inputs.adapter_folder = settings.lora_adapter;
   if (command == kTrain) EP_RETURN_IF_ERROR(AddValidation(settings, inputs));
   return inputs;

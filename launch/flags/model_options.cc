@@ -6,6 +6,7 @@
 #include "absl/strings/str_split.h"
 #include "launch/flags/megatron/shape_options.h"
 #include "models/families/registry.h"
+#include "models/layers/rope.h"
 #include "models/layers/tuning.h"
 #include "runtime/base/files.h"
 #include "runtime/base/status.h"
@@ -39,9 +40,6 @@ absl::StatusOr<ModelConfig> WithContextFlags(const Settings& settings, const Mod
                                                       : "original-max-position-embeddings");
   }
   if (!settings.rotary_scaling_factor) return Invalid("--rope-type yarn needs --rotary-scaling-factor");
-  if (settings.export_adapter)
-    return Invalid(
-        "--export-adapter would lose --rope-type yarn, since a PEFT folder has no config.json; use --export");
   absl::StatusOr<ModelConfig> scaled =
       WithYarn(model, *settings.rotary_scaling_factor, settings.original_max_position_embeddings);
   EP_RETURN_IF_ERROR(WithContext("--rope-type yarn", scaled.status()));
@@ -88,6 +86,14 @@ absl::StatusOr<ModelConfig> TunedModel(const Settings& settings, const ModelConf
   return Tuned(base, tuning.is_partial() || saved == nullptr ? tuning : saved->config.tuning);
 }
 
+std::vector<RopeSpec> RopesOf(const ModelConfig& model) {
+  std::vector<RopeSpec> ropes;
+  for (int layer = 0; layer < model.layers(); ++layer) {
+    if (const RopeSpec* rope = RopeOf(model.SpecOf(layer))) ropes.push_back(*rope);
+  }
+  return ropes;
+}
+
 }  // namespace
 
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings, const ModelSource* saved) {
@@ -97,15 +103,16 @@ absl::StatusOr<ModelSource> ResolveModel(const Settings& settings, const ModelSo
   return model;
 }
 
-absl::Status CheckExportFlags(const Settings& settings, const ModelConfig& model) {
+absl::Status CheckExportFlags(const Settings& settings, const ModelConfig& model,
+                              const std::optional<BaseModel>& base) {
   if (!settings.export_adapter) return absl::OkStatus();
   if (model.tuning.lora_rank == 0)
     return Invalid("--export-adapter needs a model that trains by LoRA; use --export");
-  const auto whole = [](const std::string& path) {
-    std::error_code ignored;
-    return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
-  };
-  return settings.export_dir && whole(*settings.export_dir) == whole(*settings.export_adapter)
+  if (const auto source = FindModel(base ? base->folder : "");
+      source.ok() && RopesOf(source->config) != RopesOf(model))
+    return Invalid(
+        "--export-adapter would lose --rope-type yarn, since a PEFT folder has no config.json; use --export");
+  return settings.export_dir && CanonicalPath(*settings.export_dir) == CanonicalPath(*settings.export_adapter)
              ? Invalid("--export and --export-adapter need different folders")
              : absl::OkStatus();
 }

@@ -3,6 +3,7 @@
 #include "absl/status/statusor.h"
 #include "launch/flags/settings.h"
 #include "models/families/hf_config.h"
+#include "runtime/checkpoint/base_model.h"
 
 namespace eagerpipe {
 
@@ -11,6 +12,7 @@ namespace eagerpipe {
 absl::StatusOr<ModelSource> ResolveModel(const Settings& settings, const ModelSource* saved = nullptr);
 
 // Refuses folders that cannot both be written, and an adapter of a model that has none.
-absl::Status CheckExportFlags(const Settings& settings, const ModelConfig& model);
+absl::Status CheckExportFlags(const Settings& settings, const ModelConfig& model,
+                              const std::optional<BaseModel>& base);
 
 }  // namespace eagerpipe

@@ -41,6 +41,16 @@ absl::StatusOr<ModelConfig> WithoutOtherModalities(const ModelConfig& config) {
   return ParseHfConfig(TextKeysOf(outer, family));
 }
 
+// Of the first layer whose RoPE is scaled, or else "default"; empty without RoPE.
+std::string ScalingOf(const ModelConfig& model) {
+  std::string scaling;
+  for (const LayerSpec& layer : model.specs) {
+    const RopeSpec* rope = RopeOf(layer);
+    if (rope != nullptr && (scaling.empty() || scaling == "default")) scaling = rope->scaling;
+  }
+  return scaling;
+}
+
 absl::StatusOr<ModelSource> ReadModelAt(const std::filesystem::path& path) {
   ModelSource source;
   if (std::error_code ignored; std::filesystem::is_directory(path, ignored)) source.folder = path;
@@ -114,15 +124,7 @@ absl::StatusOr<ModelConfig> WithKeys(const ModelConfig& config, const nlohmann::
 
 absl::StatusOr<ModelConfig> WithYarn(const ModelConfig& config, double factor, std::optional<int> original) {
   constexpr const char* kOriginalKey = "original_max_position_embeddings";
-  const auto scaling_of = [](const ModelConfig& model) {
-    std::string scaling;  // none without RoPE
-    for (const LayerSpec& layer : model.specs) {
-      const RopeSpec* rope = RopeOf(layer);
-      if (rope != nullptr && (scaling.empty() || scaling == "default")) scaling = rope->scaling;
-    }
-    return scaling;
-  };
-  const std::string before = scaling_of(config);
+  const std::string before = ScalingOf(config);
   if (before.empty()) return Invalid("this model has no RoPE");
   if (before != "default" && before != "yarn")
     return Invalid("this model's RoPE is already scaled, by %s, and YaRN would undo that", before);
@@ -137,7 +139,7 @@ absl::StatusOr<ModelConfig> WithYarn(const ModelConfig& config, double factor, s
     return Invalid("%g x %g positions pass the limit of %d", factor, from, kMaxPositions);
   absl::StatusOr<ModelConfig> scaled =
       WithKeys(config, {{"rope_scaling", rope}, {"max_position_embeddings", std::llround(from * factor)}});
-  if (scaled.ok() && scaling_of(*scaled) == "yarn") return scaled;
+  if (scaled.ok() && ScalingOf(*scaled) == "yarn") return scaled;
   return Invalid("transformers has no YaRN for a model of type %s", config.family);
 }
 
@@ -156,6 +158,15 @@ void RaiseMaxPositions(nlohmann::json& config, int positions) {
   TextPartOf(raised)["max_position_embeddings"] = positions;
   const absl::StatusOr<ModelConfig> after = ParseHfConfig(raised);
   if (after.ok() && Serialize(*after) == Serialize(*before)) config = std::move(raised);
+}
+
+void TakeYarnOf(nlohmann::json& config, const ModelConfig& model) {
+  if (ScalingOf(model) != "yarn") return;
+  nlohmann::json scaled = HfConfigOf(model);
+  const nlohmann::json& theirs = TextPartOf(scaled);
+  nlohmann::json& text = TextPartOf(config);
+  if (text.value("rope_scaling", nlohmann::json()) == theirs["rope_scaling"]) return;
+  text.update({{"rope_scaling", theirs["rope_scaling"]}, {"max_position_embeddings", model.max_positions}});
 }
 
 absl::StatusOr<ModelSource> FindModel(const std::string& model) {

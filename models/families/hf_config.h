@@ -27,6 +27,7 @@ absl::StatusOr<ModelConfig> WithYarn(const ModelConfig& config, double factor, s
 // These edit a config.json that parses. The limit on positions stays if RoPE's scaling follows from it.
 void SetVocabulary(nlohmann::json& config, int vocabulary);
 void RaiseMaxPositions(nlohmann::json& config, int positions);
+void TakeYarnOf(nlohmann::json& config, const ModelConfig& model);  // if that has it
 
 struct ModelSource {
   ModelConfig config;

@@ -33,8 +33,8 @@ class AttentionBranch final : public Projections {
 
   void AllocateKept(Arena& arena, const KeptSlots& slots) override {
     if (keeps_output_) {
-      AllocateLogSumExp(arena, slots.slice);
-      kept_output_ = arena.Allocate(context().dtype, slots.slice * shape_.tokens(), shape_.query_width());
+      AllocateLogSumExp(arena, slots.saved);
+      kept_output_ = arena.Allocate(context().dtype, slots.saved * shape_.tokens(), shape_.query_width());
     }
     if (shape_.slices == 1) return;
     const int64_t rows = 2 * shape_.cache_rows();
@@ -54,7 +54,7 @@ class AttentionBranch final : public Projections {
   // rotated.
   void MixerForward(const Pass& pass, Tensor qkv, const Operand& out) override {
     const Tensor heads = Rotated(pass, qk_norm_.exists() ? qk_norm_.Forward(pass, qkv) : qkv);
-    const Tensor kept = kept_output_.Rows(pass.kept.slice * shape_.tokens(), shape_.tokens());
+    const Tensor kept = kept_output_.Rows(pass.kept.saved * shape_.tokens(), shape_.tokens());
     if (keeps_output_ && pass.is_recompute) {
       pass.stream.Copy(out.plain, kept);
     } else {
@@ -117,7 +117,7 @@ class AttentionBranch final : public Projections {
     const Tensor keys = CacheSlot(keys_, pass.kept.keys), grads = CacheSlot(key_grads_, pass.kept.key_grads);
     return {qkv,
             out,
-            log_sum_exp_.Rows(keeps_output_ ? pass.kept.slice : pass.slot, 1),
+            log_sum_exp_.Rows(keeps_output_ ? pass.kept.saved : pass.slot, 1),
             context().separate_documents ? pass.data.positions : Tensor(),
             {keys.Part({0, 2}), keys.Part({1, 2}), grads.Part({0, 2}), grads.Part({1, 2}),
              pass.slice * shape_.seq}};

@@ -25,11 +25,12 @@ struct MicroBatchShape {
 enum class Recompute : uint8_t { kNothing, kAllButAttention, kAll };
 inline constexpr std::array kRecomputes = {Recompute::kNothing, Recompute::kAllButAttention, Recompute::kAll};
 
-// For memory that recompute does not rebuild: how many slots there are, or which are a pass's. They hold
+// The pools of memory that recompute does not rebuild. It holds their numbers of slots, or a pass's slot in
+// each.
 struct KeptSlots {
-  int slice = 0;      // one slice's, from its F to its I;
-  int keys = 0;       // a micro-batch's, from its first slice's F to its last I;
-  int key_grads = 0;  // and with several slices, a micro-batch's, from its first I to its last.
+  int saved = 0;      // as `Pool::kSaved`: for one job's tokens
+  int keys = 0;       // for all of a micro-batch's slices: their keys and values, and their experts' counts
+  int key_grads = 0;  // likewise, and only with several slices
 };
 
 // What layers are built from. All of it outlives them.

@@ -24,11 +24,11 @@ void Stage::AllocateScratch(Arena& arena) {
 
 void Stage::AllocateSaved(Arena& arena, const KeptSlots& slots) {
   for (int index = 0; index < std::ssize(layers_); ++index) {
-    if (KeepsActivations(index)) layers_[index]->AllocateSaved(arena, slots.slice);
+    if (KeepsActivations(index)) layers_[index]->AllocateSaved(arena, slots.saved);
     layers_[index]->AllocateKept(arena, slots);
     if (index + 1 == std::ssize(layers_)) break;
     residuals_.push_back(arena.Allocate(context_.dtype,
-                                        (RunsBackward(index + 1) ? slots.slice : 1) * context_.own_tokens(),
+                                        (RunsBackward(index + 1) ? slots.saved : 1) * context_.own_tokens(),
                                         context_.config.hidden));
   }
 }

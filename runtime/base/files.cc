@@ -128,6 +128,11 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path&
   return names;
 }
 
+std::filesystem::path CanonicalPath(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path, ignored), ignored) / "";
+}
+
 bool PathExists(const std::string& path) {
   std::error_code ignored;
   return std::filesystem::exists(path, ignored);

@@ -62,6 +62,9 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::filesystem::path&
 
 bool PathExists(const std::string& path);
 
+// Absolute, without links, and with a separator at its end, so that two names of one folder are equal.
+std::filesystem::path CanonicalPath(const std::filesystem::path& path);
+
 // The error for a file of a run's output folder that cannot be written.
 absl::Status CannotWriteOutput(const std::filesystem::path& path, const std::string& cause);
 

@@ -62,6 +62,12 @@ absl::StatusOr<Layout> ChooseSlicesAndLayOut(RunSpec& spec,
       continue;
     EP_ASSIGN_OR_RETURN(Layout layout, MakeLayout(sliced, costs_of(sliced), budgets));
     const double step = StepOf(layout, budgets);
+    // Where nothing fits, the refusal is about the smallest.
+    if (std::isinf(std::min({step, fastest, whole_step})) &&
+        layout.FullestArenaBytes() < whole.FullestArenaBytes()) {
+      spec.slices = sliced.slices;
+      return layout;
+    }
     if (std::isinf(step) || step > kWorthMoreSlices * fastest) break;
     fastest = std::min(fastest, step);
     taken = std::move(layout);

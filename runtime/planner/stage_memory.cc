@@ -15,7 +15,7 @@ std::vector<StageSlots> SlotsOf(const std::vector<Plan>& plans) {
       int in_plan = 0;
       for (const Pool pool : kMessagePools) in_plan += plan.PoolSize(stage, pool);
       messages = std::max(messages, in_plan);
-      kept = {std::max(kept.slice, plan.PoolSize(stage, Pool::kSaved)),
+      kept = {std::max(kept.saved, plan.PoolSize(stage, Pool::kSaved)),
               std::max(kept.keys, plan.PoolSize(stage, plan.KeysPool())),
               std::max(kept.key_grads, plan.PoolSize(stage, Pool::kKeyGrads))};
     }
@@ -65,7 +65,7 @@ StageMemory::StageMemory(const RunSpec& spec, const std::vector<ParameterSpec>& 
       };
       Arena scratch;
       stage.AllocateScratch(scratch);
-      bytes.modes[static_cast<int>(mode)] = {saved({.slice = 1}), saved({.keys = 1}), saved({.key_grads = 1}),
+      bytes.modes[static_cast<int>(mode)] = {saved({.saved = 1}), saved({.keys = 1}), saved({.key_grads = 1}),
                                              scratch.used()};
     }
   }
@@ -76,10 +76,10 @@ int64_t StageMemory::Bytes(int begin, int end, Recompute recompute, const StageS
   int64_t bytes = tables_ + slots.messages * message_bytes_, scratch = 0;
   for (int layer = begin; layer < end; ++layer) {
     const ModeBytes& mode = layers_[layer].modes[static_cast<int>(recompute)];
-    bytes += layers_[layer].parameters + kept.slice * mode.slice + kept.keys * mode.keys +
+    bytes += layers_[layer].parameters + kept.saved * mode.saved + kept.keys * mode.keys +
              kept.key_grads * mode.key_grads;
     if (layer > begin)
-      bytes += (layers_[layer].runs_backward ? kept.slice : 1) * message_bytes_;  // its input
+      bytes += (layers_[layer].runs_backward ? kept.saved : 1) * message_bytes_;  // its input
     scratch = std::max(scratch, mode.scratch);
   }
   return bytes + scratch;

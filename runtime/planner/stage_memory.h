@@ -12,7 +12,7 @@
 namespace eagerpipe {
 
 struct StageSlots {
-  KeptSlots kept;  // `slice` counts the saved activations too
+  KeptSlots kept;
   int messages = 0;
 };
 
@@ -36,7 +36,7 @@ class StageMemory {
 
  private:
   struct ModeBytes {
-    int64_t slice, keys, key_grads;  // for each slot
+    int64_t saved, keys, key_grads;  // for each slot
     int64_t scratch;
   };
   struct LayerBytes {

@@ -57,7 +57,7 @@ LiveMemory::LiveMemory(const ProfiledRun& run) : run_(run) {
     const auto bytes = [&](const KeptSlots& slots) {
       return memory.Bytes(staging.cuts[stage], staging.cuts[stage + 1], staging.recompute[stage], {slots});
     };
-    for (const auto& [pool, one] : {std::pair(Pool::kSaved, KeptSlots{.slice = 1}),
+    for (const auto& [pool, one] : {std::pair(Pool::kSaved, KeptSlots{.saved = 1}),
                                     {run.plan().KeysPool(), {.keys = 1}},
                                     {Pool::kKeyGrads, {.key_grads = 1}}}) {
       const auto estimate = static_cast<double>(bytes(one) - bytes({}));

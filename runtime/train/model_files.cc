@@ -39,6 +39,7 @@ absl::StatusOr<HfFiles> ChooseHfFiles(const Resume& resume, const Run& run, bool
   const RunSpec& spec = run.spec();
   const int longest = LongestSequence(resume, run, takes_steps);
   const auto fit = [&](nlohmann::json& config) {
+    TakeYarnOf(config, spec.model);  // flags may add it to a checkpoint's model
     const ModelConfig before = ParseHfConfig(config).value_or(spec.model);
     if (spec.model.vocabulary != before.vocabulary) SetVocabulary(config, spec.model.vocabulary);
     if (longest > before.max_positions) RaiseMaxPositions(config, longest);

@@ -147,12 +147,16 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
     absl::Status kernels =
         ChooseKernels(options.allow_slow_attention && !chose_slices, spec, *cluster.device, peers, setup);
     if (!kernels.ok() && chose_slices) {
-      setup.warnings.emplace_back(
-          "cuDNN has no attention for sequence slices here, so auto takes whole samples");
+      const RunSpec sliced = spec;
       spec.slices = asked_slices;
       spec.schedule.reason.clear();
+      if (lay_out(std::nullopt).ok()) {
+        setup.warnings.emplace_back(
+            "cuDNN has no attention for sequence slices here, so auto takes whole samples");
+      } else {
+        spec = sliced;  // whole samples do not fit
+      }
       setup.kernels = {};
-      if (!lay_out(std::nullopt).ok()) return kernels;  // it fits only in slices
       kernels = ChooseKernels(options.allow_slow_attention, spec, *cluster.device, peers, setup);
     }
     EP_RETURN_IF_ERROR(kernels);

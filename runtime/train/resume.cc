@@ -53,10 +53,8 @@ absl::Status CheckSameTuning(const Manifest& saved, const RunInputs& inputs) {
 }
 
 // Collective. Hosts may mount a folder at different paths, so all ranks take rank 0's.
-std::string CanonicalPath(const std::string& path, Peers& peers) {
-  std::error_code ignored;
-  const std::filesystem::path whole = std::filesystem::absolute(path, ignored);
-  return peers.Gather(std::filesystem::weakly_canonical(whole, ignored) / "", "while starting")[0];
+std::string PathOnFirstRank(const std::string& path, Peers& peers) {
+  return peers.Gather(CanonicalPath(path), "while starting")[0];
 }
 
 }  // namespace
@@ -86,7 +84,7 @@ absl::Status Resume::ContinueInPlace() {
 // The run in --load may have gone on since, or have been moved or deleted.
 absl::Status Resume::ContinuePhase(Peers& peers) {
   origin_ = manifest_->origin;
-  const std::string path = CanonicalPath(*options_.load, peers);
+  const std::string path = PathOnFirstRank(*options_.load, peers);
   bool is_same = path == origin_.path;
   if (Resume source; source.Search(*options_.load, peers).ok()) {
     is_same =
@@ -107,7 +105,7 @@ absl::StatusOr<Resume> Resume::Find(const ResumeOptions& options, Peers& peers) 
   if (options.save) {
     resume.in_place_ = true;
     resume.loads_itself_ =
-        options.load && CanonicalPath(*options.load, peers) == CanonicalPath(*options.save, peers);
+        options.load && PathOnFirstRank(*options.load, peers) == PathOnFirstRank(*options.save, peers);
     EP_ASSIGN_OR_RETURN(const CheckpointSearch saved, CheckpointSearch::Start(*options.save, peers));
     if (!saved.empty() && !options.load) {
       return Invalid(
@@ -124,7 +122,7 @@ absl::StatusOr<Resume> Resume::Find(const ResumeOptions& options, Peers& peers) 
   }
   if (!options.load) return resume;
   EP_RETURN_IF_ERROR(resume.Search(*options.load, peers));
-  resume.origin_.path = CanonicalPath(*options.load, peers);
+  resume.origin_.path = PathOnFirstRank(*options.load, peers);
   resume.weights_only_ = options.finetune;
   resume.resets_data_ = options.reset_data;
   return resume;

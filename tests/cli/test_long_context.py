@@ -4,7 +4,7 @@ import csv
 import json
 
 import pytest
-from harness import PROGRAM, REFERENCES, SMALL, output_of, reference_run
+from harness import PROGRAM, REFERENCES, SMALL, execute, output_of, reference_run
 
 SLICED = (*SMALL, "--train-iters", 2, "--sequence-slices", 4)
 YARN = ("--rope-type", "yarn", "--rotary-scaling-factor", 4)
@@ -43,7 +43,6 @@ def test_a_planned_file_of_slices_trains_to_the_same_bits(run, tmp_path):
         (["--rotary-scaling-factor", 2], "needs --rope-type yarn"),
         (["--model", "llama-3.1-8b", *YARN], "already scaled, by llama3"),
         (["--model", "gpt2", *YARN], "has no RoPE"),
-        (["--lora-rank", 2, "--export-adapter", "adapter", *YARN], "would lose --rope-type yarn"),
     ],
 )
 def test_what_cannot_run_is_refused(run, flags, message):
@@ -120,3 +119,19 @@ def test_yarn_flags_give_the_model_that_transformers_has(run, tmp_path):
     # The flags change nothing in a model that has them already.
     more = ("--load", "saved", "--train-iters", 4)
     run("train", *flags, "--model", "long", *YARN, *more).ok()
+
+
+def test_yarn_added_to_a_checkpoint_reaches_its_exports(run, tmp_path):
+    one_step = (*SMALL[2:], "--train-iters", 1)
+    run("train", *one_step, "--model", REFERENCES / "qwen3", "--save", "short").ok()
+    run("train", *one_step, "--load", "short", "--finetune", *YARN, "--export", "long").ok()
+    config = json.loads((tmp_path / "long" / "config.json").read_text())
+    assert (config["rope_scaling"]["factor"], config["max_position_embeddings"]) == (4, 1024)
+
+
+def test_an_adapter_that_would_lose_yarn_is_refused(run, tmp_path):
+    flags = (*SMALL, "--model", REFERENCES / "qwen3", "--lora-rank", 2, *YARN, "--train-iters", 1)
+    run("train", *flags, "--export-adapter", "adapter").refused("would lose --rope-type yarn")
+    run("train", *flags, "--save", "saved").ok()
+    done = execute([PROGRAM, "export", "--load", "saved", "--export-adapter", "adapter"], tmp_path)
+    assert "would lose --rope-type yarn" in done.stderr

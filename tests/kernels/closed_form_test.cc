@@ -91,6 +91,31 @@ TEST_P(ClosedForm, AMaskedRowHasZeroGradientWhateverItsLogits) {
 EP_INSTANTIATE_ON_EACH_DEVICE(ClosedForm);
 
 // 16,384 x 151,936 is 2.5 billion elements.
+// Ids repeat once, about as often as a run of the GPU's kernel is long, and several times that. Sums are
+// exact.
+TEST_P(ClosedForm, TheEmbeddingsGradientAddsEveryRepeatOfAToken) {
+  const std::vector<int> repeats = {70, 1, 65, 64, 63, 129, 2, 128, 200};
+  constexpr int kFirstHeld = 1, kWidth = 9;
+  std::vector<float> ids, rows, expected((repeats.size() - 2) * kWidth, 3);
+  for (int turn = 0; turn < 200; ++turn) {
+    for (int id = 0; id < std::ssize(repeats); ++id) {
+      if (turn >= repeats[id]) continue;
+      ids.push_back(static_cast<float>(id));
+      for (int column = 0; column < kWidth; ++column) {
+        rows.push_back(static_cast<float>(ids.size() + column));
+        const int at = (id - kFirstHeld) * kWidth + column;
+        if (at >= 0 && at < std::ssize(expected)) expected[at] += 2 * rows.back();
+      }
+    }
+  }
+  Backend backend(GetParam());
+  const Tensor table = backend.Upload(DType::kF32, std::ssize(expected) / kWidth, kWidth,
+                                      std::vector<float>(expected.size(), 3));
+  backend.ops().EmbedBackward(table, backend.Upload(DType::kF32, std::ssize(ids), kWidth, rows),
+                              {backend.Upload(DType::kI32, std::ssize(ids), 1, ids), kFirstHeld}, 2);
+  EXPECT_EQ(backend.Download(table), expected);
+}
+
 class PastTwoBillionElements : public OnEachDevice {
  protected:
   static constexpr int64_t kTokens = 16384, kVocabulary = 151936;
