@@ -10,42 +10,6 @@
 #include "runtime/base/status.h"
 
 namespace eagerpipe {
-namespace {
-
-using Json = nlohmann::json;
-
-// Throws at a repeated key or too deep a nesting. The parser's own callback would take time in the square of
-// an object's size, and a checkpoint of experts has tens of thousands of keys.
-class StructureCheck final : public nlohmann::detail::json_sax_acceptor<Json> {
- public:
-  // NOLINTBEGIN(readability-identifier-naming): the parser calls these
-  bool start_object(size_t /*size*/) { return Open(); }
-  bool start_array(size_t /*size*/) { return Open(); }
-  bool end_object() { return Close(); }
-  bool end_array() { return Close(); }
-  bool key(const std::string& name) {
-    if (keys_.back().insert(name).second) return true;
-    throw std::invalid_argument("the key " + Json(name).dump() + " appears twice");
-  }
-  // NOLINTEND(readability-identifier-naming)
-
- private:
-  bool Open() {
-    constexpr int kMaxDepth = 32;
-    if (std::ssize(keys_) == kMaxDepth)
-      throw std::invalid_argument(absl::StrCat("it nests deeper than ", kMaxDepth));
-    keys_.emplace_back();
-    return true;
-  }
-  bool Close() {
-    keys_.pop_back();
-    return true;
-  }
-
-  std::vector<std::set<std::string>> keys_;  // of each open object or array
-};
-
-}  // namespace
 
 absl::Status CannotRead(const std::filesystem::path& path) {
   const int error = errno;
@@ -68,9 +32,22 @@ absl::StatusOr<std::string> ReadTextFile(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<nlohmann::json> ParseJsonObject(absl::string_view text) {
+  using Json = nlohmann::json;
+  constexpr int kMaxDepth = 32;
+  std::vector<std::set<std::string>> keys;  // of each open object
+  const auto check = [&](int depth, Json::parse_event_t event, Json& value) {
+    if (depth > kMaxDepth) throw std::invalid_argument(absl::StrCat("it nests deeper than ", kMaxDepth));
+    if (event == Json::parse_event_t::object_start) keys.emplace_back();
+    if (event == Json::parse_event_t::object_end) keys.pop_back();
+    if (event == Json::parse_event_t::key && !keys.back().insert(value.get<std::string>()).second) {
+      throw std::invalid_argument("the key " + value.dump() + " appears twice");
+    }
+    return event != Json::parse_event_t::object_end && event != Json::parse_event_t::value;
+  };
   try {
-    StructureCheck check;
-    Json::sax_parse(text.begin(), text.end(), &check);
+    // The check keeps nothing. With a callback, the end of an object scans all that its parent has kept, and
+    // a checkpoint of experts has tens of thousands.
+    std::ignore = Json::parse(text.begin(), text.end(), check);
     Json parsed = Json::parse(text.begin(), text.end());
     if (!parsed.is_object()) return Invalid("expected a JSON object, not %s", parsed.type_name());
     return parsed;

@@ -113,8 +113,9 @@ std::optional<RankedGrid> TrySlices(RunSpec spec, const TargetMachine& machine) 
   if (IsQuickForAuto(most)) {
     spec.schedule = most.schedule = {.name = "auto", .overlap = spec.schedule.overlap};
     ranked = IfItFits(ChoosesSlices(spec) ? spec : most, machine);
-  } else if ((ranked = TryGrid(most, machine))) {
-    TryKeepingAttention(*ranked, machine);
+  } else {
+    ranked = TryGrid(most, machine);
+    if (ranked) TryKeepingAttention(*ranked, machine);
   }
   return ranked && ranked->fits && ranked->spec.slices > 1 ? ranked : std::nullopt;
 }
