@@ -77,8 +77,7 @@ std::vector<int> PeakLiveByStage(const Schedule& schedule);
 absl::Status CheckScheduleSize(int stages, int micro_batches, int slices = 1);
 
 // Checks that every stage runs, for every micro-batch, one F and then one B (or one I and then one W), all on
-// the stage's rank, and slices in their order. Whether the ranks' orders fit together is for `Lower` to
-// prove.
+// the stage's rank, and slices in their order. `Lower` proves that the ranks' orders fit together.
 absl::Status CheckCoverage(const Schedule& schedule);
 
 // Refuses a stage that adds up its gradients in another order than the micro-batches'. `schedule` has

@@ -83,8 +83,7 @@ void ReorderStatistics(const Context& context, Tensor head_major, Tensor token_m
                        const AttentionShape& shape, bool to_token_major);
 
 // Only the rows of `tokens` are written. They see all their keys, and no other token's gradient is read. A
-// slice's keys are in its cache already. It overwrites their gradients there, which have the activations'
-// type.
+// slice's keys are in its cache already. It overwrites their gradients there, in their own type.
 void PlainAttention(const Context& context, const AttentionTensors& tensors, const AttentionShape& shape,
                     const TokenList& tokens);
 void PlainAttentionBackward(const Context& context, Tensor dqkv, Tensor dout, const AttentionTensors& tensors,

@@ -158,8 +158,7 @@ __global__ void __launch_bounds__(kThreads) PlainQueryGradientKernel(const Plain
   });
 }
 
-// From the listed queries, starting with `task.entry`. `task.position` is negative for an earlier slice's
-// key.
+// From the listed queries, starting with `task.entry`. An earlier slice's key has a negative position.
 template <typename T>
 __device__ void WriteKeyGradients(const PlainArguments<T>& args, const Task& task) {
   const AttentionShape& shape = args.shape;

@@ -25,8 +25,7 @@ struct MicroBatchShape {
 enum class Recompute : uint8_t { kNothing, kAllButAttention, kAll };
 inline constexpr std::array kRecomputes = {Recompute::kNothing, Recompute::kAllButAttention, Recompute::kAll};
 
-// The pools of memory that recompute does not rebuild. It holds their numbers of slots, or a pass's slot in
-// each.
+// The pools of memory that recompute does not rebuild. Their numbers of slots, or a pass's slot in each.
 struct KeptSlots {
   int saved = 0;      // as `Pool::kSaved`: for one job's tokens
   int keys = 0;       // for all of a micro-batch's slices: their keys and values, and their experts' counts

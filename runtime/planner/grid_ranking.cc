@@ -120,8 +120,7 @@ std::optional<RankedGrid> TrySlices(RunSpec spec, const TargetMachine& machine) 
   return ranked && ranked->fits && ranked->spec.slices > 1 ? ranked : std::nullopt;
 }
 
-// A search over slices takes seconds, so only the few grids that could then lead get one. `grids` are in
-// order.
+// A search over slices takes seconds, so only a few grids that could then lead get one. `grids` are sorted.
 void AddSlicedContenders(std::vector<RankedGrid>& grids, const TargetMachine& machine,
                          const std::function<absl::StatusOr<RunSpec>(const Grid&)>& spec_for) {
   constexpr int kMostSearches = 3;

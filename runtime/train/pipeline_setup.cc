@@ -21,8 +21,7 @@ absl::Status CheckAttentionIsFast(bool may_be_slow, const RunSpec& spec, const P
     return absl::OkStatus();
   return Invalid(
       "attention%s would take the plain kernel, which is at least 40 times slower; --allow-slow-attention "
-      "goes "
-      "on with it.\n  %s",
+      "goes on with it.\n  %s",
       spec.slices > 1 ? " over sequence slices" : "", absl::StrJoin(choice.passed_over, "\n  "));
 }
 
@@ -82,16 +81,21 @@ MachineCosts PredictCostsOn(const TargetMachine& machine, const RunSpec& spec, i
   return PredictCosts(spec, machine.device, speeds, sharers);
 }
 
-// A default schedule and the slices are chosen at `plan`'s costs, so that both take the same.
-absl::Status ChooseAsPlanned(RunSpec& spec, const TargetMachine& machine,
-                             const std::vector<MemoryBudget>& budgets) {
-  const auto planned = [&](const RunSpec& run) {
-    return PredictCosts(run, machine.device, SpeedsOn(machine, run));
-  };
-  const bool chooses = spec.schedule.is_default || (ChoosesSlices(spec) && MostUsefulSlices(spec) > 1);
-  EP_RETURN_IF_ERROR(chooses ? ChooseSlicesAndLayOut(spec, planned, budgets).status() : absl::OkStatus());
-  spec.slices_are_open = false;  // the kernels and the links are made for them
-  return absl::OkStatus();
+// A default schedule and the slices are chosen at `plan`'s costs, so that both take the same. Then `costs`,
+// or else this cluster's predicted ones, lay the run out.
+absl::StatusOr<Layout> LayOut(RunSpec& spec, const TargetMachine& machine, int sharers,
+                              const std::optional<MachineCosts>& costs,
+                              const std::vector<MemoryBudget>& budgets) {
+  const bool chooses_slices = ChoosesSlices(spec) && MostUsefulSlices(spec) > 1;
+  if (spec.schedule.is_default || chooses_slices) {
+    const auto planned = [&](const RunSpec& run) {
+      return PredictCosts(run, machine.device, SpeedsOn(machine, run));
+    };
+    absl::StatusOr<Layout> layout = ChooseSlicesAndLayOut(spec, planned, budgets);
+    spec.slices_are_open = false;                       // the kernels and the links are made for them
+    if (!layout.ok() || chooses_slices) return layout;  // `auto` searches again once it has measured
+  }
+  return MakeLayout(spec, costs ? *costs : PredictCostsOn(machine, spec, sharers), budgets);
 }
 
 }  // namespace
@@ -130,10 +134,7 @@ absl::StatusOr<PipelineSetup> SetUpPipeline(const PipelineOptions& options, RunS
   PipelineSetup setup;
   Layout& layout = setup.layout;
   const auto lay_out = [&](const std::optional<MachineCosts>& costs) {
-    const absl::Status chosen = ChooseAsPlanned(spec, machine, budgets());
-    absl::StatusOr<Layout> made =
-        chosen.ok() ? MakeLayout(spec, costs ? *costs : PredictCostsOn(machine, spec, sharers), budgets())
-                    : chosen;
+    absl::StatusOr<Layout> made = LayOut(spec, machine, sharers, costs, budgets());
     EP_RETURN_IF_ERROR(peers.Agree(made.ok() ? CheckFits(spec, *made, budgets()) : made.status()));
     layout = *std::move(made);
     return absl::OkStatus();

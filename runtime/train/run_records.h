@@ -44,7 +44,7 @@ nlohmann::ordered_json CaseJson(const Run& run, int plan_index, const std::vecto
 // As --precision names it.
 std::string PrecisionName(const RunSpec& spec);
 
-// `mode` recomputes something.
+// For a `mode` other than `kNothing`.
 const char* RecomputeText(Recompute mode);
 
 // A pipeline rank's layers, as in "embedding + 4.5 blocks".

@@ -7,7 +7,7 @@ from keeping import faulty
 pytestmark = pytest.mark.usefixtures("no_grace_period")
 
 
-@pytest.mark.slow_if_emulated
+@pytest.mark.slow
 def test_a_sound_cluster_passes(run, device):
     result = run("check", ranks=3, device=device).ok()
     report = result.record("check.json")

@@ -40,6 +40,7 @@ def test_scales_are_found_by_redoing_step_1_and_then_hold(run, device):
     assert ["redone" in line for line in lines] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_validation_on_other_data_is_in_range_and_changes_no_step(run, tmp_path):
     flags = [*MODEL, *RATE, *easy_then_hard(tmp_path), "--train-iters", 30, "--precision", "fp8"]
     valid = ["--valid-data-path", write_megatron(tmp_path / "valid", HARD)]

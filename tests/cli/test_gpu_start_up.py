@@ -80,6 +80,7 @@ def test_the_flag_allows_it(run, tmp_path):
         ("no-ragged,cudnn-mib=40", "cuDNN with a document mask"),
     ],
 )
+@pytest.mark.slow
 def test_packed_documents_match_the_cpu_on_every_path(run, tmp_path, settings, path):
     """The first micro-batch has more documents than a ragged plan has entries. With 40 MiB, cuDNN
     asks for more workspace than the formula gives."""

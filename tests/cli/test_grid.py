@@ -129,6 +129,7 @@ def test_gradients_on_a_grid_of_gpus_match_one_rank(run, tmp_path, training, siz
     assert_close(ours, theirs, 0.03, suffix=".momentum")
 
 
+@pytest.mark.slow
 def test_auto_plans_a_grid_from_measured_costs_and_plan_agrees(run):
     sizes, ranks = grid(2, 2, 2)
     flags = [*SMALL, *sizes, "--schedule", "auto"]

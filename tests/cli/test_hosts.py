@@ -26,6 +26,7 @@ def train(launcher, folder, *flags):
 
 
 @pytest.mark.parametrize(("each", "grid"), [(2, ()), (4, GRID)], ids=["pipeline", "grid"])
+@pytest.mark.slow
 def test_two_hosts_give_the_result_of_one(hosts, run, tmp_path, each, grid):
     flags = [*SMALL, "--train-iters", 3, "--deterministic", *grid]
     # This deals the ranks out in turn, which would put every tensor-parallel group on both hosts.

@@ -59,6 +59,7 @@ def test_auto_slices_one_long_sample_and_plan_reads_its_costs(run, tmp_path):
     assert planned["sequence_slices"] == slices
 
 
+@pytest.mark.slow
 def test_auto_falls_back_to_whole_samples_where_cudnn_takes_no_slices(run, tmp_path):
     flags = ("--model=smollm2-135m", "--seq-length=16384", "--micro-batches=1", "--mock-data")
     flags += ("--schedule=auto",)

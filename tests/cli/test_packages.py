@@ -65,6 +65,7 @@ def files_under(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()}
 
 
+@pytest.mark.slow
 def test_the_archive_trains_with_the_checkout_gone(prefix, run, tmp_path):
     skip_unless_it_runs(*WITHOUT_CHECKOUT, "true")
     assert execute([*WITHOUT_CHECKOUT, PROGRAM, "--version"], tmp_path).returncode != 0
@@ -73,6 +74,7 @@ def test_the_archive_trains_with_the_checkout_gone(prefix, run, tmp_path):
     assert installed.curve() == run("train", *STEPS).ok().curve()
 
 
+@pytest.mark.slow
 def test_an_install_holds_what_the_archive_does_and_does_not_point_back(prefix, tmp_path):
     output_of(["cmake", "--install", BUILD, "--prefix", tmp_path], tmp_path)
     assert files_under(tmp_path) == files_under(prefix)
@@ -85,6 +87,7 @@ def test_an_install_holds_what_the_archive_does_and_does_not_point_back(prefix, 
     assert all("eagerpipe::api::" in symbol for symbol in symbols.splitlines())
 
 
+@pytest.mark.slow
 def test_the_installed_tokeniser_keeps_its_packages_in_the_users_cache(prefix, tmp_path):
     (tmp_path / "eagerpipe").mkdir()
     (tmp_path / "eagerpipe" / "venv").symlink_to(ROOT / ".deps" / "venv")  # saves a download
@@ -94,6 +97,7 @@ def test_the_installed_tokeniser_keeps_its_packages_in_the_users_cache(prefix, t
     assert files_under(prefix) == before
 
 
+@pytest.mark.slow
 def test_the_deb_needs_the_packages_of_all_that_it_links(packages, tmp_path):
     if not shutil.which("dpkg-shlibdeps"):
         pytest.skip("a .deb is made only where dpkg-shlibdeps is installed")

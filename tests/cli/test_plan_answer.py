@@ -31,6 +31,7 @@ def planned_arenas(planned):
     return [rank["memory_bytes"] for rank in planned["ranks"]]
 
 
+@pytest.mark.slow
 def test_the_best_command_comes_first_on_one_screen(run):
     out = run("plan", *LLAMA_70B, "--ranks", 64, "--train-iters", 1000, device="auto").ok().out
     assert out.splitlines()[2].startswith("mpirun -np 64 ")
@@ -136,6 +137,7 @@ def write_chat(prefix):
         ["--data-path", "chat"],
     ],
 )
+@pytest.mark.slow
 def test_the_arena_is_trains_whatever_the_data(run, tmp_path, device, data):
     write_megatron(tmp_path / "text", np.arange(4000) % 256, lengths=[100] * 40)
     write_chat(tmp_path / "chat")

@@ -40,6 +40,7 @@ def expect_close(row, expected):
         ("olmo3", 2, ("--tensor-parallel-size", 2, "--recompute")),
     ],
 )
+@pytest.mark.slow
 def test_every_statistic_matches_pytorch(run, tmp_path, device, name, ranks, layout):
     _, flags = reference_run(name, tmp_path)
     monitor = watch(tmp_path, **EVERYTHING, eps=1e-3)
@@ -196,7 +197,7 @@ def test_what_ranks_exchange_adds_up(run, tmp_path, device):
         (4, (*GRID, "--precision", "bf16", "--recompute", "--deterministic")),
     ],
 )
-@pytest.mark.slow_if_emulated
+@pytest.mark.slow
 def test_watching_changes_no_bit_of_the_training(run, tmp_path, device, ranks, layout):
     training = (
         "--model",

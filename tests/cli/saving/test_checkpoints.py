@@ -99,6 +99,7 @@ def test_finetune_takes_the_weights_alone(run, tmp_path):
 
 
 @pytest.mark.parametrize(("first", "second"), [("fp8", "fp8"), ("fp8", "bf16"), ("bf16", "fp8")])
+@pytest.mark.slow
 def test_fp8_scales_are_kept_and_are_optional(run, first, second):
     flags = [
         *TRAINING,

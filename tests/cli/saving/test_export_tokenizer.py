@@ -102,6 +102,7 @@ def add_tokens(base, *tokens):
         (2, ("--load", "first", "--reset-data", "--data-parallel-size", 2)),
     ],
 )
+@pytest.mark.slow
 def test_added_tokens_grow_the_embedding_by_mean_rows(run, tmp_path, base, ranks, start):
     still = ["--model", base.model, *SHORT, "--lr", 0]
     run("train", *still, "--mock-data", "--train-iters", 1, "--save", "first").ok()

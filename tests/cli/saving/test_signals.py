@@ -54,6 +54,7 @@ def training(folder, ranks):
         ("group", "SIGINT", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_signal_saves_the_last_step_on_all_ranks(run, tmp_path, target, name, ranks):
     with training(tmp_path, ranks) as job:
         ids = {"script": job.pid, "group": -job.pid}
