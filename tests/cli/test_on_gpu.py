@@ -32,7 +32,7 @@ def test_a_packed_folder_runs_chosen_parts_in_order_and_goes_on_past_a_failure(p
     assert done.stdout.endswith(report)
     assert f"| Commit | {(packed / 'COMMIT').read_text().strip()} |" in report
     assert "| GPUs | none: emulated on the CPU |" in report
-    assert report.index("| attention | FAILED 1 of 1") < report.index("| monitor | 4 passed |")
+    assert report.index("| attention | FAILED 1 of 2") < report.index("| monitor | 4 passed |")
     assert "queries' gradient" in (tmp_path / "attention.log").read_text()
 
 
